@@ -1,0 +1,3 @@
+from tunespace.cli import main
+
+main()

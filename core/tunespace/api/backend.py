@@ -1,0 +1,120 @@
+"""How one kind of device is detected, compiled for and timed."""
+
+import hashlib
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import tvm
+
+from tunespace.api.components import Component, Context, Declined
+from tunespace.api.ir import find_all
+from tunespace.api.kernel_rule import Lowered
+from tunespace.api.target import Target
+
+Call = Callable[[], object]
+
+Stopwatch = Callable[[int], float]
+"""Runs a prepared sequence of calls that many times over, and returns the seconds that one call took."""
+
+
+@dataclass(frozen=True)
+class Binary:
+    """A compiled kernel."""
+
+    source: str
+    """The generated source, as the device's compiler read it."""
+    library: bytes | None
+    """A shared library for TVM's runtime; None if this machine cannot link one for the target."""
+    digest: str
+    """Equal for kernels that compile to the same program."""
+
+    def load(self) -> tvm.runtime.Module:
+        with tempfile.TemporaryDirectory(prefix="tunespace-") as folder:
+            # The dynamic loader hands back an earlier library of the same path, so name it by content.
+            path = Path(folder, f"{self.digest}.so")
+            path.write_bytes(self.library or b"")
+            return tvm.runtime.load_module(str(path))
+
+
+@dataclass(frozen=True)
+class Backend(Component):
+    """The defaults suit any target that TVM can build and run by itself."""
+
+    kind: ClassVar[str] = "back end"
+    detects: ClassVar[tuple[str, ...]] = ()
+    """Target names that mean "the one in this machine", such as `host`."""
+    shares_host: ClassVar[bool] = False
+    """Kernels run on the CPU that builds them, so building has to pause while they are timed."""
+
+    def detect(self, name: str) -> Mapping[str, Any] | Declined:
+        """The attributes of the target that one of `detects` stands for here."""
+        raise NotImplementedError
+
+    def complete(self, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A target's attributes, with defaults for the limits that rules need and the user left out."""
+        return attributes
+
+    def compiler(self, target: Target) -> str | Declined:
+        """The name and version of the compiler for `target`, or what to install."""
+        return f"TVM {tvm.__version__}"
+
+    def device_name(self, target: Target) -> str | Declined:
+        """The model of the device here that runs `target`, or why there is none."""
+        if not tvm.runtime.enabled(target.kind):
+            return Declined(f"this build of TVM has no {target.kind} runtime")
+        device = self.device(target)
+        return (device.device_name or target.kind) if device.exist else Declined(f"no {target.kind} device")
+
+    def device(self, target: Target) -> tvm.runtime.Device:
+        return tvm.device(target.tvm.get_target_device_type(), 0)
+
+    def prepare(self, target: Target) -> None:
+        """Set up the process that is about to run kernels."""
+
+    def cache_bytes(self, target: Target) -> int:
+        """The cache that timing must overflow, by rotating buffers, for its figures to be honest."""
+        return 0
+
+    def build(self, lowered: Lowered, context: Context) -> Binary:
+        return self.package(self.generate(lowered, context.target.tvm))
+
+    def generate(self, lowered: Lowered, target: tvm.target.Target) -> tvm.runtime.Module:
+        """Run TVM's lowering and code generation."""
+        loops = find_all(lowered.mod, tvm.tirx.For)
+        pipelined = any("software_pipeline_async_stages" in x.annotations for x in loops)
+        # Without merge_static_smem, an early pass lets shared buffers of different types share storage, and
+        # a later one refuses the result: "tvm_access_ptr element type must match".
+        config = {"tirx.use_async_copy": pipelined, "tirx.merge_static_smem": target.kind.name == "cuda"}
+        with tvm.transform.PassContext(config=config), target:
+            return tvm.tirx.build(lowered.mod, target, pipeline=lowered.pipeline)
+
+    def package(self, module: tvm.runtime.Module, *, link: bool = True, salt: str = "") -> Binary:
+        """Link `module`. `salt` is whatever else decides the machine code, such as compiler flags."""
+        host = module.inspect_source()
+        device = "\n".join(x.inspect_source() for x in module.imports)
+        digest = hashlib.sha256("\0".join((host, device, salt)).encode()).hexdigest()[:32]
+        if not link:
+            return Binary(device or host, None, digest)
+        with tempfile.TemporaryDirectory(prefix="tunespace-") as folder:
+            path = Path(folder, "kernel.so")
+            module.export_library(str(path))
+            return Binary(device or host, path.read_bytes(), digest)
+
+    def stopwatch(self, calls: Sequence[Call], target: Target) -> Stopwatch:
+        """Prepare to time `calls`, which are one kernel on several sets of buffers."""
+        device = self.device(target)
+
+        def run(repeats: int) -> float:
+            device.sync()
+            start = time.perf_counter()
+            for _ in range(repeats):
+                for call in calls:
+                    call()
+            device.sync()
+            return (time.perf_counter() - start) / (repeats * len(calls))
+
+        return run

@@ -1,0 +1,60 @@
+"""The hooks through which a plugin contributes. Each returns all that the plugin has, for every target."""
+
+from collections.abc import Sequence
+
+import pluggy
+
+from tunespace.api.backend import Backend
+from tunespace.api.components import Mutator, NamedTarget, Postproc, RuleSet, ScheduleRule
+from tunespace.api.intrinsics import IntrinGroup
+from tunespace.api.kernel_rule import KernelRule
+
+API_VERSION = 1
+"""A plugin states the version it was written for, as `TUNESPACE_API = 1` in its entry module."""
+
+hookimpl = pluggy.HookimplMarker("tunespace")
+_hookspec = pluggy.HookspecMarker("tunespace")
+
+Rule = ScheduleRule | KernelRule
+
+
+@_hookspec
+def tunespace_rules() -> Sequence[Rule]:
+    """Schedule rules and kernel rules."""
+    return ()
+
+
+@_hookspec
+def tunespace_postprocs() -> Sequence[Postproc]:
+    """Postprocessors: they finish a sampled schedule, or reject it with a reason."""
+    return ()
+
+
+@_hookspec
+def tunespace_mutators() -> Sequence[Mutator]:
+    """Mutators, each with its weight."""
+    return ()
+
+
+@_hookspec
+def tunespace_intrin_groups() -> Sequence[IntrinGroup]:
+    """Tensor intrinsic groups."""
+    return ()
+
+
+@_hookspec
+def tunespace_targets() -> Sequence[NamedTarget]:
+    """Named targets with true hardware limits."""
+    return ()
+
+
+@_hookspec
+def tunespace_rule_sets() -> Sequence[RuleSet]:
+    """Named selections of components."""
+    return ()
+
+
+@_hookspec
+def tunespace_backends() -> Sequence[Backend]:
+    """How a kind of device is detected, compiled for and timed."""
+    return ()

@@ -1,0 +1,73 @@
+"""Small readings of TIR that TVM's Python API leaves to its callers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import s_tir, tirx
+from tvm.ir import Expr, TensorLoad, Var
+
+
+def find_all(root: Any, *types: type) -> list[Any]:
+    """Every node of the given types under `root`, parents before children."""
+    found: list[Any] = []
+    tvm_ffi.structural_walk(root, (types, found.append), order="pre")
+    return found
+
+
+def variables(root: Any) -> list[Var]:
+    """The scalar variables that occur under `root`, each once, in order of appearance."""
+    return list(dict.fromkeys(x for x in find_all(root, Var) if not is_buffer(x)))
+
+
+def loads(root: Any) -> list[TensorLoad]:
+    return find_all(root, TensorLoad)
+
+
+def substitute(root: Any, values: Mapping[Var, Expr]) -> Any:
+    return tvm_ffi.structural_map(root, (Var, lambda x: values.get(x, x)))
+
+
+def is_buffer(var: Var) -> bool:
+    return isinstance(var.ty, tirx.BufferType)
+
+
+def dtype_of(value: Expr) -> str:
+    """The type of a scalar expression, or of a buffer's elements."""
+    return str(value.dtype if isinstance(value, Var) and is_buffer(value) else value.ty.dtype)
+
+
+def bytes_of(dtype: str) -> int:
+    return tvm.DataType(dtype).itemsize
+
+
+def is_float(dtype: str) -> bool:
+    return "float" in dtype
+
+
+def constant(value: Any) -> int | None:
+    """The integer that `value` is, or None if it is symbolic."""
+    return int(value) if isinstance(value, int | tirx.IntImm) else None
+
+
+def shape_of(buffer: Var) -> tuple[int, ...]:
+    return tuple(int(x) for x in buffer.shape)
+
+
+def flat_index(buffer: Var, indices: list[Expr]) -> Expr:
+    """The offset of an element in a compact, row-major buffer."""
+    offset = tirx.const(0, dtype_of(indices[0]) if indices else "int32")
+    for extent, index in zip(buffer.shape, indices, strict=True):
+        offset = offset * extent + index
+    return offset
+
+
+def blocks_of(root: Any) -> list[s_tir.SBlock]:
+    return find_all(root, s_tir.SBlock)
+
+
+def replace_block(block: s_tir.SBlock, **changes: Any) -> s_tir.SBlock:
+    """A copy of `block` with some fields changed."""
+    names = "iter_vars reads writes name_hint body init alloc_buffers match_buffers annotations".split()
+    return s_tir.SBlock(**{**{x: getattr(block, x) for x in names}, **changes})

@@ -1,0 +1,114 @@
+"""CPUs, through the LLVM that is inside TVM."""
+
+import os
+import platform
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import psutil
+import tvm
+from tvm.target import codegen
+
+from tunespace.api import Backend, Binary, Context, Declined, Lowered, Target
+
+
+@dataclass(frozen=True)
+class LlvmBackend(Backend):
+    """Compile for any CPU that LLVM knows; run on this one."""
+
+    name: str = "llvm"
+
+    detects = ("host",)
+    shares_host = True
+
+    def serves(self, target: Target) -> bool | Declined:
+        return target.kind == "llvm" or Declined("needs an llvm target")
+
+    def detect(self, name: str) -> Mapping[str, Any]:
+        attributes = {"kind": "llvm", "mtriple": _host_triple(), "mcpu": codegen.llvm_get_system_cpu()}
+        # A virtual machine may hide features of its processor model, or the model itself.
+        usual = _features(tvm.target.Target(attributes))
+        changes = [("+" if on else "-") + x for x, on in _host_features().items() if on != (x in usual)]
+        return {**attributes, "mattr": sorted(changes)} if changes else attributes
+
+    def complete(self, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
+        completed = {"mtriple": _host_triple(), "num-cores": _physical_cores(), **attributes}
+        if "mcpu" in completed:
+            models = codegen.llvm_get_cpu_archlist(
+                tvm.target.Target({"kind": "llvm", "mtriple": completed["mtriple"]})
+            )
+            is_valid = tvm.get_global_func("target.llvm_is_valid_cpu")
+            if completed["mcpu"] not in models and not is_valid(completed["mcpu"], completed["mtriple"]):
+                raise ValueError(f'LLVM knows no processor "{completed["mcpu"]}" for {completed["mtriple"]}')
+        return completed
+
+    def compiler(self, target: Target) -> str | Declined:
+        if self.device_name(target) and not any(
+            map(shutil.which, ("g++", "gcc", "clang++", "clang", "c++", "cc"))
+        ):
+            return Declined("no C++ compiler is on PATH to link kernels; install g++ or clang")
+        return f"LLVM {codegen.llvm_version_major()}"
+
+    def device_name(self, target: Target) -> str | Declined:
+        wanted, here = (x.split("-")[0] for x in (target.attributes["mtriple"], _host_triple()))
+        if wanted.replace("arm64", "aarch64") != here.replace("arm64", "aarch64"):
+            return Declined(f"the target is {wanted} and this machine is {here}")
+        host = _host_features()
+        if lacking := sorted(x for x in _features(target.tvm) if host.get(x) is False and _computes(x)):
+            return Declined(f"this processor lacks {', '.join(lacking)}")
+        return _processor_model()
+
+    def prepare(self, target: Target) -> None:
+        # TVM would take half the logical cores, whatever the target says. The pool reads this as it starts.
+        os.environ.setdefault("TVM_NUM_THREADS", str(target.cores))
+
+    def build(self, lowered: Lowered, context: Context) -> Binary:
+        target = context.target.tvm
+        if context.numerics.fast_math:
+            target = tvm.target.Target({**target.export(), "fast-math": True})
+        module = self.generate(lowered, target)
+        native = bool(self.device_name(context.target))
+        if not native:
+            module.inspect_source("asm")  # nothing links here, but selecting instructions can still fail
+        return self.package(module, link=native)
+
+
+def _computes(feature: str) -> bool:
+    """Whether generated arithmetic can use a feature. Hypervisors hide system ones, to no effect on it."""
+    return feature.startswith(
+        ("sse", "ssse", "avx", "fma", "f16c", "amx", "bmi", "sve", "sme", "dotprod", "i8mm")
+    )
+
+
+def _features(target: tvm.target.Target) -> set[str]:
+    return {str(x) for x in codegen.llvm_get_cpu_features(target)}
+
+
+@cache
+def _host_features() -> dict[str, bool]:
+    return {
+        str(k): bool(int(v)) for k, v in tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")().items()
+    }
+
+
+def _host_triple() -> str:
+    return str(codegen.llvm_get_system_triple())
+
+
+def _physical_cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, psutil.cpu_count(logical=False) or allowed)
+
+
+@cache
+def _processor_model() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()

@@ -1,0 +1,51 @@
+"""`tunespace check`"""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from tunespace.cli import flags
+from tunespace.cli.output import emit, note, say
+
+
+def check(
+    workload: Annotated[str, typer.Argument(metavar="WORKLOAD", help=flags.WORKLOAD_HELP)],
+    target: flags.Target = "host",
+    samples: Annotated[
+        int, typer.Option(metavar="N", help="Candidates in all, in turn from each plugin.")
+    ] = 16,
+    seed: flags.Seed = 0,
+    jobs: flags.Jobs = None,
+    rule_set: flags.RuleSet = None,
+    space: flags.SpaceFile = None,
+    only: flags.Only = None,
+    without: flags.Without = None,
+    settings: flags.Set = None,
+    json: flags.Json = False,
+) -> None:
+    """Compile a sample of candidates to machine code. Needs no device."""
+    from tunespace.workers import nursery
+
+    nursery()
+    found = flags.resolved(target, rule_set, space, only, without, settings)
+    from tunespace.operations import checking
+    from tunespace.workloads import load_workload
+
+    def show(x: checking.Checked) -> None:
+        if not json:
+            say(f"{x.id}  {x.family}  {'built' if x.built else f'FAILED: {x.reason}'}")
+
+    loaded = load_workload(workload)
+    report = checking.check(loaded, found, samples=samples, seed=seed, jobs=jobs, observer=show)
+    for fault in report.faults:
+        note(f"error: {fault}")
+    if json:
+        emit({"workload": loaded.name, "target": found.target.name, "space": found.hash, **asdict(report)})
+    if not report.candidates:
+        say("\n  ".join([f"No valid schedule found for {loaded.name}", *report.reasons]))
+    elif not json:
+        built = sum(x.built for x in report.candidates)
+        say(f"{built} of {len(report.candidates)} candidates built for {found.target.name}")
+    if not report.passed:
+        raise typer.Exit(1)

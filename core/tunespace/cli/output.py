@@ -1,0 +1,56 @@
+"""Writing to the terminal. Names come from files and stores, so they are shown as text and nothing more."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, TextIO
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_document: list[TextIO] = []
+
+
+def protect_stdout() -> None:
+    """Keep stdout for one JSON document. Whatever else is printed, by a plugin or by C++, goes to stderr."""
+    sys.stdout.flush()
+    _document.append(os.fdopen(os.dup(1), "w"))
+    os.dup2(2, 1)
+
+
+def emit(document: Any) -> None:
+    stream = _document[0] if _document else sys.stdout
+    print(json.dumps(document, indent=2, default=str), file=stream, flush=True)
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda x: f"\\x{ord(x[0]):02x}", text)
+
+
+def say(text: str = "") -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns that never wrap or cut a name, so that it can be copied or searched for."""
+    cells = [list(header), *([printable(str(x)).replace("\n", " ") for x in row] for row in rows)]
+    widths = [max(len(row[i]) for row in cells) for i in range(len(header))]
+    for row in cells:
+        say("  ".join(x.ljust(width) for x, width in zip(row, widths, strict=True)).rstrip())
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    scale, unit = next((x for x in ((1.0, "s"), (1e-3, "ms")) if seconds >= x[0]), (1e-6, "us"))
+    return f"{seconds / scale:.4g} {unit}"
+
+
+def rate(per_second: float, unit: str) -> str:
+    scale, prefix = next((x for x in ((1e12, "T"), (1e9, "G")) if per_second >= x[0]), (1e6, "M"))
+    return f"{per_second / scale:.4g} {prefix}{unit}/s"

@@ -1,0 +1,49 @@
+"""`tunespace space`"""
+
+import json as jsonlib
+
+from tunespace.cli import flags
+from tunespace.cli.output import emit, say, table
+
+
+def space(
+    target: flags.Target = "host",
+    rule_set: flags.RuleSet = None,
+    space: flags.SpaceFile = None,
+    only: flags.Only = None,
+    without: flags.Without = None,
+    settings: flags.Set = None,
+    json: flags.Json = False,
+) -> None:
+    """Show the resolved space: its families, and every component with its options."""
+    found = flags.resolved(target, rule_set, space, only, without, settings)
+    from tunespace.operations.tuning import search_options
+    from tunespace.options import options_of
+
+    if json:
+        families = [{"name": x.name, "components": list(x.owners)} for x in found.families]
+        search = options_of(search_options(found, {}))
+        emit(
+            {
+                "hash": found.hash,
+                **found.description,
+                "families": families,
+                "search": search,
+                "left_out": found.left_out,
+            }
+        )
+        return
+    say(f"space     {found.hash}")
+    say(f"target    {found.target.name} {found.target.key}")
+    say(f"numerics  {', '.join(sorted(found.numerics.enabled)) or 'exact'}")
+    say(f"families  {', '.join(x.name for x in found.families)}\n")
+    rows = [
+        (
+            x["name"],
+            x["kind"],
+            x["plugin"],
+            " ".join(f"{k}={jsonlib.dumps(v, separators=(',', ':'))}" for k, v in x["options"].items()),
+        )
+        for x in found.description["components"]
+    ]
+    table(("component", "kind", "plugin", "options"), rows)

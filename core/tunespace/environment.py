@@ -1,0 +1,53 @@
+"""What is installed around tunespace, found without importing any of it."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib import metadata
+
+from packaging.requirements import Requirement
+
+from tunespace.errors import TunespaceError
+
+SUPPORTED_TVM = (Requirement("apache-tvm==0.27.*"), Requirement("apache-tvm-ffi>=0.1.14.post0,<0.1.15"))
+
+
+def version_of(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def unmet(requirement: Requirement) -> str | None:
+    """Why the installed version will not do and how to mend that, or None if it will."""
+    found = version_of(requirement.name)
+    if found is not None and requirement.specifier.contains(found, prereleases=True):
+        return None
+    state = "is not installed" if found is None else f"{found} is installed"
+    return f"{requirement.name} {state}, but tunespace needs {requirement}; run: pip install '{requirement}'"
+
+
+@cache
+def require_supported_tvm() -> None:
+    """Refuse early: outside the pin, tvm-ffi fails by segmentation fault, far from the cause."""
+    for requirement in SUPPORTED_TVM:
+        if problem := unmet(requirement):
+            raise TunespaceError(problem)
+
+
+@contextmanager
+def hidden(*modules: str) -> Iterator[None]:
+    """Make optional dependencies look absent while a library imports.
+
+    tvm-ffi imports torch if it can, and XGBoost imports pandas and scikit-learn. That takes seconds, and
+    torch starts the CUDA driver, after which a process cannot fork.
+    """
+    absent = [x for x in modules if x not in sys.modules]
+    sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in absent:
+            del sys.modules[name]

@@ -1,0 +1,44 @@
+"""The errors that tunespace raises on purpose. Each message names the cause and the remedy."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class TunespaceError(Exception):
+    """Bad input, or a machine that lacks what the request needs."""
+
+
+class NoValidSchedule(TunespaceError):
+    """A search ended without one candidate that built and computed the right values."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str], listing: str = "") -> TunespaceError:
+    """The error for a name that is not among `known`. `listing` is the command that lists them."""
+    names = sorted(set(known))
+    nearest = _nearest(name, names)
+    if nearest:
+        advice = "did you mean " + " or ".join(f'"{x}"' for x in nearest) + "?"
+    elif listing:
+        advice = f"`{listing}` lists them"
+    else:
+        advice = "choose from " + ", ".join(names) if names else "there are none"
+    return TunespaceError(f'unknown {kind} "{name}"; {advice}')
+
+
+def _nearest(name: str, names: list[str]) -> list[str]:
+    def squash(text: str) -> str:
+        return "".join(filter(str.isalnum, text.lower()))
+
+    tail = squash(name.rpartition("/")[2])
+    containing = sorted((x for x in names if len(tail) > 1 and tail in squash(x)), key=len)
+    return containing[:3] or get_close_matches(name.lower(), names, n=3, cutoff=0.7)
+
+
+def summary(error: BaseException, limit: int = 300) -> str:
+    """One line for an exception. TVM and compilers bury theirs among stack frames and source."""
+    lines = [x.strip() for x in str(error).splitlines() if x.strip()]
+    if not lines:
+        return type(error).__name__
+    marks = ("Error message:", "error:", "Check failed", "(not rendered)")
+    line = next((x for mark in marks for x in lines if mark in x), lines[0])
+    return line if len(line) <= limit else line[: limit - 3] + "..."

@@ -1,0 +1,39 @@
+"""The components that work together to make one kind of candidate."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tunespace.api import Component, Context, KernelRule, Mutator, Postproc, Rule, ScheduleRule
+from tunespace.errors import TunespaceError, summary
+
+
+def is_anchor(component: Component) -> bool:
+    return isinstance(component, KernelRule) or (isinstance(component, ScheduleRule) and component.anchor)
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    name: str
+    plugin: str
+    rules: tuple[Rule, ...]
+    """In order of application. A kernel rule stands alone."""
+    postprocs: tuple[Postproc, ...]
+    mutators: tuple[Mutator, ...]
+    context: Context
+    owners: Mapping[str, str]
+    """The plugin of each component, by name."""
+
+    @property
+    def anchor(self) -> Rule:
+        return next(x for x in self.rules if is_anchor(x))
+
+    def fault(self, component: Component, error: BaseException, where: str = "") -> str:
+        """Say who raised what. TVM's own exceptions name no component."""
+        what = (
+            summary(error)
+            if isinstance(error, TunespaceError)
+            else f"{type(error).__name__}: {summary(error)}"
+        )
+        return (
+            f"{component.kind} {component.name} of plugin {self.owners[component.name]} failed{where}: {what}"
+        )

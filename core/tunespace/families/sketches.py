@@ -1,0 +1,93 @@
+"""Apply a family's schedule rules to a function, and keep each rule's answer for each block."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tvm.s_tir import Schedule
+from tvm.s_tir.schedule import SBlockRV
+from tvm.tirx import PrimFunc
+
+from tunespace.api import Block, Declined, Phase, ScheduleRule, top_blocks
+from tunespace.api.block import root_block
+from tunespace.families.candidates import Verdict
+from tunespace.families.family import Family
+
+MAX_SKETCHES = 32
+"""Sketches multiply with each block that has several; the first ones, each rule's favourites, are kept."""
+
+
+def new_schedule(func: PrimFunc, seed: int = 1) -> Schedule:
+    return Schedule(func, seed=seed)
+
+
+@dataclass(frozen=True)
+class _Draft:
+    sch: Schedule
+    anchored: bool = False
+
+
+def sketch(family: Family, func: PrimFunc) -> tuple[list[Schedule], list[Verdict]]:
+    """The sketches in which an anchor applied, and every verdict on the way."""
+    start = new_schedule(func)
+    names = [start.get(x).name_hint for x in top_blocks(start)]
+    drafts = [_Draft(new_schedule(func))]
+    verdicts: dict[Verdict, None] = {}
+    rules = [x for x in family.rules if isinstance(x, ScheduleRule)]
+    for position, rule in enumerate(rules):
+        drafts = [x for draft in drafts for x in _visit(family, rule, draft, names, verdicts)][:MAX_SKETCHES]
+        if not any(x.anchor for x in rules[position + 1 :]):
+            drafts = [x for x in drafts if x.anchored]
+    return [x.sch for x in drafts], list(verdicts)
+
+
+def _visit(
+    family: Family, rule: ScheduleRule, draft: _Draft, names: list[str], verdicts: dict[Verdict, None]
+) -> list[_Draft]:
+    """Offer `rule` each block, consumers first. Only finishing rules see the blocks that rules have added."""
+    sch = draft.sch
+    if rule.whole_function:
+        blocks = [root_block(sch)]
+    elif rule.phase >= Phase.FINISH:
+        blocks = top_blocks(sch)
+    else:
+        blocks = [x for x in top_blocks(sch) if sch.get(x).name_hint in names]
+    drafts = [draft]
+    for rv, name in reversed([(x, sch.get(x).name_hint) for x in blocks]):
+        following = []
+        for current in drafts:
+            if not _is_alive(current.sch, rv):
+                following.append(current)
+                continue
+            verdict, results = _apply(family, rule, current.sch, rv, name)
+            verdicts[verdict] = None
+            following += [_Draft(x, current.anchored or rule.anchor) for x in results] or [current]
+        drafts = following[:MAX_SKETCHES]
+    return drafts
+
+
+def _is_alive(sch: Schedule, rv: SBlockRV) -> bool:
+    """False for a block that has been inlined."""
+    try:
+        sch.get(rv)
+    except ValueError:
+        return False
+    return True
+
+
+def _apply(
+    family: Family, rule: ScheduleRule, sch: Schedule, rv: SBlockRV, name: str
+) -> tuple[Verdict, Sequence[Schedule]]:
+    private = sch.copy()
+    try:
+        answer = rule.apply(private, Block.of(private, rv), family.context)
+        if isinstance(answer, Declined):
+            return Verdict(rule.name, name, applied=False, reason=answer.reason), []
+        if not isinstance(answer, Sequence) or not answer or not all(isinstance(x, Schedule) for x in answer):
+            raise TypeError(
+                f"it returned {answer!r:.80}; return a list of schedules, or Declined with a reason"
+            )
+    except Exception as error:
+        return Verdict(
+            rule.name, name, False, family.fault(rule, error, f" on block {name}"), is_fault=True
+        ), []
+    return Verdict(rule.name, name, applied=True), answer

@@ -1,0 +1,148 @@
+"""Families of schedule rules. A candidate is a sketch's trace with its decisions made and postprocessed."""
+
+import random
+from functools import cache, cached_property
+from itertools import product
+from math import comb, prod
+
+from tvm.s_tir import Schedule, Trace
+from tvm.s_tir.schedule import Instruction
+
+from tunespace.api import Declined, Lowered, ScheduleRule
+from tunespace.errors import summary
+from tunespace.families import recipes
+from tunespace.families.candidates import Candidate, Failure, Opened, Verdict
+from tunespace.families.family import Family
+from tunespace.families.sketches import new_schedule, sketch
+
+_MAX_ENUMERATED = 10_000
+
+
+def finish(family: Family, sch: Schedule) -> Failure | None:
+    """Run the postprocessors, up to the first that rejects the schedule."""
+    for postproc in family.postprocs:
+        try:
+            answer = postproc.apply(sch, family.context)
+            if answer is not None and not isinstance(answer, Declined):
+                raise TypeError(f"it returned {answer!r:.80}; return None, or Declined with a reason")
+        except Exception as error:
+            return Failure("rejected", family.fault(postproc, error), postproc.name)
+        if answer is not None:
+            return Failure("rejected", answer.reason, postproc.name)
+    return None
+
+
+def mutate(family: Family, trace: Trace, rng: random.Random) -> Trace | None:
+    """Draw mutators by weight until one finds something to change."""
+    remaining = [x for x in family.mutators if x.weight > 0]
+    while remaining:
+        (mutator,) = rng.choices(remaining, [x.weight for x in remaining])
+        try:
+            changed = mutator.apply(trace, rng, family.context)
+            if changed is not None and not isinstance(changed, Trace):
+                raise TypeError(f"it returned {changed!r:.80}; return a trace, or None")
+        except Exception as error:
+            raise RuntimeError(family.fault(mutator, error)) from None
+        if changed is not None:
+            return changed
+        remaining.remove(mutator)
+    return None
+
+
+class TraceFamily(Opened):
+    @cached_property
+    def _sketched(self) -> tuple[list[Schedule], list[Verdict]]:
+        return sketch(self.family, self.func)
+
+    @property
+    def sketches(self) -> list[Schedule]:
+        return self._sketched[0]
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        return self._sketched[1]
+
+    @cached_property
+    def _traces(self) -> list[Trace]:
+        return [x.trace.simplified(remove_postproc=True) for x in self.sketches]
+
+    @cached_property
+    def size(self) -> int:
+        return sum(prod(_options(x, trace) for x in _samples(trace)) for trace in self._traces)
+
+    @cached_property
+    def is_enumerated(self) -> bool:
+        kinds = {x.kind.name for trace in self._traces for x in _samples(trace)}
+        return kinds <= {"SampleCategorical"} and self.size <= _MAX_ENUMERATED
+
+    def draw(self, seed: int, index: int) -> Candidate | Failure:
+        rng = random.Random(f"{seed}/{self.family.name}/{index}")
+        if index < len(self._traces):
+            trace = self._traces[index]
+        elif self.is_enumerated:
+            sketched, decisions = self._shuffled(seed)[index - len(self._traces)]
+            trace = Trace(sketched.insts, dict(zip(_samples(sketched), decisions, strict=True)))
+        else:
+            trace = Trace(rng.choice(self._traces).insts, {})
+        sch = new_schedule(self.func, rng.randrange(1, 2**31 - 1))
+        try:
+            trace.apply_to_schedule(sch, remove_postproc=True)
+        except Exception as error:
+            return Failure(
+                "rejected", f"its trace does not replay: {summary(error)}", self.family.anchor.name
+            )
+        sch.enter_postproc()
+        return finish(self.family, sch) or self.candidate(recipes.encode(sch.trace))
+
+    def _shuffled(self, seed: int) -> list[tuple[Trace, tuple[int, ...]]]:
+        """Every setting but the guesses, in a random order that favours the likelier ones."""
+        if seed not in self._orders:
+            rng, keyed = random.Random(f"{seed}/{self.family.name}"), []
+            for trace in self._traces:
+                odds = [[float(p) for p in x.attrs[1]] for x in _samples(trace)]
+                guess = tuple(int(trace.get_decision(x)) for x in _samples(trace))
+                for decisions in product(*(range(len(x)) for x in odds)):
+                    chance = prod(x[i] for x, i in zip(odds, decisions, strict=True))
+                    if decisions != guess:
+                        keyed.append((rng.expovariate(max(chance, 1e-30)), trace, decisions))
+            self._orders[seed] = [x[1:] for x in sorted(keyed, key=lambda x: x[0])]
+        return self._orders[seed]
+
+    @cached_property
+    def _orders(self) -> dict[int, list[tuple[Trace, tuple[int, ...]]]]:
+        return {}
+
+    def schedule(self, recipe: str) -> Schedule:
+        own = [
+            x for rule in self.family.rules if isinstance(rule, ScheduleRule) for x in rule.intrin_groups()
+        ]
+        return recipes.replay(recipe, new_schedule(self.func), [*self.family.context.intrin_groups, *own])
+
+    def lower(self, recipe: str) -> Lowered:
+        return Lowered(self.schedule(recipe).mod)
+
+
+def _samples(trace: Trace) -> list[Instruction]:
+    return [x for x in trace.insts if x.kind.name.startswith("Sample")]
+
+
+def _options(sample: Instruction, trace: Trace) -> int:
+    """How many ways a decision can go: exact for a choice, and an upper bound for a tiling."""
+    if sample.kind.name == "SampleCategorical":
+        return len(sample.attrs[0])
+    if sample.kind.name == "SampleComputeLocation":
+        return 4
+    factors = [int(x) for x in trace.get_decision(sample) or ()]
+    return _factorizations(abs(prod(factors)), len(factors))
+
+
+@cache
+def _factorizations(number: int, parts: int) -> int:
+    ways, prime = 1, 2
+    while number > 1:
+        prime = number if prime * prime > number else prime
+        power = 0
+        while number % prime == 0:
+            number, power = number // prime, power + 1
+        ways, prime = ways * comb(power + parts - 1, power), prime + 1
+    return ways

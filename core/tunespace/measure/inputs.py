@@ -1,0 +1,118 @@
+"""Seeded inputs on which a wrong kernel shows itself, and a right one has a defined answer."""
+
+from math import prod, sqrt
+from typing import Any, Literal
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+from tvm import tirx
+
+from tunespace.api import ir
+from tunespace.workloads import Parameter, Workload
+
+Style = Literal["normal", "positive", "sparse"]
+"""Normal values; values for functions that are undefined below zero; or sparse small integers."""
+
+Value = NDArray[Any] | int | float
+
+_PERIOD = (
+    1_048_573  # a prime: a large input repeats after it, and no wrong offset is likely to be its multiple
+)
+
+
+def numpy_dtype(dtype: str) -> np.dtype[Any]:
+    return np.dtype(getattr(ml_dtypes, dtype, None) or dtype)
+
+
+def spacing(dtype: str) -> float:
+    """The gap between 1 and the next float."""
+    return float(ml_dtypes.finfo(numpy_dtype(dtype)).eps)
+
+
+def coarsest_spacing(workload: Workload) -> float:
+    """That of the narrowest float that the workload computes or stores, or 0 if it has none."""
+    results = ir.find_all(workload.func, tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Cast)
+    results += [
+        x.value for x in ir.find_all(workload.func, tirx.BufferStore) if ir.find_all(x.value, tirx.Add)
+    ]
+    return max((spacing(x) for x in set(map(ir.dtype_of, results)) if ir.is_float(x)), default=0.0)
+
+
+def longest_float_sum(workload: Workload) -> int:
+    """Its number of terms, or 0 if the workload sums no floats."""
+    sums = [x for x in ir.blocks_of(workload.func) if isinstance(x.body, tirx.BufferStore)]
+    sums = [x for x in sums if isinstance(x.body.value, tirx.Add) and ir.is_float(ir.dtype_of(x.body.buffer))]
+    terms = [
+        [ir.constant(x.dom.extent) or 1 for x in s.iter_vars if x.iter_type == x.CommReduce] for s in sums
+    ]
+    return max((prod(x) for x in terms if x), default=0)
+
+
+def make_inputs(workload: Workload, style: Style) -> list[Value]:
+    """A value for every parameter. An output is poisoned, so that an element left unwritten shows."""
+    rng, bounds = np.random.default_rng(0), _index_bounds(workload)
+    # Dense enough to use every term somewhere, and sparse enough that sums stay exact in the narrowest type.
+    variance = 0.25 / max(coarsest_spacing(workload), 2**-16)
+    density = min(0.9, sqrt(variance / (6.25 * max(1, longest_float_sum(workload)))))
+    values: list[Value] = []
+    for parameter, var in zip(workload.parameters, workload.func.params, strict=True):
+        if not parameter.is_read:
+            values.append(_poison(parameter))
+            continue
+        count = min(parameter.elements, _PERIOD)
+        if ir.is_float(parameter.dtype):
+            pool = _floats(rng, count, style, density if parameter.elements > 1 else 1.0)
+        else:
+            pool = _integers(rng, count, parameter, bounds.get(var), style)
+        pool = pool.astype(numpy_dtype(parameter.dtype))
+        values.append(pool[0].item() if parameter.shape is None else np.resize(pool, parameter.shape))
+    return values
+
+
+def _floats(rng: np.random.Generator, count: int, style: Style, density: float) -> NDArray[Any]:
+    if style == "sparse":
+        return rng.choice(np.float32([-2, -1, 1, 2]), count) * (rng.random(count, np.float32) < density)
+    return (
+        rng.standard_normal(count, np.float32)
+        if style == "normal"
+        else 0.1 + 0.8 * rng.random(count, np.float32)
+    )
+
+
+def _integers(
+    rng: np.random.Generator, count: int, parameter: Parameter, bound: int | None, style: Style
+) -> NDArray[Any]:
+    if bound is not None or parameter.dtype == "bool":
+        return rng.integers(0, bound or 2, count)
+    if ir.bytes_of(parameter.dtype) == 1 and style != "positive":  # the full range, where saturation shows
+        limits = np.iinfo(parameter.dtype)
+        return rng.integers(limits.min, limits.max + 1, count)
+    signed = parameter.dtype.startswith("int") and style != "positive" and parameter.shape is not None
+    return rng.integers(1, 100, count) * (
+        rng.choice([-1, 1], count) if signed else 1
+    )  # never 0: it may divide
+
+
+def _poison(parameter: Parameter) -> NDArray[Any]:
+    dtype = numpy_dtype(parameter.dtype)
+    fill = (
+        np.nan
+        if ir.is_float(parameter.dtype)
+        else 1
+        if parameter.dtype == "bool"
+        else np.iinfo(dtype).max - 6
+    )
+    return np.full(parameter.shape or (), fill, dtype)
+
+
+def _index_bounds(workload: Workload) -> dict[Any, int]:
+    """For each parameter whose values index another tensor, the extent that they must stay below."""
+    accesses = [(x.source, x.indices) for x in ir.loads(workload.func)]
+    accesses += [(x.buffer, x.indices) for x in ir.find_all(workload.func, tirx.BufferStore)]
+    bounds: dict[Any, int] = {}
+    for buffer, indices in accesses:
+        for extent, index in zip(buffer.shape, indices, strict=True):
+            for source in (*(x.source for x in ir.loads(index)), *ir.variables(index)):
+                bounds[source] = min(bounds.get(source, 2**31), ir.constant(extent) or 1)
+    return bounds

@@ -1,0 +1,53 @@
+"""What every operation settles before it starts work."""
+
+from typing import Any
+
+from tunespace.api import Declined
+from tunespace.errors import TunespaceError
+from tunespace.plugins import installed
+from tunespace.search.options import MAX_JOBS
+from tunespace.space import Space, resolve
+from tunespace.targets import TargetLike, find_target
+from tunespace.workers.pool import default_jobs
+
+
+def space_for(target: TargetLike | Space | None, space: Any, **choices: Any) -> Space:
+    """Either argument may already be a Space; `space` may also be a space file."""
+    given = {k: v for k, v in choices.items() if v}
+    ready = next((x for x in (space, target) if isinstance(x, Space)), None)
+    if ready is None:
+        assert not isinstance(target, Space)
+        return resolve("host" if target is None else target, space=space, **given)
+    if given or (ready is target and space is not None):
+        raise TunespaceError(
+            f"a Space is already resolved; pass {', '.join(given) or 'space'} to resolve instead"
+        )
+    if (
+        target is not None
+        and not isinstance(target, Space)
+        and find_target(target, installed()).key != ready.target.key
+    ):
+        raise TunespaceError(
+            f"the space was resolved for {ready.target.name}, not {target}; leave target out"
+        )
+    return ready
+
+
+def require_compiler(space: Space) -> None:
+    if isinstance(compiler := space.backend.compiler(space.target), Declined):
+        raise TunespaceError(f"cannot compile for {space.target.name}: {compiler.reason}")
+
+
+def require_device(space: Space) -> str:
+    if isinstance(device := space.backend.device_name(space.target), Declined):
+        raise TunespaceError(
+            f"cannot measure for {space.target.name}: {device.reason}; tune on a machine that has the device, "
+            "or compile without one by `tunespace check`"
+        )
+    return device
+
+
+def worker_count(jobs: int | None) -> int:
+    if jobs is not None and not 1 <= jobs <= MAX_JOBS:
+        raise TunespaceError(f"jobs must be between 1 and {MAX_JOBS}, not {jobs}")
+    return jobs or default_jobs()

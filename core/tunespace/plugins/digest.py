@@ -1,0 +1,21 @@
+"""A digest of a plugin's source that is the same wherever and however the plugin is installed."""
+
+import hashlib
+from pathlib import Path
+from types import ModuleType
+
+_BUILT_HERE = {".pyc", ".pyo", ".so", ".dylib", ".dll", ".pyd", ".o", ".a", ".cubin", ".swp"}
+
+
+def source_digest(*modules: ModuleType) -> str:
+    """Covers each module's file, or every source and template file of a package."""
+    digest = hashlib.sha256()
+    for module in modules:
+        file = Path(module.__file__ or "")
+        paths = file.parent.rglob("*") if hasattr(module, "__path__") else [file]
+        for name, path in sorted((x.relative_to(file.parent).as_posix(), x) for x in paths):
+            hidden = any(x.startswith(".") or x == "__pycache__" for x in name.split("/"))
+            if path.is_file() and not hidden and path.suffix not in _BUILT_HERE:
+                content = path.read_bytes().replace(b"\r\n", b"\n")  # a checkout may have changed line ends
+                digest.update(f"{name}\0{len(content)}\0".encode() + content)
+    return digest.hexdigest()[:32]

@@ -1,0 +1,128 @@
+"""The best record of a workload, and all that can be rebuilt from it."""
+
+import json
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from tvm.s_tir import Schedule
+
+from tunespace.api import Binary, Context, Declined, Lowered
+from tunespace.errors import TunespaceError, summary
+from tunespace.families import Failure, Family, Opened, TraceFamily, open_family
+from tunespace.measure import Runner
+from tunespace.measure.reference import build_reference
+from tunespace.results.kernel import Kernel
+from tunespace.search.options import SearchOptions
+from tunespace.space import Space
+from tunespace.store import Record
+from tunespace.workloads import Workload
+
+
+class Result:
+    """`seconds`, `family` and `throughput` come from the record. The rest is rebuilt when first asked for."""
+
+    def __init__(
+        self,
+        workload: Workload,
+        record: Record,
+        recipe: str,
+        origin: Callable[[], tuple[Space, Family]],
+        binary: Binary | None = None,
+    ) -> None:
+        assert record.seconds is not None
+        self.name: str = workload.name
+        self.seconds: float = record.seconds
+        """The time of one call."""
+        self.family: str = record.family
+        self._workload, self._record, self._recipe, self._find_origin = workload, record, recipe, origin
+        self._measured = binary
+
+    def __repr__(self) -> str:
+        return f"<Result for {self.name}: {self.seconds * 1e6:.4g} us, {self.family}>"
+
+    @property
+    def throughput(self) -> float:
+        """Arithmetic operations per second; a multiply-add is two."""
+        return self._workload.operations / self.seconds
+
+    @cached_property
+    def script(self) -> str:
+        """The scheduled function, as TVMScript."""
+        return self._lowered.mod.script()
+
+    @cached_property
+    def schedule(self) -> Schedule | None:
+        """TVM's schedule; None for the kernel of a kernel rule."""
+        opened = self._opened
+        return self._rebuilding(opened.schedule) if isinstance(opened, TraceFamily) else None
+
+    @property
+    def knobs(self) -> dict[str, Any] | None:
+        """A kernel rule's settings; None for a schedule."""
+        return json.loads(self._recipe).get("knobs")
+
+    @property
+    def trace(self) -> str:
+        """The schedule's instructions as Python, or a kernel rule's settings."""
+        if self.schedule is not None:
+            return "\n".join(self.schedule.trace.as_python())
+        return "\n".join(f"{k} = {v!r}" for k, v in (self.knobs or {}).items())
+
+    @property
+    def source(self) -> str:
+        """The generated source: CUDA for a CUDA target, LLVM IR for a CPU."""
+        return self._binary.source
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        space, _ = self._origin
+        if isinstance(device := space.backend.device_name(space.target), Declined):
+            raise TunespaceError(f"cannot run a kernel for {space.target.name} here: {device.reason}")
+        if self._binary.digest != self._record.code:
+            self._check_again(space)
+        return Kernel(self._binary, self._workload.parameters, space.backend, space.target)
+
+    @cached_property
+    def _origin(self) -> tuple[Space, Family]:
+        return self._find_origin()
+
+    @cached_property
+    def _opened(self) -> Opened:
+        return open_family(self._origin[1], self._workload.func)
+
+    @cached_property
+    def _lowered(self) -> Lowered:
+        return self._rebuilding(self._opened.lower)
+
+    @cached_property
+    def _binary(self) -> Binary:
+        space, family = self._origin
+        if self._measured is None and isinstance(compiler := space.backend.compiler(space.target), Declined):
+            raise TunespaceError(compiler.reason)
+        return self._measured or self._rebuilding(
+            lambda _: space.backend.build(self._lowered, family.context)
+        )
+
+    def _rebuilding(self, step: Callable[[str], Any]) -> Any:
+        try:
+            return step(self._recipe)
+        except TunespaceError:
+            raise
+        except Exception as error:
+            raise TunespaceError(
+                f"the {self.family} record of {self.name} no longer rebuilds: {summary(error)}; install the "
+                "plugin version that made it, or tune again"
+            ) from error
+
+    def _check_again(self, space: Space) -> None:
+        """TVM, a plugin or a flag has changed the code since it was measured."""
+        with Runner(
+            space.backend, Context(space.target, space.numerics), SearchOptions().run_timeout
+        ) as runner:
+            runner.load(self._workload, build_reference(self._workload, space.backend, space.target))
+            if isinstance(outcome := runner.measure(self._binary, self.family, to_beat=0), Failure):
+                raise TunespaceError(
+                    f"the {self.family} record of {self.name} now builds to other code, which fails its check "
+                    f"({outcome.kind}: {outcome.reason}); tune again"
+                )

@@ -1,0 +1,89 @@
+"""Everything that a builder process is asked to do. The fork server imports this module, once."""
+
+from collections.abc import Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+import numpy as np
+
+from tunespace.api import Binary
+from tunespace.errors import summary
+from tunespace.families import Candidate, Failure, KnobFamily, TraceFamily, Verdict
+from tunespace.measure import Assignment
+from tunespace.search import evolution
+from tunespace.search.cost_model import Features, corrected_priors, features_of
+from tunespace.search.options import SearchOptions
+from tunespace.workers import WorkerError
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a family has to offer for a workload."""
+
+    size: int
+    is_enumerated: bool
+    verdicts: list[Verdict]
+
+
+def survey(assignment: Assignment) -> Survey:
+    opened = assignment.opened
+    return Survey(opened.size, opened.is_enumerated, opened.verdicts)
+
+
+def draw(assignment: Assignment, seed: int, index: int) -> Candidate | Failure:
+    return assignment.opened.draw(seed, index)
+
+
+def build(assignment: Assignment, recipe: str) -> Binary | Failure:
+    family = assignment.opened.family
+    try:
+        lowered = assignment.opened.lower(recipe)
+    except Exception as error:
+        return Failure("build", family.fault(family.anchor, error), family.anchor.name)
+    try:
+        return assignment.backend.build(lowered, family.context)
+    except Exception as error:
+        return Failure("build", summary(error), family.anchor.name)
+
+
+def built(future: Future[Binary | Failure], component: str) -> Binary | Failure:
+    """In the parent: the outcome of a `build`, even if it killed its worker."""
+    try:
+        return future.result()
+    except WorkerError as error:
+        return Failure(
+            "timeout" if error.kind == "timeout" else "build", f"building it: {error.reason}", component
+        )
+
+
+def features(assignment: Assignment, recipe: str) -> Features:
+    opened = assignment.opened
+    assert isinstance(opened, TraceFamily)
+    return features_of([opened.schedule(recipe)], opened.family.context.target)[0]
+
+
+def evolve(
+    assignment: Assignment, island: evolution.Island, options: SearchOptions
+) -> list[tuple[float, Candidate]]:
+    opened = assignment.opened
+    assert isinstance(opened, TraceFamily)
+    return evolution.evolve(opened, island, options)
+
+
+def rank_knobs(
+    assignment: Assignment, seconds: Mapping[str, float], count: int
+) -> list[tuple[float, Candidate]]:
+    """The `count` settings that are expected to be fastest, given `seconds` by candidate id."""
+    opened = assignment.opened
+    assert isinstance(opened, KnobFamily)
+    priors, settings = zip(*opened.table.ranked, strict=True)
+    candidates = [opened.candidate_for(x) for x in settings]
+    measured = [i for i, x in enumerate(candidates) if x.id in seconds]
+    if not measured:
+        return []
+    values = opened.space.values
+    knobs = np.array([[list(values[name]).index(x[name]) for name in values] for x in settings])
+    expected = corrected_priors(
+        knobs, np.array(priors), measured, [seconds[candidates[i].id] for i in measured]
+    )
+    return [(float(expected[i]), candidates[i]) for i in np.argsort(expected, kind="stable")[:count]]

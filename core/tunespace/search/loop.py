@@ -1,0 +1,235 @@
+"""The search itself."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, as_completed, wait
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import zip_longest
+from math import inf
+
+from tunespace.api import Binary
+from tunespace.errors import TunespaceError
+from tunespace.families import Candidate, Failure
+from tunespace.measure import Assignment, Runner
+from tunespace.measure.reference import build_reference
+from tunespace.search import jobs
+from tunespace.search.options import SearchOptions
+from tunespace.search.proposer import Proposer
+from tunespace.search.provenance import Provenance
+from tunespace.search.sampler import Sampler, faults_of
+from tunespace.search.task import Task
+from tunespace.space import Space
+from tunespace.store import Key, Record, Store
+from tunespace.workers import Pool, WorkerError
+from tunespace.workloads import Workload
+
+Observer = Callable[[Task, Record | None], None]
+"""Told of each record once it is committed, and of each task, with None, once it is open."""
+
+_FINAL_ROUNDS = 3
+
+
+@dataclass
+class Search:
+    space: Space
+    device: str
+    store: Store
+    builders: Pool
+    runner: Runner
+    options: SearchOptions
+    seed: int
+    observer: Observer
+    started: float
+
+    def __post_init__(self) -> None:
+        self.store.add_space(self.space.hash, self.space.target.key, self.space.description)
+        self.provenance = Provenance(self.store, self.space)
+        self.tasks: list[Task] = []
+
+    def open(self, workload: Workload, weight: float) -> None:
+        """Add a task, with whatever the store already knows of it."""
+        self.store.add_workload(workload.fingerprint, workload.name, workload.operations, workload.text)
+        workload = self.provenance.stored_form(workload)
+        space, key = self.space, Key(workload.fingerprint, self.space.target.key, self.device)
+        samplers = [Sampler(x, workload, space.backend, self.builders, self.seed) for x in space.families]
+        recipe_of = partial(self.store.recipe, key)
+        proposers = [Proposer(x, self.builders, self.options, self.seed, recipe_of) for x in samplers]
+        reference = self.builders.submit(
+            self.options.build_timeout, build_reference, workload, space.backend, space.target
+        )
+        stored = self.store.records(key)
+        task = Task(workload, weight, key, proposers, reference, {x.candidate for x in stored})
+        families, spaces = {x.name for x in space.families}, self.provenance.allowed_spaces()
+        for record in stored:
+            if record.family in families and record.space in spaces:
+                task.add(record)
+        self.tasks.append(task)
+        self.observer(task, None)
+
+    def run(self) -> None:
+        for task in self.tasks:
+            for fault in faults_of([x.sampler for x in task.proposers]):
+                warnings.warn(fault, stacklevel=1)
+        while (turn := self._next_turn()) is not None:
+            self._iterate(*turn)
+        if self._seconds_left <= 0:
+            wait([x.reference for x in self.tasks])
+            self.builders.abandon()  # the time is up for whatever is still being built
+        for task in self.tasks:
+            self._confirm(task)
+
+    @property
+    def _seconds_left(self) -> float:
+        return (self.options.time or inf) - (time.monotonic() - self.started)
+
+    def _next_turn(self) -> tuple[Task, int] | None:
+        """Every task gets a valid schedule before any gets a second batch; then the budget follows the gain."""
+        options = self.options
+        left = (options.trials or inf) - sum(len(x.records) for x in self.tasks)
+        waiting = [
+            x for x in self.tasks if len(x.records) < (options.trials_per_task or inf) and not x.is_spent
+        ]
+        if options.trials is None:
+            waiting = [x for x in waiting if x.trials_since_gain < options.patience]
+        if left <= 0 or not waiting or self._seconds_left <= 0:
+            return None
+        size: float = options.batch(self.builders.size)
+        if lacking := [x for x in waiting if x.best == inf]:
+            task = min(lacking, key=lambda x: len(x.records))
+            # A short first batch: the families' own guesses show which of them deserve the rest.
+            active = sum(not x.sampler.is_spent for x in task.proposers)
+            size = min(size, max(2 * active, self.builders.size), max(1, left / len(lacking)))
+        else:
+            task = max(waiting, key=lambda x: x.expected_gain)
+        return task, int(min(size, left, (options.trials_per_task or inf) - len(task.records)))
+
+    def _iterate(self, task: Task, size: int) -> None:
+        shares = task.share(size)
+        for proposer, count in shares:
+            proposer.request(count, size, task.known)
+        proposed = [proposer.propose(count, task.known) for proposer, count in shares]
+        candidates = [x for turn in zip_longest(*proposed) for x in turn if x is not None]
+        codes = {x.code for x in task.records}
+        for candidate, built in self._build(task, candidates):
+            if isinstance(built, Binary):
+                if built.digest in codes:
+                    continue
+                codes.add(built.digest)
+            self._record(task, candidate, built)
+            if self._seconds_left <= 0:
+                return
+
+    def _build(
+        self, task: Task, candidates: Sequence[Candidate]
+    ) -> Iterator[tuple[Candidate, Binary | Failure]]:
+        """Each as soon as it may be timed: at once for another device, and for this CPU when builders are idle."""
+        shares_host = self.space.backend.shares_host
+        step = 2 * self.builders.size if shares_host else max(1, len(candidates))
+        for start in range(0, len(candidates), step):
+            futures = {}
+            for candidate in candidates[start : start + step]:
+                assignment = task.proposer(candidate.family).sampler.assignment
+                futures[self._submit_build(assignment, candidate.recipe)] = candidate
+            if shares_host:
+                self.builders.drain()
+            else:
+                self._load(task)  # the reference runs while the builders work
+            try:
+                for future in as_completed(
+                    futures, None if self._seconds_left == inf else max(self._seconds_left, 0)
+                ):
+                    candidate = futures[future]
+                    yield (
+                        candidate,
+                        jobs.built(future, task.proposer(candidate.family).sampler.family.anchor.name),
+                    )
+            except TimeoutError:
+                return
+
+    def _submit_build(self, assignment: Assignment, recipe: str) -> Future[Binary | Failure]:
+        return self.builders.submit(self.options.build_timeout, jobs.build, assignment, recipe)
+
+    def _load(self, task: Task) -> None:
+        try:
+            reference = task.reference.result()
+        except WorkerError as error:
+            name = task.workload.name
+            raise TunespaceError(
+                f"{name} does not compile for {self.space.target.name} even unscheduled: {error}"
+            ) from None
+        self.runner.load(task.workload, reference)
+
+    def _measure(self, task: Task, record: Record, built: Binary | Failure) -> Record:
+        """`record`, with the outcome of checking and timing what was built for it."""
+        outcome: float | Failure
+        if isinstance(built, Failure):
+            outcome = built
+        else:
+            self._load(task)
+            outcome = self.runner.measure(
+                built, task.proposer(record.family).sampler.family.anchor.name, task.best
+            )
+            record = replace(record, code=built.digest)
+        if isinstance(outcome, Failure):
+            return replace(
+                record, outcome=outcome.kind, seconds=None, reason=outcome.reason, component=outcome.component
+            )
+        return replace(record, outcome="ok", seconds=outcome)
+
+    def _record(self, task: Task, candidate: Candidate, built: Binary | Failure) -> None:
+        record = self._measure(task, Record(candidate.id, candidate.family, self.space.hash, "ok"), built)
+        record = replace(record, elapsed=time.monotonic() - self.started)
+        self.store.add(task.key, record, candidate.recipe)
+        task.add(record)
+        task.new_trials += 1
+        if isinstance(built, Binary):
+            task.binaries[record.candidate] = built
+            leaders = {x.candidate for x in task.fastest(2 * self.options.finalists)}
+            task.binaries = {k: v for k, v in task.binaries.items() if k in leaders}
+        self.observer(task, record)
+
+    def _confirm(self, task: Task) -> None:
+        """Time the leaders again, in turns, until the fastest record is one that has been."""
+        for _ in range(_FINAL_ROUNDS):
+            finalists = task.fastest(self.options.finalists)
+            if not finalists or (finalists[0].confirmed and not task.new_trials):
+                return
+            finalists = self._with_binaries(task, finalists)
+            self._load(task)
+            times = self.runner.compare([task.binaries[x.candidate] for x in finalists]) if finalists else []
+            if times is None:
+                return
+            self._amend(
+                task, [replace(x, seconds=t, confirmed=True) for x, t in zip(finalists, times, strict=True)]
+            )
+            if all(x.confirmed for x in task.fastest(1)):
+                return
+
+    def _with_binaries(self, task: Task, records: Sequence[Record]) -> list[Record]:
+        """Rebuild the kernels of earlier runs. One whose code has changed since is checked again."""
+        futures = {}
+        for record in records:
+            if record.candidate not in task.binaries:
+                assignment = Assignment.of(
+                    self.provenance.family_of(record), task.workload, self.space.backend
+                )
+                futures[record] = self._submit_build(
+                    assignment, self.store.recipe(task.key, record.candidate)
+                )
+        self.builders.drain()
+        for record, future in futures.items():
+            built = jobs.built(future, record.family)
+            if not isinstance(built, Binary) or built.digest != record.code:
+                record = self._measure(task, record, built)
+                self._amend(task, [record])
+            if isinstance(built, Binary) and record.seconds is not None:
+                task.binaries[record.candidate] = built
+        wanted = {x.candidate for x in records} & task.binaries.keys()
+        return [x for x in task.records if x.candidate in wanted]
+
+    def _amend(self, task: Task, records: Sequence[Record]) -> None:
+        self.store.update(task.key, records)
+        for record in records:
+            task.amend(record)

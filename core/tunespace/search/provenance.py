@@ -1,0 +1,61 @@
+"""From a stored record back to what made it: the function, the space and the family."""
+
+from tunespace.errors import TunespaceError, summary
+from tunespace.families import Family
+from tunespace.space import Space, restore
+from tunespace.store import Record, Store
+from tunespace.workloads import Workload
+
+
+class Provenance:
+    def __init__(self, store: Store, current: Space | None = None) -> None:
+        self._store = store
+        self._descriptions = store.spaces()
+        self._spaces = {} if current is None else {current.hash: current}
+        self._current = current
+
+    def allowed_spaces(self, numerics: frozenset[str] | None = None) -> set[str]:
+        """Those that lose no precision that `numerics`, by default the current space's, does not allow."""
+        if numerics is None:
+            numerics = self._current.numerics.enabled if self._current else frozenset()
+        return {
+            space
+            for space, description in self._descriptions.items()
+            if all(name in numerics for name, on in description["numerics"].items() if on)
+        }
+
+    def stored_form(self, workload: Workload) -> Workload:
+        """The store's copy of the same function. Stored traces use its block names, which may be others."""
+        text = self._store.function(workload.fingerprint)
+        return (
+            workload if text in (None, workload.text) else self.workload(workload.fingerprint, workload.name)
+        )
+
+    def workload(self, fingerprint: str, name: str) -> Workload:
+        try:
+            stored = Workload.from_text(name, self._store.function(fingerprint) or "")
+            if stored.fingerprint != fingerprint:
+                raise ValueError("it is not the function that its fingerprint names")
+        except (ValueError, TypeError, AttributeError, RuntimeError) as error:
+            raise TunespaceError(
+                f"the store {self._store.path} has a damaged copy of {name}: {summary(error)}; tune into a new store"
+            ) from None
+        return stored
+
+    def space_of(self, record: Record) -> Space:
+        if record.space not in self._spaces:
+            self._spaces[record.space] = restore(self._descriptions[record.space])
+        return self._spaces[record.space]
+
+    def family_of(self, record: Record) -> Family:
+        """With the options that it had when the record was made."""
+        for family in self.space_of(record).families:
+            if family.name == record.family:
+                return family
+        name = record.family.partition("/")[0]
+        plugin = self._descriptions[record.space]["plugins"].get(name, {})
+        package = f"{plugin.get('distribution', name)}=={plugin.get('version', '*')}"
+        raise TunespaceError(
+            f"this record comes from family {record.family} of plugin {name}, which is not installed or no "
+            f"longer has it; run: pip install '{package}'"
+        )

@@ -1,0 +1,121 @@
+"""A family's stream of candidates, drawn in workers and read here in order."""
+
+import re
+from collections import Counter, deque
+from collections.abc import Container, Sequence
+from concurrent.futures import Future
+
+from tunespace.api import Backend
+from tunespace.families import Candidate, Failure, Family, Verdict
+from tunespace.measure import Assignment
+from tunespace.search import jobs
+from tunespace.workers import Pool, WorkerError
+from tunespace.workloads import Workload
+
+RULE_TIMEOUT = 120.0
+"""Seconds for a family's rules to sketch a function, or to draw one candidate."""
+
+_PATIENCE = 200  # draws in a row that bring nothing new, before a space that cannot be listed counts as spent
+_MAX_CRASHES = 3
+
+
+class Sampler:
+    """What comes out depends on the seed alone, and not on how many workers draw."""
+
+    def __init__(self, family: Family, workload: Workload, backend: Backend, pool: Pool, seed: int) -> None:
+        self.family = family
+        self.assignment = Assignment.of(family, workload, backend)
+        self.rejections: Counter[tuple[str, str]] = Counter()
+        """By component and reason."""
+        self.draws = 0
+        self._pool, self._seed = pool, seed
+        self._surveying = pool.submit(RULE_TIMEOUT, jobs.survey, self.assignment)
+        self._ahead: deque[Future[Candidate | Failure]] = deque()
+        self._drawn: set[str] = set()
+        self._misses = self._crashes = 0
+
+    @property
+    def survey(self) -> jobs.Survey:
+        try:
+            return self._surveying.result()
+        except WorkerError as error:
+            anchor = self.family.anchor.name
+            reason = (
+                f"the rules of family {self.family.name} (plugin {self.family.plugin}) failed: {error.reason}"
+            )
+            return jobs.Survey(
+                0, True, [Verdict(anchor, "root", applied=False, reason=reason, is_fault=True)]
+            )
+
+    @property
+    def is_spent(self) -> bool:
+        if self._crashes >= _MAX_CRASHES:
+            return True
+        return self.draws >= self.survey.size if self.survey.is_enumerated else self._misses >= _PATIENCE
+
+    def request(self, count: int) -> None:
+        """Start drawing the next `count`, without waiting for them."""
+        end = self.draws + count
+        for index in range(
+            self.draws + len(self._ahead), min(end, self.survey.size) if self.survey.is_enumerated else end
+        ):
+            self._ahead.append(self._pool.submit(RULE_TIMEOUT, jobs.draw, self.assignment, self._seed, index))
+
+    def take(self, count: int, known: Container[str] = ()) -> list[Candidate]:
+        """The next `count` candidates that are new and not `known`; fewer only if the family is spent."""
+        taken: list[Candidate] = []
+        missed = 0
+        while len(taken) < count and not self.is_spent:
+            self.request(max(count - len(taken), min(missed, self._pool.size)))
+            drawn = self._next()
+            if isinstance(drawn, Failure):
+                self.rejections[drawn.component, drawn.reason] += 1
+            if isinstance(drawn, Candidate) and drawn.id not in self._drawn:
+                self._drawn.add(drawn.id)
+                self._misses = 0
+                if drawn.id not in known:
+                    taken.append(drawn)
+                    continue
+            else:
+                self._misses += 1
+            missed += 1
+        return taken
+
+    def _next(self) -> Candidate | Failure:
+        future = self._ahead.popleft()
+        self.draws += 1
+        try:
+            return future.result()
+        except WorkerError as error:
+            self._crashes += 1
+            return Failure("rejected", f"drawing a candidate failed: {error.reason}", self.family.anchor.name)
+
+
+def faults_of(samplers: Sequence[Sampler]) -> list[str]:
+    return list(
+        dict.fromkeys(x.reason for sampler in samplers for x in sampler.survey.verdicts if x.is_fault)
+    )
+
+
+def reasons_of(samplers: Sequence[Sampler], failures: Counter[tuple[str, str]] | None = None) -> list[str]:
+    """The commonest failures and rejections, then why each family that offers nothing does not."""
+    counts = Counter(failures)
+    for sampler in samplers:
+        counts.update({(who, f"rejected: {why}"): n for (who, why), n in sampler.rejections.items()})
+    lines = [f"{count} x {reason} ({component})" for component, reason, count in commonest(counts)]
+    for sampler in (x for x in samplers if not x.survey.size):
+        declines = [
+            x for x in sampler.survey.verdicts if x.rule == sampler.family.anchor.name and not x.is_fault
+        ]
+        lines += [f"{x.rule} declined block {x.block}: {x.reason}" for x in declines[:3]]
+    return lines
+
+
+def commonest(reasons: Counter[tuple[str, str]], limit: int = 5) -> list[tuple[str, str, int]]:
+    """Component, reason and count. Reasons that differ only in their numbers count as one, with an example."""
+    groups: dict[tuple[str, str], tuple[str, int]] = {}
+    for (component, reason), count in reasons.most_common():
+        key = component, re.sub(r"-?\d[\d.e+-]*", "N", reason)
+        example, total = groups.get(key, (reason, 0))
+        groups[key] = example, total + count
+    return sorted(((key[0], *value) for key, value in groups.items()), key=lambda x: -x[2])[:limit]

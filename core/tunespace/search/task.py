@@ -1,0 +1,98 @@
+"""One workload's part of a search: its families, its records, and who gets its next trials."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from math import inf
+
+from tunespace.api import Binary
+from tunespace.search.proposer import Proposer
+from tunespace.search.sampler import faults_of, reasons_of
+from tunespace.store import Key, Record
+from tunespace.workloads import Workload
+
+_SHARPNESS = 4  # a family half as fast as the best gets a sixteenth of its trials
+_LEAST_SHARE = 0.01
+_GAIN = 0.01
+
+
+@dataclass(eq=False)
+class Task:
+    workload: Workload
+    weight: float
+    key: Key
+    proposers: list[Proposer]
+    reference: Future[Binary]
+    known: set[str]
+    """Candidates that are stored, on their way, or duplicates of another's code."""
+    records: list[Record] = field(default_factory=list)
+    """Those that count for this search, stored or new, in order."""
+    new_trials: int = 0
+    binaries: dict[str, Binary] = field(default_factory=dict)
+    """The fastest of this run, by candidate."""
+    _credit: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+
+    def add(self, record: Record) -> None:
+        self.records.append(record)
+        self.proposer(record.family).records.append(record)
+
+    def amend(self, record: Record) -> None:
+        for records in (self.records, self.proposer(record.family).records):
+            records[:] = [record if x.candidate == record.candidate else x for x in records]
+
+    def proposer(self, family: str) -> Proposer:
+        return next(x for x in self.proposers if x.sampler.family.name == family)
+
+    def fastest(self, count: int) -> list[Record]:
+        return sorted((x for x in self.records if x.seconds is not None), key=lambda x: x.seconds or inf)[
+            :count
+        ]
+
+    @property
+    def best(self) -> float:
+        return min((x.best for x in self.proposers), default=inf)
+
+    @property
+    def is_spent(self) -> bool:
+        return all(x.sampler.is_spent for x in self.proposers)
+
+    @property
+    def trials_since_gain(self) -> int:
+        best, since = inf, 0
+        for record in self.records:
+            since += 1
+            if record.seconds is not None and record.seconds < best * (1 - _GAIN):
+                best, since = record.seconds, 0
+        return since
+
+    @property
+    def expected_gain(self) -> float:
+        """Seconds of weighted time that its next trial may save: less for each trial that it has had in vain."""
+        return self.weight * self.best / (len(self.records) + self.trials_since_gain + 1)
+
+    def share(self, batch: int) -> list[tuple[Proposer, int]]:
+        """Divide a batch among the families, by their results so far. Fractions carry over to later batches."""
+        active = [x for x in self.proposers if not x.sampler.is_spent]
+        weights = {x.sampler.family.name: self._weight(x, active) for x in active}
+        counts: Counter[str] = Counter()
+        for _ in range(batch if active else 0):
+            for name, weight in weights.items():
+                self._credit[name] += weight / sum(weights.values())
+            name = max(weights, key=lambda x: self._credit[x])
+            self._credit[name] -= 1
+            counts[name] += 1
+        return [(self.proposer(name), count) for name, count in counts.items()]
+
+    def _weight(self, proposer: Proposer, active: Sequence[Proposer]) -> float:
+        if proposer.best == inf:  # untried, or failing so far
+            return max(_LEAST_SHARE, 0.7 ** len(proposer.records))
+        return max(_LEAST_SHARE, (min(x.best for x in active) / proposer.best) ** _SHARPNESS)
+
+    def reasons(self) -> list[str]:
+        """Why there is no valid schedule, commonest first."""
+        failures = Counter(
+            (x.component, f"{x.outcome}: {x.reason}") for x in self.records if x.outcome != "ok"
+        )
+        samplers = [x.sampler for x in self.proposers]
+        return faults_of(samplers) + reasons_of(samplers, failures)

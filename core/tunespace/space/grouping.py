@@ -1,0 +1,68 @@
+"""From the components of a space to its families."""
+
+from collections.abc import Sequence
+
+from tunespace.api import (
+    Component,
+    Context,
+    IntrinGroup,
+    KernelRule,
+    Mutator,
+    Numerics,
+    Postproc,
+    ScheduleRule,
+    Target,
+)
+from tunespace.families import Family
+from tunespace.families.family import is_anchor
+from tunespace.plugins import Registry
+
+
+def family_name(anchor: Component, registry: Registry) -> str:
+    """`plugin` or `plugin/suffix`. Where that would be ambiguous, the anchor's own name is the suffix."""
+    plugin = registry.owner(anchor)
+    suffix = getattr(anchor, "family_suffix", "")
+    rivals = [x for x in plugin.components if is_anchor(x) and not x.opt_in and x.name != anchor.name]
+    if anchor.opt_in or any(getattr(x, "family_suffix", "") == suffix for x in rivals):
+        suffix = suffix if suffix and anchor.opt_in else anchor.name
+    return f"{plugin.name}/{suffix}" if suffix else plugin.name
+
+
+def competing_families(
+    components: Sequence[Component], registry: Registry, target: Target, numerics: Numerics
+) -> list[Family]:
+    """One for each anchor, with the shared components that apply to it."""
+    families = []
+    for anchor in filter(is_anchor, components):
+        name, plugin = family_name(anchor, registry), registry.owner(anchor).name
+
+        def joins(
+            shared: Component, anchor: Component = anchor, names: tuple[str, ...] = (name, plugin)
+        ) -> bool:
+            if is_anchor(shared) or (isinstance(anchor, KernelRule) and not isinstance(shared, IntrinGroup)):
+                return False
+            reach = {registry.owner(shared).name, *shared.applies_to}
+            return shared.name in anchor.requires or bool(reach.intersection(("*", *names)))
+
+        members = [x for x in components if x is anchor or joins(x)]
+        families.append(one_family(name, plugin, members, registry, target, numerics))
+    return sorted(families, key=lambda x: x.name)
+
+
+def one_family(
+    name: str,
+    plugin: str,
+    members: Sequence[Component],
+    registry: Registry,
+    target: Target,
+    numerics: Numerics,
+) -> Family:
+    return Family(
+        name,
+        plugin,
+        tuple(x for x in members if isinstance(x, ScheduleRule | KernelRule)),
+        tuple(x for x in members if isinstance(x, Postproc)),
+        tuple(x for x in members if isinstance(x, Mutator)),
+        Context(target, numerics, tuple(x for x in members if isinstance(x, IntrinGroup))),
+        {x.name: registry.owner(x).name for x in members},
+    )

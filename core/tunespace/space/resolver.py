@@ -1,0 +1,139 @@
+"""Assemble the space for a target from what is installed."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tunespace.api import Component, KernelRule, NamedTarget, Numerics, RuleSet, Target
+from tunespace.errors import TunespaceError, unknown
+from tunespace.families.family import is_anchor
+from tunespace.options import option_types, with_options
+from tunespace.plugins import Registry, installed
+from tunespace.space.choices import Choices, read_space_file
+from tunespace.space.grouping import competing_families, one_family
+from tunespace.space.order import ordered
+from tunespace.space.selection import select
+from tunespace.space.space import Space
+from tunespace.targets import TargetLike, backend_for, find_target
+
+Names = str | Iterable[str] | None
+
+GPU_PLUGINS = {"simt_tiling": "gpu", "cross_thread_reduce": "gpu", "tensorcore_wmma": "cuda"}
+"""The first-party plugins that are installed apart, with the targets that they are for."""
+
+
+def resolve(
+    target: TargetLike = "host",
+    *,
+    rule_set: str | None = None,
+    space: str | Path | None = None,
+    only: Names = None,
+    without: Names = None,
+    options: Mapping[str, Mapping[str, Any]] | None = None,
+    numerics: Mapping[str, bool] | None = None,
+) -> Space:
+    """The tuning space for `target`.
+
+    A rule set's choices come first, the space file's overrule them, and the arguments overrule both.
+    `only` and `without` take names of plugins, families or components. `options` holds values by
+    component name, and `numerics` turns on `tf32`, `tf32x3` or `fast_math`.
+    """
+    registry = installed()
+    for plugin in registry.plugins:
+        if plugin.error:
+            warnings.warn(f"{plugin} failed to load, and is left out: {plugin.error}", stacklevel=2)
+    found = find_target(target, registry)
+    choices = Choices() if space is None else read_space_file(Path(space))
+    choices = choices.then(Choices(rule_set, _names(only), _names(without), options or {}, numerics or {}))
+    chosen_set = _rule_set(choices.rule_set, found, registry)
+    if chosen_set is not None:
+        choices = Choices(options=chosen_set.options, search=chosen_set.search).then(choices)
+
+    selection = select(registry, found, choices, chosen_set)
+    if not any(map(is_anchor, selection.components)):
+        raise _no_rules(
+            found, registry, selection.left_out, narrowed=bool(chosen_set or choices.only or choices.without)
+        )
+    allowed = with_options(Numerics(), choices.numerics, "numerics")
+    if chosen_set is not None and chosen_set.ordered:
+        if any(isinstance(x, KernelRule) for x in selection.components):
+            raise TunespaceError(
+                f"rule set {chosen_set.name} is one ordered family, which cannot hold a kernel rule"
+            )
+        family = f"{registry.owner(chosen_set).name}/{chosen_set.name}"
+        resolved = _assemble(selection.components, family, registry, found, allowed)
+    else:
+        resolved = _assemble(ordered(selection.components, registry), "", registry, found, allowed)
+    unused = {
+        x.name: "applies to none of the families"
+        for x in selection.components
+        if x not in resolved.components
+    }
+    return replace(resolved, search=choices.search, left_out={**selection.left_out, **unused})
+
+
+def restore(description: Mapping[str, Any]) -> Space:
+    """The space that `description` records, as far as today's plugins still have its components and options."""
+    registry, components = installed(), []
+    for entry in description["components"]:
+        if (component := registry.component(entry["name"])) is not None:
+            kept = {k: v for k, v in entry["options"].items() if k in option_types(type(component))}
+            components.append(with_options(component, kept, component.name))
+    target = Target(description["target"]["name"], description["target"]["attributes"])
+    numerics = with_options(Numerics(), description["numerics"], "numerics")
+    return _assemble(components, description["single_family"], registry, target, numerics)
+
+
+def missing_packages(target: Target, registry: Registry) -> list[str]:
+    """The first-party distributions for `target` that are not installed."""
+    wanted = [name for name, key in GPU_PLUGINS.items() if key in target.tvm.keys]
+    return [f"tunespace-{x.replace('_', '-')}" for x in wanted if registry.plugin(x) is None]
+
+
+def _assemble(
+    components: Sequence[Component],
+    single_family: str,
+    registry: Registry,
+    target: Target,
+    numerics: Numerics,
+) -> Space:
+    if single_family and any(map(is_anchor, components)):
+        plugin = single_family.partition("/")[0]
+        families = [one_family(single_family, plugin, components, registry, target, numerics)]
+    else:
+        families = competing_families(components, registry, target, numerics)
+    used = tuple(x for x in components if any(x.name in family.owners for family in families))
+    backend = backend_for(target, registry)
+    owners = {x.name: registry.owner(x) for x in (*used, backend)}
+    return Space(target, numerics, used, tuple(families), backend, owners, single_family)
+
+
+def _names(given: Names) -> tuple[str, ...]:
+    items = [given] if isinstance(given, str) else given or ()
+    return tuple(x.strip() for item in items for x in item.split(",") if x.strip())
+
+
+def _rule_set(name: str | None, target: Target, registry: Registry) -> RuleSet | None:
+    if name is None and isinstance(named := registry.component(target.name), NamedTarget):
+        name = named.rule_set
+    if name is None:
+        return None
+    if not isinstance(found := registry.component(name), RuleSet):
+        raise unknown("rule set", name, [x.name for x in registry.of_type(RuleSet)])
+    return found
+
+
+def _no_rules(
+    target: Target, registry: Registry, left_out: Mapping[str, str], *, narrowed: bool
+) -> TunespaceError:
+    missing = missing_packages(target, registry)
+    if missing and not narrowed:
+        return TunespaceError(
+            f"no installed plugin has rules for {target.name}; run: pip install {' '.join(missing)}"
+        )
+    anchors = [x.name for x in registry.of_type(Component) if is_anchor(x)]
+    reasons = "; ".join(f"{x} {left_out[x]}" for x in anchors if not left_out[x].startswith("is not named"))
+    advice = "select other rules" if narrowed else "install a plugin for it"
+    return TunespaceError(f"no rule is left for {target.name} ({reasons or 'none was selected'}); {advice}")

@@ -1,0 +1,83 @@
+"""A resolved tuning space."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+from tvm.s_tir import meta_schedule as ms
+
+from tunespace.api import Backend, Component, KernelRule, Numerics, Target
+from tunespace.environment import version_of
+from tunespace.errors import TunespaceError
+from tunespace.families import Family
+from tunespace.families.meta_schedule import space_generator
+from tunespace.options import options_of
+from tunespace.plugins import Plugin
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Space:
+    """Everything that decides which candidates a workload has. Make one with `resolve`."""
+
+    target: Target
+    numerics: Numerics
+    components: tuple[Component, ...]
+    families: tuple[Family, ...]
+    backend: Backend
+    owners: Mapping[str, Plugin]
+    """The plugin of each component and of the back end, by name."""
+    single_family: str = ""
+    """For an ordered rule set, the name of its one family."""
+    search: Mapping[str, Any] = field(default_factory=dict)
+    """Search options from the rule set and the space file. They are no part of the space's identity."""
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """Why each installed component that is not here is not."""
+
+    def __repr__(self) -> str:
+        return f"<Space {self.hash[:12]} for {self.target.name}: {', '.join(x.name for x in self.families)}>"
+
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        """The space as plain data. Stores keep it, and `restore` reads it."""
+        plugins = sorted({x.name: x for x in self.owners.values()}.items())
+        return {
+            "target": {"name": self.target.name, "attributes": json.loads(self.target.key)},
+            "numerics": asdict(self.numerics),
+            "tvm": version_of("apache-tvm"),
+            "backend": self.backend.name,
+            "single_family": self.single_family,
+            "plugins": {
+                name: {
+                    "distribution": x.distribution,
+                    "version": x.version,
+                    "digest": x.digest,
+                    "libraries": dict(x.libraries),
+                }
+                for name, x in plugins
+            },
+            "components": [
+                {"name": x.name, "kind": x.kind, "plugin": self.owners[x.name].name, "options": options_of(x)}
+                for x in self.components
+            ],
+        }
+
+    @cached_property
+    def hash(self) -> str:
+        """The space's identity. What the target happens to be called is not part of it."""
+        identity = {**self.description, "target": self.target.key}
+        return hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+    def meta_schedule(self) -> ms.SpaceGenerator:
+        """The schedule-rule families, for `ms.tune_tir(func, space.target.tvm, ..., space=...)`.
+
+        MetaSchedule has no form for kernel rules, so they are left out.
+        """
+        families = [x for x in self.families if not isinstance(x.anchor, KernelRule)]
+        if not families:
+            raise TunespaceError(
+                "this space has only kernel rules, which MetaSchedule cannot search; use tunespace.tune"
+            )
+        return space_generator(families)

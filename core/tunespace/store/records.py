@@ -1,0 +1,49 @@
+"""What a store holds."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Key:
+    """Records answer only for the same workload and target, and compete only on the same device."""
+
+    workload: str
+    """Its fingerprint."""
+    target: str
+    """Its attributes, as canonical JSON."""
+    device: str
+    """The model of the device that measured."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """One trial. Its recipe is stored apart, since it is large and seldom needed."""
+
+    candidate: str
+    family: str
+    space: str
+    """The hash of the space that offered the candidate."""
+    outcome: str
+    """`ok`, or the class of the failure."""
+    seconds: float | None = None
+    confirmed: bool = False
+    """Whether `seconds` comes from timing it again beside the other finalists."""
+    reason: str = ""
+    component: str = ""
+    """The component at fault."""
+    code: str = ""
+    """The digest of the program that was checked and timed."""
+    elapsed: float = 0.0
+    """Seconds from the start of its run."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The records under one key."""
+
+    key: Key
+    name: str
+    target_name: str
+    operations: float
+    records: int
+    best_seconds: float | None

@@ -1,0 +1,107 @@
+"""The store's tables, and opening a file that is supposed to hold them."""
+
+import sqlite3
+from pathlib import Path
+
+from tunespace.errors import TunespaceError
+
+FORMAT = 1
+_APPLICATION_ID = int.from_bytes(b"tnsp", "big")
+
+_TABLES = """
+CREATE TABLE workloads (
+    id INTEGER PRIMARY KEY,
+    fingerprint TEXT NOT NULL UNIQUE,
+    name TEXT NOT NULL,
+    operations REAL NOT NULL,
+    function BLOB NOT NULL  -- TVM's JSON, deflated. Traces refer to the block names in this copy
+);
+CREATE TABLE targets (
+    id INTEGER PRIMARY KEY,
+    attributes TEXT NOT NULL UNIQUE,
+    name TEXT NOT NULL
+);
+CREATE TABLE spaces (
+    id INTEGER PRIMARY KEY,
+    hash TEXT NOT NULL UNIQUE,
+    description TEXT NOT NULL
+);
+CREATE TABLE records (
+    id INTEGER PRIMARY KEY,
+    workload INTEGER NOT NULL REFERENCES workloads,
+    target INTEGER NOT NULL REFERENCES targets,
+    device TEXT NOT NULL,
+    candidate TEXT NOT NULL,
+    family TEXT NOT NULL,
+    space INTEGER NOT NULL REFERENCES spaces,
+    outcome TEXT NOT NULL,
+    seconds REAL,
+    confirmed INTEGER NOT NULL,
+    reason TEXT NOT NULL,
+    component TEXT NOT NULL,
+    code TEXT NOT NULL,
+    elapsed REAL NOT NULL,
+    created REAL NOT NULL,
+    UNIQUE (workload, target, device, candidate)
+);
+CREATE INDEX records_by_time ON records (workload, target, device, seconds);
+CREATE TABLE recipes (
+    record INTEGER PRIMARY KEY REFERENCES records ON DELETE CASCADE,
+    recipe BLOB NOT NULL  -- JSON, deflated
+)
+"""
+
+
+def connect(path: Path, *, writable: bool) -> sqlite3.Connection:
+    """A file that is not a store of a format that we know is refused before anything is written to it."""
+    if path.is_dir():
+        raise TunespaceError(f"the store {path} is a folder; name a file, such as {path / 'tunespace.db'}")
+    if not (path.parent if writable else path).exists():
+        missing = f"its folder {path.parent} does not exist" if writable else "there is no such file"
+        raise TunespaceError(f"cannot open the store {path}: {missing}; check the path")
+    # Even a reader opens for writing where it can: it may have to roll back what a killed writer left.
+    uri = f"{path.resolve().as_uri()}?mode={'rwc' if writable else 'rw'}"
+    connection = sqlite3.connect(uri, uri=True, timeout=120, isolation_level=None)
+    try:
+        connection.execute("PRAGMA trusted_schema = OFF")
+        connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute("BEGIN IMMEDIATE" if writable else "BEGIN")
+        if _is_empty(connection):
+            if not writable:  # created, and killed before its first commit
+                connection.close()
+                connection = sqlite3.connect(":memory:", isolation_level=None)
+                connection.execute("BEGIN")
+            _create(connection)
+        _check(connection, path)
+        if writable:  # fail now, and not after the first measurement
+            connection.execute(f"PRAGMA user_version = {FORMAT}")
+        connection.execute("COMMIT")
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _is_empty(connection: sqlite3.Connection) -> bool:
+    (application,) = connection.execute("PRAGMA application_id").fetchone()
+    return application == 0 and connection.execute("SELECT 1 FROM sqlite_master").fetchone() is None
+
+
+def _create(connection: sqlite3.Connection) -> None:
+    for statement in _TABLES.split(";\n"):  # executescript would end the transaction
+        connection.execute(statement)
+    connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+    connection.execute(f"PRAGMA user_version = {FORMAT}")
+
+
+def _check(connection: sqlite3.Connection, path: Path) -> None:
+    (application,) = connection.execute("PRAGMA application_id").fetchone()
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    if application != _APPLICATION_ID:
+        raise TunespaceError(
+            f"{path} is another program's database, not a tunespace store; name another file"
+        )
+    if version > FORMAT:
+        raise TunespaceError(
+            f"the store {path} has format {version}; this tunespace reads up to {FORMAT}, so upgrade it"
+        )

@@ -1,0 +1,159 @@
+"""Reading and writing records."""
+
+import json
+import sqlite3
+import time
+import zlib
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import astuple, replace
+from pathlib import Path
+from typing import Any, Self
+
+from tunespace.errors import TunespaceError
+from tunespace.store.records import Key, Record, Summary
+from tunespace.store.schema import connect
+
+DEFAULT_PATH = Path("tunespace.db")
+
+_MAX_INFLATED = 64 << 20
+_UNDER_KEY = """
+    workload = (SELECT id FROM workloads WHERE fingerprint = ?)
+    AND target = (SELECT id FROM targets WHERE attributes = ?) AND device = ?"""
+_RECORDS = f"""
+    SELECT candidate, family, hash, outcome, seconds, confirmed, reason, component, code, elapsed
+    FROM records JOIN spaces ON spaces.id = space WHERE {_UNDER_KEY}"""
+_REMEDIES = {
+    "SQLITE_NOTADB": "it is not a tunespace store; name another file",
+    "SQLITE_CORRUPT": "it is damaged; restore a copy, or salvage it with sqlite3's .recover",
+    "SQLITE_READONLY": "it is read-only; change its permissions, or tune into a copy",
+    "SQLITE_FULL": "the disk is full; free some space and run again",
+    "SQLITE_CANTOPEN": "it cannot be opened; check the permissions of the file and its folder",
+    "SQLITE_BUSY": "another process has kept it locked; stop that process and run again",
+}
+
+
+class Store:
+    def __init__(self, path: str | Path = DEFAULT_PATH, *, writable: bool = False) -> None:
+        self.path = Path(path).expanduser()
+        with self._explained():
+            self._db = connect(self.path, writable=writable)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._db.close()
+
+    def add_workload(self, fingerprint: str, name: str, operations: float, function: str) -> None:
+        row = (fingerprint, name, operations, zlib.compress(function.encode()))
+        self._query("INSERT OR IGNORE INTO workloads VALUES (NULL, ?, ?, ?, ?)", *row)
+
+    def add_space(self, space: str, target: str, description: Mapping[str, Any]) -> None:
+        with self._transaction():
+            self._query(
+                "INSERT OR IGNORE INTO targets VALUES (NULL, ?, ?)", target, description["target"]["name"]
+            )
+            self._query(
+                "INSERT OR IGNORE INTO spaces VALUES (NULL, ?, ?)",
+                space,
+                json.dumps(description, default=str),
+            )
+
+    def add(self, key: Key, record: Record, recipe: str) -> None:
+        """Commit one record. If another process has just measured the same candidate, its record stays."""
+        with self._transaction():
+            added = self._query(
+                """INSERT OR IGNORE INTO records VALUES (NULL,
+                   (SELECT id FROM workloads WHERE fingerprint = ?), (SELECT id FROM targets WHERE attributes = ?),
+                   ?, ?, ?, (SELECT id FROM spaces WHERE hash = ?), ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id""",
+                *astuple(key),
+                *astuple(record),
+                time.time(),
+            )
+            for (row,) in added:
+                self._query("INSERT INTO recipes VALUES (?, ?)", row, zlib.compress(recipe.encode()))
+
+    def update(self, key: Key, records: Collection[Record]) -> None:
+        """Replace the results of candidates that have been timed or checked again."""
+        with self._transaction():
+            for x in records:
+                self._query(
+                    f"""UPDATE records SET outcome = ?, seconds = ?, confirmed = ?, reason = ?, component = ?,
+                        code = ? WHERE {_UNDER_KEY} AND candidate = ?""",
+                    *(x.outcome, x.seconds, x.confirmed, x.reason, x.component, x.code),
+                    *astuple(key),
+                    x.candidate,
+                )
+
+    def records(self, key: Key) -> list[Record]:
+        """In the order of measuring."""
+        return [_record(x) for x in self._query(f"{_RECORDS} ORDER BY records.id", *astuple(key))]
+
+    def fastest(self, key: Key, spaces: Collection[str] | None = None, limit: int = 1) -> list[Record]:
+        """The valid records with the least time, from `spaces` or from any."""
+        among = "" if spaces is None else "AND hash IN (SELECT value FROM json_each(?))"
+        chosen = [] if spaces is None else [json.dumps(list(spaces))]
+        query = f"{_RECORDS} AND seconds IS NOT NULL {among} ORDER BY seconds LIMIT ?"
+        return [_record(x) for x in self._query(query, *astuple(key), *chosen, limit)]
+
+    def recipe(self, key: Key, candidate: str) -> str:
+        query = f"SELECT recipe FROM recipes JOIN records ON id = record WHERE {_UNDER_KEY} AND candidate = ?"
+        with self._explained():
+            return _inflate(self._query(query, *astuple(key), candidate)[0][0])
+
+    def function(self, fingerprint: str) -> str | None:
+        rows = self._query("SELECT function FROM workloads WHERE fingerprint = ?", fingerprint)
+        with self._explained():
+            return _inflate(rows[0][0]) if rows else None
+
+    def spaces(self) -> dict[str, dict[str, Any]]:
+        """Each space's description, by hash."""
+        with self._explained():
+            return {x: json.loads(text) for x, text in self._query("SELECT hash, description FROM spaces")}
+
+    def summaries(self, fingerprint: str | None = None) -> list[Summary]:
+        """One for each key that has records: of one workload, or of all."""
+        one = (
+            "" if fingerprint is None else "WHERE workload = (SELECT id FROM workloads WHERE fingerprint = ?)"
+        )
+        rows = self._query(
+            f"""SELECT fingerprint, attributes, device, workloads.name, targets.name, operations, trials, best
+                FROM (SELECT workload, target, device, count(*) AS trials, min(seconds) AS best
+                      FROM records {one} GROUP BY workload, target, device)
+                JOIN workloads ON workloads.id = workload JOIN targets ON targets.id = target
+                ORDER BY workloads.name, targets.name, device""",
+            *([] if fingerprint is None else [fingerprint]),
+        )
+        return [Summary(Key(*x[:3]), *x[3:]) for x in rows]
+
+    def _query(self, statement: str, *values: Any) -> list[Any]:
+        with self._explained():
+            return self._db.execute(statement, values).fetchall()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        self._query("BEGIN IMMEDIATE")
+        with self._explained(), self._db:  # commits, or rolls back
+            yield
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, zlib.error, ValueError, IndexError) as error:
+            code = "_".join(getattr(error, "sqlite_errorname", "SQLITE_CORRUPT").split("_")[:2])
+            raise TunespaceError(f"cannot use the store {self.path}: {_REMEDIES.get(code, error)}") from None
+
+
+def _record(row: tuple[Any, ...]) -> Record:
+    record = Record(*row)
+    return replace(record, confirmed=bool(record.confirmed))
+
+
+def _inflate(data: bytes) -> str:
+    inflater = zlib.decompressobj()
+    text = inflater.decompress(data, _MAX_INFLATED)
+    if not inflater.eof:
+        raise ValueError("cut off, or past the limit")
+    return text.decode()

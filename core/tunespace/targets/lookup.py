@@ -1,0 +1,111 @@
+"""From a name, a description or one of TVM's targets to a `Target`."""
+
+import json
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import tvm
+
+from tunespace.api import Backend, Declined, NamedTarget, Target
+from tunespace.errors import TunespaceError, summary, unknown
+from tunespace.plugins import Registry
+from tunespace.targets.spellings import from_flags, from_json, typed
+from tunespace.textfiles import read_text
+
+TargetLike = str | Path | Mapping[str, Any] | tvm.target.Target | Target
+
+
+def find_target(given: TargetLike, registry: Registry) -> Target:
+    if isinstance(given, Target):
+        return given
+    if isinstance(given, tvm.target.Target):
+        return _described(json.loads(str(given)), registry)
+    if isinstance(given, Mapping):
+        return _described(given, registry)
+    text = str(given).strip().lstrip("\ufeff")
+    if text.startswith("{"):
+        return _described(from_json(text, "the target"), registry)
+    if text.lower().endswith(".json"):
+        return _described(from_json(read_text(Path(text), "target file"), f"target file {text}"), registry)
+    if len(text.split()) > 1:
+        name, attributes = from_flags(text)
+        is_kind = name.lower() in tvm.target.Target.list_kinds()
+        return _described(
+            {"kind" if is_kind else "tag": name, **attributes}, registry, " ".join(text.split())
+        )
+    return _completed(text.lower(), _named(text, registry), registry)
+
+
+def target_names(registry: Registry) -> dict[str, str]:
+    """Every name that `find_target` knows, with where it comes from."""
+    names = dict.fromkeys(sorted(_tags()), "TVM")
+    names.update({x.name: registry.owner(x).name for x in registry.of_type(NamedTarget)})
+    detected = {name: "this machine" for x in registry.of_type(Backend) for name in x.detects}
+    return {**detected, **dict(sorted(names.items()))}
+
+
+def backend_for(target: Target, registry: Registry) -> Backend:
+    """The first that serves the target. Other plugins' back ends come before the core's of the same phase."""
+    backends = sorted(registry.of_type(Backend), key=lambda x: (x.phase, registry.owner(x).name == "builtin"))
+    for backend in backends:
+        if backend.serves(target):
+            return backend
+    builtin = registry.plugin("builtin")
+    cause = builtin.error if builtin else "its entry points are missing"
+    raise TunespaceError(f"tunespace's own back ends did not load ({cause}); reinstall tunespace")
+
+
+@cache
+def _tags() -> dict[str, tvm.target.Target]:
+    return {str(name): target for name, target in tvm.target.list_tags().items()}
+
+
+def _named(name: str, registry: Registry) -> Mapping[str, Any]:
+    lower = name.lower()
+    for backend in registry.of_type(Backend):
+        if lower in backend.detects:
+            if isinstance(found := backend.detect(lower), Declined):
+                raise TunespaceError(f'target "{lower}": {found.reason}')
+            return found
+    if isinstance(named := registry.component(name), NamedTarget):
+        return named.attributes
+    if lower in _tags():
+        return json.loads(str(_tags()[lower]))
+    if lower in tvm.target.Target.list_kinds():
+        return {"kind": lower}
+    raise unknown("target", name, [*target_names(registry), "llvm", "opencl", "metal"], "tunespace targets")
+
+
+def _described(description: Mapping[str, Any], registry: Registry, name: str = "") -> Target:
+    attributes = {str(k).strip().lower(): v for k, v in description.items()}
+    tag = attributes.pop("tag", "")
+    if "kind" not in attributes and not tag:
+        raise TunespaceError('a target needs a "kind" or a "tag", such as {"kind": "cuda", "arch": "sm_80"}')
+    kind = str(attributes.get("kind", "")).strip().lower()
+    if not kind:
+        base = _named(str(tag), registry)
+    else:  # TVM would settle for sm_50 where it finds no GPU
+        base = _named("cuda", registry) if kind == "cuda" and "arch" not in attributes else {"kind": kind}
+    if base["kind"] not in tvm.target.Target.list_kinds():
+        raise unknown("target kind", kind, map(str, tvm.target.Target.list_kinds()))
+    attributes = {**base, **typed(base["kind"], attributes)}
+    model = attributes.get("arch") or attributes.get("mcpu")
+    return _completed(name or str(tag) or (f"{kind} {model}" if model else kind), attributes, registry)
+
+
+def _completed(name: str, attributes: Mapping[str, Any], registry: Registry) -> Target:
+    """With the back end's defaults and TVM's, so that two spellings of one target have one identity."""
+    try:
+        draft = Target(name, _stated(attributes))
+        filled = Target(name, backend_for(draft, registry).complete(draft.attributes))
+        return Target(name, _stated({**filled.attributes, **json.loads(str(filled.tvm))}))
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise TunespaceError(f'target "{name}": {summary(error)}') from None
+
+
+def _stated(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Without what TVM derives from the rest."""
+    stated = {k: v for k, v in attributes.items() if k != "tag" and not k.startswith("feature.")}
+    return {k: _stated(v) if isinstance(v, Mapping) else v for k, v in stated.items()}

@@ -1,0 +1,72 @@
+"""Workloads from Python files. Such a file is code, and loading it runs it."""
+
+import inspect
+import linecache
+import sys
+import traceback
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import tvm
+
+from tunespace.errors import TunespaceError, summary, unknown
+from tunespace.textfiles import read_text
+
+_TUNABLE = (tvm.tirx.PrimFunc, tvm.IRModule)
+
+
+def from_script(path: Path, name: str) -> tvm.tirx.PrimFunc | tvm.IRModule:
+    names = {k: v for k, v in vars(_run(path, read_text(path, "workload file"))).items() if k[0] != "_"}
+    offered = [k for k, v in names.items() if isinstance(v, _TUNABLE) or _takes_nothing(v, path)]
+    if not name:
+        if len(offered) != 1:
+            raise TunespaceError(
+                f"write {path}:NAME, where NAME is one of: {', '.join(offered) or 'none found'}"
+            )
+        name = offered[0]
+    if name not in names:
+        raise unknown(f"function in {path}:", name, offered)
+    found = names[name]
+    if callable(found) and not isinstance(found, _TUNABLE):
+        try:
+            found = found()
+        except (Exception, SystemExit) as error:
+            raise _failure(f"calling {name}() in {path}", error, path) from None
+    if not isinstance(found, _TUNABLE):
+        raise TunespaceError(
+            f"{path}:{name} gives a {type(found).__name__}; it must be a PrimFunc, an IRModule, or a function "
+            "without arguments that returns one"
+        )
+    return found
+
+
+@cache
+def _run(path: Path, text: str) -> ModuleType:
+    file = str(path.resolve())
+    module = ModuleType(f"tunespace_workload_{len(sys.modules)}")
+    module.__file__ = file
+    # TVMScript parses a function from its source, which it finds through these two tables.
+    sys.modules[module.__name__] = module
+    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+    sys.path.insert(0, folder := str(path.resolve().parent))  # as `python file.py` would
+    try:
+        exec(compile(text, file, "exec", dont_inherit=True), vars(module))
+    except (Exception, SystemExit) as error:
+        raise _failure(f"running {path}", error, path) from None
+    finally:
+        sys.path.remove(folder)
+    return module
+
+
+def _takes_nothing(value: Any, path: Path) -> bool:
+    if not inspect.isfunction(value) or value.__code__.co_filename != str(path.resolve()):
+        return False
+    return all(x.default is not x.empty for x in inspect.signature(value).parameters.values())
+
+
+def _failure(doing: str, error: BaseException, path: Path) -> TunespaceError:
+    lines = [x.lineno for x in traceback.extract_tb(error.__traceback__) if x.filename == str(path.resolve())]
+    where = f" at line {lines[-1]}" if lines else ""
+    return TunespaceError(f"{doing} failed{where}: {type(error).__name__}: {summary(error)}")

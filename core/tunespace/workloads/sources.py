@@ -1,0 +1,60 @@
+"""Whatever a user calls a workload."""
+
+import re
+from pathlib import Path
+
+import tvm
+from tvm.tirx import PrimFunc
+
+from tunespace.errors import TunespaceError, summary
+from tunespace.workloads.normalize import normalize
+from tunespace.workloads.scripts import from_script
+from tunespace.workloads.specs import parse_spec
+from tunespace.workloads.workload import Workload
+
+WorkloadLike = str | Path | PrimFunc | tvm.IRModule | Workload
+
+
+def load_workloads(given: WorkloadLike) -> list[Workload]:
+    """One workload for each TIR function that `given` holds."""
+    if isinstance(given, Workload):
+        return [given]
+    if not isinstance(given, str | Path):
+        return _functions(given, "")
+    text = str(given).strip()
+    if script := re.fullmatch(r"(.+\.py)(?::\s*(\w*))?", text, re.IGNORECASE):
+        path = Path(script[1]).expanduser()
+        return _functions(from_script(path, script[2]), script[2] or path.stem)
+    if ":" not in text and (Path(text).suffix or "/" in text):
+        raise TunespaceError(
+            f'cannot read "{text}" as a workload; write file.py:NAME, or a spec such as matmul:512x512x512:f32'
+        )
+    spec = parse_spec(text)
+    try:
+        func = spec.function()
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise TunespaceError(f"TVM cannot express {spec}: {summary(error)}") from None
+    return _functions(func, str(spec))
+
+
+def load_workload(given: WorkloadLike) -> Workload:
+    found = load_workloads(given)
+    if len(found) > 1:
+        raise TunespaceError(
+            f"the module holds several functions ({', '.join(x.name for x in found)}); pass one"
+        )
+    return found[0]
+
+
+def _functions(found: object, name: str) -> list[Workload]:
+    if isinstance(found, PrimFunc):
+        name = name or str((found.attrs or {}).get("global_symbol", "main"))
+        return [Workload(name, normalize(found, name))]
+    if not isinstance(found, tvm.IRModule):
+        raise TunespaceError(f"cannot tune a {type(found).__name__}; pass a PrimFunc, an IRModule or a spec")
+    functions = {x.name_hint: f for x, f in found.functions_items() if isinstance(f, PrimFunc)}
+    if not functions:
+        raise TunespaceError(f"{name or 'the module'} holds no TIR function")
+    if len(functions) == 1:
+        return [x for key, f in functions.items() for x in _functions(f, name or key)]
+    return [x for key, f in sorted(functions.items()) for x in _functions(f, f"{name}.{key}".lstrip("."))]

@@ -1,0 +1,109 @@
+"""Reads `OPERATOR:SIZES:DTYPE[:key=value...][+epilogue...]`."""
+
+import inspect
+import re
+from dataclasses import dataclass
+
+from tvm import te, tirx
+
+from tunespace.errors import TunespaceError, unknown
+from tunespace.workloads.epilogues import EPILOGUES, finish
+from tunespace.workloads.operators import OPERATORS, Types
+
+_DTYPES = {
+    "f64": ("float64", "fp64", "double"),
+    "f32": ("float32", "fp32", "float", "single"),
+    "f16": ("float16", "fp16", "half"),
+    "bf16": ("bfloat16", "bfloat"),
+    "e4m3": ("float8_e4m3fn", "fp8", "f8", "float8"),
+    "e5m2": ("float8_e5m2",),
+    "i8": ("int8", "s8"),
+    "u8": ("uint8",),
+    "i16": ("int16",),
+    "i32": ("int32", "s32", "int"),
+}
+_SHORT = {x: short for short, names in _DTYPES.items() for x in (short, *names)}
+_PAIRS = {"u8i8": ("u8", "i8"), "u8s8": ("u8", "i8"), "i8u8": ("i8", "u8")}
+_ALIASES = {"gemm": "matmul", "linear": "dense", "bmm": "batch_matmul", "conv": "conv2d"}
+
+
+@dataclass(frozen=True)
+class Spec:
+    operator: str
+    sizes: tuple[int, ...]
+    dtypes: tuple[str, ...]
+    """IN, ACC and OUT, as far as they were given."""
+    options: dict[str, int]
+    epilogues: tuple[str, ...]
+
+    def __str__(self) -> str:
+        options = [f"{k}={v}" for k, v in sorted(self.options.items())]
+        head = ":".join([self.operator, "x".join(map(str, self.sizes)), *self.dtypes, *options])
+        return "+".join([head, *self.epilogues])
+
+    @property
+    def types(self) -> Types:
+        a, b = _PAIRS.get(self.dtypes[0], self.dtypes[:1] * 2)
+        integer = a[0] in "iu"
+        accumulator = (
+            self.dtypes[1] if len(self.dtypes) > 1 else "i32" if integer else "f64" if a == "f64" else "f32"
+        )
+        output = (
+            self.dtypes[2]
+            if len(self.dtypes) > 2
+            else accumulator
+            if integer
+            else "bf16"
+            if a[0] == "e"
+            else a
+        )
+        return Types(*(_DTYPES[x][0] for x in (a, b, accumulator, output)))
+
+    def function(self) -> tirx.PrimFunc:
+        inputs, result = OPERATORS[self.operator].make(self.types, *self.sizes, **self.options)
+        extra, result = finish(result, self.epilogues, self.types)
+        return te.create_prim_func([*inputs, *extra, result])
+
+
+def parse_spec(text: str) -> Spec:
+    head, *epilogues = "".join(text.lower().split()).split("+")
+    name, *parts = head.split(":")
+    squashed = {x.replace("_", ""): x for x in OPERATORS} | _ALIASES
+    if (operator := squashed.get(re.sub("[-_]", "", name))) is None:
+        raise unknown("operator", name, OPERATORS)
+    form = f"{operator}:{OPERATORS[operator].sizes}:DTYPE"
+    sizes = re.split("[x\u00d7*]", parts[0]) if parts else []
+    if len(sizes) != form.count("x", len(operator)) + 1 or not all(
+        re.fullmatch("0*[1-9][0-9]{0,9}", x) for x in sizes
+    ):
+        raise TunespaceError(f'cannot read the sizes in "{text}"; write {form}, with positive whole numbers')
+    dtypes = [x for x in parts[1:] if "=" not in x]
+    if not 1 <= len(dtypes) <= 3:
+        raise TunespaceError(
+            f'"{text}" needs a DTYPE, which is IN[:ACC[:OUT]]: write {form}, with f32 or f16:f32:f16'
+        )
+    for epilogue in epilogues:
+        if epilogue not in EPILOGUES:
+            raise unknown("epilogue", epilogue, EPILOGUES)
+    options = dict(_option(operator, x) for x in parts[1:] if "=" in x)
+    names = tuple(_dtype(x, first=i == 0) for i, x in enumerate(dtypes))
+    return Spec(operator, tuple(map(int, sizes)), names, options, tuple(epilogues))
+
+
+def _dtype(text: str, *, first: bool) -> str:
+    if first and text in _PAIRS:
+        return "".join(_PAIRS[text])
+    if text not in _SHORT:
+        raise TunespaceError(f'unknown dtype "{text}"; choose from {", ".join(_DTYPES)}')
+    return _SHORT[text]
+
+
+def _option(operator: str, text: str) -> tuple[str, int]:
+    key, _, value = text.partition("=")
+    parameters = inspect.signature(OPERATORS[operator].make).parameters.values()
+    known = [x.name for x in parameters if x.kind == x.KEYWORD_ONLY]
+    if key not in known:
+        raise unknown(f"{operator} option", key, known)
+    if not re.fullmatch("[0-9]{1,6}", value):
+        raise TunespaceError(f'{operator} option {key} must be a whole number, not "{value}"')
+    return key, int(value)

@@ -1,0 +1,81 @@
+"""A function to tune, and what each of its parameters is for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import tvm
+from tvm import s_tir, tirx
+
+from tunespace.api import ir
+from tunespace.workloads.fingerprint import fingerprint
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    dtype: str
+    shape: tuple[int, ...] | None
+    """None for a scalar."""
+    is_read: bool
+    """Whether the value that it has on entry matters."""
+    is_written: bool
+
+    @property
+    def elements(self) -> int:
+        return prod(self.shape or ())
+
+    @property
+    def nbytes(self) -> int:
+        return self.elements * ir.bytes_of(self.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    name: str
+    func: tirx.PrimFunc
+
+    @staticmethod
+    def from_text(name: str, text: str) -> "Workload":
+        return Workload(name, tvm.ir.load_json(text))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Workload.from_text, (self.name, self.text)
+
+    @cached_property
+    def text(self) -> str:
+        """The function in TVM's JSON, which is data and not a script."""
+        return tvm.ir.save_json(self.func)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.func)
+
+    @property
+    def mod(self) -> tvm.IRModule:
+        return tvm.IRModule({"main": self.func})
+
+    @cached_property
+    def operations(self) -> float:
+        """Arithmetic operations in one call; a multiply-add is two."""
+        try:
+            return float(s_tir.analysis.estimate_tir_flops(self.mod))
+        except RuntimeError:  # a loop whose extent depends on another
+            return 0.0
+
+    @cached_property
+    def parameters(self) -> tuple[Parameter, ...]:
+        read, written = set(), set()
+        for block in ir.blocks_of(self.func)[1:]:
+            writes = {x.source for x in block.writes}
+            accumulates = any(x.init is not None for x in ir.blocks_of(block))
+            read |= {x.source for x in block.reads} - written - (writes if accumulates else set())
+            written |= writes
+        written |= {x.buffer for x in ir.find_all(self.func, tirx.BufferStore)}
+        return tuple(
+            Parameter(x.name, ir.dtype_of(x), ir.shape_of(x), x in read or x not in written, x in written)
+            if ir.is_buffer(x)
+            else Parameter(x.name, ir.dtype_of(x), None, is_read=True, is_written=False)
+            for x in self.func.params
+        )

@@ -1,0 +1,12 @@
+"""Schedules for CPUs: tiles, vectors and threads, sized for the target's own instruction set."""
+
+from tunespace.api import Rule, hookimpl
+from tunespace_cpu_tiling.loops import VectorLoops
+from tunespace_cpu_tiling.microkernel import Microkernel
+
+TUNESPACE_API = 1
+
+
+@hookimpl
+def tunespace_rules() -> list[Rule]:
+    return [Microkernel(), VectorLoops()]

@@ -1,0 +1,132 @@
+"""The schedule that every block has on a CPU."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+from tvm import tirx
+from tvm.s_tir import Schedule, ScheduleError
+from tvm.s_tir.schedule import LoopRV, SBlockRV
+
+from tunespace.api import (
+    Block,
+    Context,
+    Declined,
+    ScheduleRule,
+    Target,
+    choose,
+    extent_of,
+    ir,
+    parallelize,
+    require_positive,
+)
+from tunespace_cpu_tiling.registers import lanes_of
+
+_MIN_PARALLEL_WORK = 1 << 14
+
+
+@dataclass(frozen=True)
+class VectorLoops(ScheduleRule):
+    """Run a block's outer loops on threads, and vectorise along whichever axis is contiguous in memory."""
+
+    name: str = "cpu-loops"
+    vectors: tuple[int, ...] = (1, 2, 4, 8)
+    """Vector registers that accumulate side by side in a reduction."""
+    rows: tuple[int, ...] = (1, 2, 4)
+    """Results computed together, so that they share loads."""
+
+    family_suffix = "loops"
+
+    def __post_init__(self) -> None:
+        require_positive(self, "vectors", "rows")
+
+    def serves(self, target: Target) -> bool | Declined:
+        return target.is_cpu or Declined("needs a CPU")
+
+    def apply(self, sch: Schedule, block: Block, context: Context) -> Sequence[Schedule] | Declined:
+        target = context.target
+        plain = len(block.loops) == len(block.stmt.iter_vars) and block.stmt.init is not None
+        if not block.reduction_loops or not plain or not isinstance(block.stmt.body, tirx.BufferStore):
+            parallelize(sch, block, target)
+            return [sch]
+        lanes = lanes_of(ir.dtype_of(block.stmt.body.buffer), target)
+        axis = _contiguous_loop(block)
+        if any(axis.same_as(x) for x in block.spatial_loops):
+            self._across_results(sch, block, axis, lanes, target)
+        else:
+            attempt = sch.copy()
+            try:
+                self._along_terms(attempt, block, axis, lanes, target)
+                return [attempt]
+            except ScheduleError:  # rfactor knows only the common reducers
+                parallelize(sch, block, target)
+        return [sch]
+
+    def _width(self, sch: Schedule, axis: LoopRV, lanes: int) -> tuple[LoopRV, LoopRV]:
+        """Split off as many elements as some vectors hold; evenly, if the extent allows it."""
+        extent = extent_of(sch, axis)
+        widths = [x * lanes for x in self.vectors if x * lanes <= extent]
+        widths = [x for x in widths if extent % x == 0] or widths or [extent]
+        outer, inner = sch.split(
+            axis, [None, choose(sch, widths, min(widths, key=lambda x: abs(x - 4 * lanes)))]
+        )
+        return outer, inner
+
+    def _across_results(self, sch: Schedule, block: Block, axis: LoopRV, lanes: int, target: Target) -> None:
+        """Each lane holds its own result."""
+        work = extent_of(sch, *block.loops)
+        others = [x for x in block.spatial_loops if not x.same_as(axis)]
+        outer, vector = self._width(sch, axis, lanes)
+        inner = []
+        if others:
+            rows = [x for x in self.rows if extent_of(sch, others[-1]) % x == 0] or [1]
+            others[-1], row = sch.split(others[-1], [None, choose(sch, rows, rows[-1])])
+            inner.append(row)
+        sch.reorder(*others, outer, *block.reduction_loops, *inner, vector)
+        _run_on_threads(sch, [*others, outer], work, target)
+        sch.vectorize(vector)
+
+    def _along_terms(self, sch: Schedule, block: Block, axis: LoopRV, lanes: int, target: Target) -> None:
+        """Each lane holds a partial result, and a last step folds the lanes."""
+        work = extent_of(sch, *block.loops)
+        _, vector = self._width(sch, axis, lanes)
+        partial = sch.rfactor(vector, factor_axis=-1)
+        folding = Block.of(sch, block.rv)
+        rows = folding.spatial_loops or (sch.add_unit_loop(folding.loops[0]),)
+        sch.reorder(*rows, *folding.reduction_loops)
+        row = sch.fuse(*rows)
+        sch.compute_at(partial, row, preserve_unit_loops=True)
+        _vectorize_lanes(sch, partial)
+        _run_on_threads(sch, [row], work, target)
+        sch.annotate(block.rv, "meta_schedule.tiling_structure", "SR")  # scheduled, even on one thread
+        sch.annotate(partial, "meta_schedule.tiling_structure", "SRS")
+
+
+def _contiguous_loop(block: Block) -> LoopRV:
+    """The loop that walks the last dimension of the largest tensor that the block reads."""
+    loops = {
+        x.var: loop
+        for x, loop in zip(block.stmt.iter_vars, block.loops, strict=True)
+        if int(x.dom.extent) > 1
+    }
+    reads = sorted(ir.loads(block.stmt.body), key=lambda x: prod(ir.shape_of(x.source)), reverse=True)
+    for read in reads:
+        for index in reversed(read.indices):
+            if walking := [loop for axis, loop in loops.items() if axis in ir.variables(index)]:
+                return walking[0]
+    return block.loops[-1]
+
+
+def _vectorize_lanes(sch: Schedule, partial: SBlockRV) -> None:
+    """Move the loop over the lanes, which is the last index of the partial results, innermost."""
+    block = Block.of(sch, partial)
+    own = block.loops[-len(block.stmt.iter_vars) :]
+    lane_axis = block.stmt.body.indices[-1]
+    lane = next(loop for x, loop in zip(block.stmt.iter_vars, own, strict=True) if x.var.same_as(lane_axis))
+    sch.reorder(*(x for x in own if not x.same_as(lane)), lane)
+    sch.vectorize(lane)
+
+
+def _run_on_threads(sch: Schedule, loops: list[LoopRV], work: int, target: Target) -> None:
+    if target.cores > 1 and work >= _MIN_PARALLEL_WORK:
+        sch.parallel(sch.fuse(*loops))

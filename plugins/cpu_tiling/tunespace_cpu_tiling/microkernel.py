@@ -1,0 +1,141 @@
+"""Contractions as BLAS libraries compute them: a packed panel of B, and a tile of results in registers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil
+
+from tvm.ir import TensorLoad
+from tvm.s_tir import Schedule
+from tvm.s_tir.schedule import LoopRV, SBlockRV
+
+from tunespace.api import (
+    Block,
+    Context,
+    Contraction,
+    Declined,
+    ScheduleRule,
+    Target,
+    choose,
+    find_contraction,
+    inline_consumers,
+    inline_producers,
+    require_positive,
+    to_matmul,
+    vector_lanes,
+)
+from tunespace_cpu_tiling.registers import lanes_of, register_count
+
+
+@dataclass(frozen=True)
+class Microkernel(ScheduleRule):
+    """Tile a contraction for threads and caches around a register tile. Packing counts in the time."""
+
+    name: str = "cpu-microkernel"
+    rows: tuple[int, ...] = (1, 2, 3, 4, 5, 6, 7, 8, 12, 14)
+    """Rows of the register tile."""
+    vectors: tuple[int, ...] = (1, 2, 3, 4)
+    """Its width, in vector registers."""
+    shapes: int = 4
+    """How many of the most promising register tiles get a sketch."""
+    k_unroll: tuple[int, ...] = (1, 2, 4)
+
+    def __post_init__(self) -> None:
+        require_positive(self, "rows", "vectors", "shapes", "k_unroll")
+
+    def serves(self, target: Target) -> bool | Declined:
+        return target.is_cpu or Declined("needs a CPU")
+
+    def apply(self, sch: Schedule, block: Block, context: Context) -> Sequence[Schedule] | Declined:
+        con = find_contraction(block.stmt)
+        if isinstance(con, Declined):
+            return con
+        if not con.m or not con.n:
+            return Declined("one operand is a vector, so a packed panel would not be reused")
+        if con.c.innermost(con.m) > con.c.innermost(con.n):
+            con = con.swapped()  # vectors then run along the output's rows
+        tiles = self._register_tiles(con, context.target)
+        if not tiles:
+            return Declined("no tile of the given rows and vectors fits the registers")
+        # Sketches multiply across blocks, so only the last contraction of a function gets several.
+        later = any(Block.of(sch, x).is_scheduled for x in sch.get_consumers(block.rv))
+        sketches = []
+        for tile in tiles[: 1 if later else self.shapes]:
+            sketch = sch.copy()
+            if (declined := self._tile(sketch, block.rv, con, tile, context.target)) is not None:
+                return declined
+            sketches.append(sketch)
+        return sketches
+
+    def _register_tiles(self, con: Contraction, target: Target) -> list[tuple[int, int]]:
+        """Rows and columns that fit the registers, by the work they do for each load, less their padding."""
+        _, m, n, _ = con.extents
+        lanes = lanes_of(con.c.dtype, target)
+
+        def cost(tile: tuple[int, int]) -> float:
+            rows, vectors = tile
+            steps = ceil(m / rows) * ceil(n / (vectors * lanes))
+            multiplies = max(rows * vectors, 8)  # fewer independent sums than this leave the pipes idle
+            copies = 1.1 if m % rows else 1.0  # padded rows mean a copy of A
+            return steps * (multiplies + 0.5 * (rows + vectors)) * copies
+
+        fitting = [(r, v) for r in self.rows for v in self.vectors if r * v + v + 1 <= register_count(target)]
+        return [(rows, vectors * lanes) for rows, vectors in sorted(fitting, key=cost)]
+
+    def _tile(
+        self, sch: Schedule, block: SBlockRV, con: Contraction, tile: tuple[int, int], target: Target
+    ) -> Declined | None:
+        rows, columns = tile
+        batch, m, n, k = con.extents
+        form = to_matmul(sch, block, con, multiples=(rows, columns, 1))
+        if isinstance(form, Declined):
+            return form
+        lanes = lanes_of(con.c.dtype, target)
+        m_tiles, panels = ceil(m / rows), ceil(n / columns)
+        # Each task packs its own panel, so split M only as far as the threads need.
+        splits = [x for x in range(1, 4 * target.cores + 1) if m_tiles % x == 0]
+        guess = min(splits, key=lambda x: ceil(batch * panels * x / target.cores) / x * (m + 8 * x))
+        k_unroll = choose(sch, [x for x in self.k_unroll if k % x == 0] or [1], 2)
+        m_task, m_tile, row = sch.split(form.m, [choose(sch, splits, guess), None, rows])
+        panel, vector, lane = sch.split(form.n, [None, columns // lanes, lanes])
+        k_outer, k_inner = sch.split(form.k, [None, k_unroll])
+        sch.reorder(panel, m_task, m_tile, k_outer, k_inner, row, vector, lane)
+        task = sch.fuse(form.batch, panel, m_task)
+
+        self._write_back(sch, form.block, m_tile, lanes, target)
+        self._pack(sch, form.block, form.b, task, lanes, target)
+        copy_of_a = _producer(sch, form.block, form.a)  # for a convolution, this is im2col
+        inline_producers(sch, copy_of_a)
+        if len(con.m) == len(con.k) == 1 and isinstance(sch.get(copy_of_a).body.value, TensorLoad):
+            sch.compute_inline(copy_of_a)  # no padding and no arithmetic: read A where it lies
+        sch.parallel(task)
+        for loop in (k_inner, row, vector):
+            sch.unroll(loop)
+        sch.vectorize(lane)
+        sch.decompose_reduction(form.block, k_outer)
+        return None
+
+    def _write_back(self, sch: Schedule, block: SBlockRV, at: LoopRV, lanes: int, target: Target) -> None:
+        epilogue = sch.cache_write(block, 0, "local")
+        inline_consumers(sch, epilogue)
+        lanes = min(lanes, vector_lanes(sch.get(epilogue), max_bytes=target.vector_bits // 8))
+        sch.reverse_compute_at(epilogue, at, preserve_unit_loops=True)
+        _vectorize_rows(sch, epilogue, lanes)
+
+    def _pack(
+        self, sch: Schedule, block: SBlockRV, read: int, at: LoopRV, lanes: int, target: Target
+    ) -> None:
+        pack = sch.cache_read(block, read, "global")
+        inline_producers(sch, pack)
+        lanes = min(lanes, vector_lanes(sch.get(pack), max_bytes=target.vector_bits // 8))
+        sch.compute_at(pack, at, preserve_unit_loops=True)
+        _vectorize_rows(sch, pack, lanes)
+
+
+def _vectorize_rows(sch: Schedule, block: SBlockRV, lanes: int) -> None:
+    if lanes > 1:
+        sch.vectorize(sch.split(sch.get_loops(block)[-1], [None, lanes])[1])
+
+
+def _producer(sch: Schedule, block: SBlockRV, read: int) -> SBlockRV:
+    buffer = sch.get(block).reads[read].source
+    return next(x for x in sch.get_producers(block) if sch.get(x).writes[0].source.same_as(buffer))

@@ -1,0 +1,147 @@
+"""Multi-level tiling of contractions: blocks share operands, and threads keep results in registers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import ceil, isqrt, prod
+
+from tvm.s_tir import Schedule
+from tvm.s_tir.schedule import LoopRV, SBlockRV
+
+from tunespace.api import (
+    Block,
+    Context,
+    Declined,
+    ScheduleRule,
+    Target,
+    choose,
+    common_tile,
+    cooperative_fetch,
+    find_contraction,
+    fit_levels,
+    inline_consumers,
+    pad_rows,
+    require_positive,
+    tile_sizes,
+    to_matmul,
+    vector_lanes,
+)
+
+Levels = list[tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class SharedTiling(ScheduleRule):
+    """Tile a contraction over blocks, threads and registers, with its operands staged in shared memory.
+
+    Extents are padded to the tile, so prime ones tile like any other.
+    """
+
+    name: str = "simt-tiling"
+    threads: tuple[int, ...] = (8, 16)
+    """Threads in a block, along each of M and N."""
+    run: tuple[int, ...] = (1, 2, 4)
+    """Consecutive results for a thread, along each of M and N."""
+    repeats: tuple[int, ...] = (1, 2)
+    """Such runs for a thread. They lie a block's width apart, which keeps shared reads free of conflicts."""
+    k_tile: tuple[int, ...] = (8, 16, 32)
+    """Steps of K in one fetch."""
+    read_scope: str = "shared"
+    """Where a block keeps the operand tiles that its threads reuse."""
+    write_scope: str = "local"
+    """Where a thread accumulates."""
+    row_padding: int = 16
+    """Bytes added to each staged row against bank conflicts; 0 for none."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "threads", "run", "repeats", "k_tile")
+        if self.row_padding < 0:
+            raise ValueError("row_padding must not be negative")
+
+    def serves(self, target: Target) -> bool | Declined:
+        return target.is_gpu or Declined("needs a GPU")
+
+    def apply(self, sch: Schedule, block: Block, context: Context) -> Sequence[Schedule] | Declined:
+        con = find_contraction(block.stmt)
+        if isinstance(con, Declined):
+            return con
+        if not con.m or not con.n:
+            return Declined("one operand is a vector, so a shared tile would not be reused")
+        if con.c.innermost(con.m) > con.c.innermost(con.n):
+            con = con.swapped()  # neighbouring threads then write neighbouring results
+        target = context.target
+        batch, m, n, k = con.extents
+        m_levels, n_levels = self._levels(m, target), self._levels(n, target)
+        (k_level,) = fit_levels(k, [self.k_tile])
+        multiples = common_tile(m_levels), common_tile(n_levels), common_tile([k_level])
+        form = to_matmul(
+            sch,
+            block.rv,
+            con,
+            multiples=multiples,
+            a_transposed=con.a_transposed,
+            b_transposed=con.b_transposed,
+        )
+        if isinstance(form, Declined):
+            return form
+
+        guess = _guess(m_levels, n_levels, (batch, m, n), target)
+        m_run, m_threads, m_repeats, n_run, n_threads, n_repeats = (
+            choose(sch, *x) for x in zip(m_levels + n_levels, guess, strict=True)
+        )
+        m_block, m_repeat, m_thread, m_inner = sch.split(form.m, [None, m_repeats, m_threads, m_run])
+        n_block, n_repeat, n_thread, n_inner = sch.split(form.n, [None, n_repeats, n_threads, n_run])
+        k_fetch, k_inner = sch.split(form.k, [None, choose(sch, k_level, 16)])
+        sch.reorder(
+            m_block, n_block, m_repeat, n_repeat, m_thread, n_thread, k_fetch, k_inner, m_inner, n_inner
+        )
+        sch.bind(sch.fuse(form.batch, m_block, n_block), "blockIdx.x")
+        sch.bind(sch.fuse(m_repeat, n_repeat), "vthread.x")
+        sch.bind(m_thread, "threadIdx.y")
+        sch.bind(n_thread, "threadIdx.x")
+        self._write_back(sch, form.block, n_thread)
+
+        threads = {"threadIdx.y": m_threads, "threadIdx.x": n_threads}
+        a_rows = tile_sizes(m_levels) if con.a_transposed else k_level
+        b_rows = k_level if con.b_transposed else tile_sizes(n_levels)
+        for read, rows in ((form.a, a_rows), (form.b, b_rows)):
+            staged = cooperative_fetch(
+                sch, form.block, read, scope=self.read_scope, at=k_fetch, threads=threads, row_lengths=rows
+            )
+            pad_rows(sch, staged, self.row_padding, granule=16)
+        init = sch.decompose_reduction(form.block, k_fetch)
+        for loop in (*sch.get_loops(init)[-2:], k_inner, m_inner, n_inner):
+            sch.unroll(loop)
+        return [sch]
+
+    def _levels(self, extent: int, target: Target) -> Levels:
+        side = isqrt(target.max_threads)
+        threads = [x for x in self.threads if x <= side] or [side]
+        return fit_levels(extent, [self.run, threads, self.repeats])
+
+    def _write_back(self, sch: Schedule, block: SBlockRV, thread: LoopRV) -> None:
+        epilogue = sch.cache_write(block, 0, self.write_scope)
+        inline_consumers(sch, epilogue)
+        lanes = vector_lanes(sch.get(epilogue))
+        sch.reverse_compute_at(epilogue, thread, preserve_unit_loops=True)
+        rows, columns = sch.get_loops(epilogue)[-2:]
+        sch.unroll(rows)
+        if all(lanes % x == 0 for x in self.run):  # whichever run is sampled, it is one aligned vector
+            sch.vectorize(columns)
+        else:
+            sch.unroll(columns)
+
+
+def _guess(
+    m_levels: Levels, n_levels: Levels, extents: tuple[int, int, int], target: Target
+) -> tuple[int, ...]:
+    """The tiling with the most reuse among those that still give each multiprocessor a block."""
+    batch, m, n = extents
+
+    def merit(choice: tuple[int, ...]) -> tuple[float, ...]:
+        m_tile, n_tile = prod(choice[:3]), prod(choice[3:])
+        blocks = batch * ceil(m / m_tile) * ceil(n / n_tile)
+        reuse = m_tile * n_tile / (m_tile + n_tile)
+        return min(1.0, blocks / (0.9 * target.cores)), reuse, choice[1] * choice[4], choice[0] * choice[3]
+
+    return max(product(*m_levels, *n_levels), key=merit)
