@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import tvm
 
 from tunespace.api.components import Component, Context, Declined
-from tunespace.api.ir import find_all
+from tunespace.api.ir import blocks_of, dtype_of, find_all
 from tunespace.api.kernel_rule import Lowered
 from tunespace.api.target import Target
 
@@ -84,12 +84,7 @@ class Backend(Component):
 
     def generate(self, lowered: Lowered, target: tvm.target.Target) -> tvm.runtime.Module:
         """Run TVM's lowering and code generation."""
-        loops = find_all(lowered.mod, tvm.tirx.For)
-        pipelined = any("software_pipeline_async_stages" in x.annotations for x in loops)
-        # Without merge_static_smem, an early pass lets shared buffers of different types share storage, and
-        # a later one refuses the result: "tvm_access_ptr element type must match".
-        config = {"tirx.use_async_copy": pipelined, "tirx.merge_static_smem": target.kind.name == "cuda"}
-        with tvm.transform.PassContext(config=config), target:
+        with tvm.transform.PassContext(config=_pass_options(lowered.mod)), target:
             return tvm.tirx.build(lowered.mod, target, pipeline=lowered.pipeline)
 
     def package(self, module: tvm.runtime.Module, *, link: bool = True, salt: str = "") -> Binary:
@@ -118,3 +113,13 @@ class Backend(Component):
             return (time.perf_counter() - start) / (repeats * len(calls))
 
         return run
+
+
+def _pass_options(mod: tvm.IRModule) -> dict[str, bool]:
+    pipelined = any("software_pipeline_async_stages" in x.annotations for x in find_all(mod, tvm.tirx.For))
+    # An early pass lets shared buffers of different types share storage, and a later one refuses a pointer
+    # into the result ("tvm_access_ptr element type must match"). merge_static_smem stops the first. It is
+    # not on always, because cross-thread reductions do not build with it.
+    views = [x.buffer for block in blocks_of(mod) for x in block.match_buffers]
+    mixed = len({dtype_of(x) for x in views if x.scope().startswith("shared")}) > 1
+    return {"tirx.use_async_copy": pipelined, "tirx.merge_static_smem": mixed}

@@ -110,7 +110,11 @@ def inline_producers(sch: Schedule, block: SBlockRV) -> None:
 
 
 def inline_consumers(sch: Schedule, block: SBlockRV) -> None:
-    """Fold into the elementwise `block` the chain of elementwise blocks that alone read it: its epilogue."""
+    """Fold into the elementwise `block` the chain of elementwise blocks that alone read it: its epilogue.
+
+    Call this after moving `block` to its place. Inlining the end of a padded form leaves a predicate that
+    guards the output's edge, and TVM's `reverse_compute_at` drops predicates.
+    """
     while len(consumers := sch.get_consumers(block)) == 1:
         for other in sch.get_producers(consumers[0]):
             if not sch.get(other).same_as(sch.get(block)):

@@ -69,5 +69,15 @@ def blocks_of(root: Any) -> list[s_tir.SBlock]:
 
 def replace_block(block: s_tir.SBlock, **changes: Any) -> s_tir.SBlock:
     """A copy of `block` with some fields changed."""
-    names = "iter_vars reads writes name_hint body init alloc_buffers match_buffers annotations".split()
+    names = [
+        "iter_vars",
+        "reads",
+        "writes",
+        "name_hint",
+        "body",
+        "init",
+        "alloc_buffers",
+        "match_buffers",
+        "annotations",
+    ]
     return s_tir.SBlock(**{**{x: getattr(block, x) for x in names}, **changes})

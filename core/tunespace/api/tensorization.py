@@ -73,8 +73,8 @@ class WarpTensorization(ScheduleRule):
     """Instruction tiles for a warp, along each of M and N."""
     k_fragments: tuple[int, ...] = (1, 2, 4, 8)
     """Instruction tiles along K in one fetch."""
-    prefetch: tuple[int, ...] = (0,)
-    """How many fetches run ahead of the arithmetic. They are asynchronous copies, from sm_80 on."""
+    prefetch: tuple[int, ...] = ()
+    """How many fetches run ahead of the arithmetic. They are asynchronous copies, from sm_80 on; empty for none."""
     row_padding: int = 16
     """Bytes added to each staged row against bank conflicts; 0 for none."""
     max_padding: float = 8.0
@@ -82,8 +82,10 @@ class WarpTensorization(ScheduleRule):
 
     def __post_init__(self) -> None:
         require_positive(self, "warps", "fragments", "k_fragments", "max_padding")
-        if not self.prefetch or min(*self.prefetch, self.row_padding) < 0:
-            raise ValueError("prefetch needs at least one value, and it and row_padding must not be negative")
+        if self.prefetch:  # at a depth of 0, TVM would wait for its copies before it commits them
+            require_positive(self, "prefetch")
+        if self.row_padding < 0:
+            raise ValueError("row_padding must not be negative")
 
     def serves(self, target: Target) -> bool | Declined:
         return target.is_gpu or Declined("needs a GPU")
@@ -181,18 +183,18 @@ class WarpTensorization(ScheduleRule):
     ) -> None:
         """Each warp stores its fragments, then runs the epilogue on them with its lanes along rows."""
         epilogue = sch.cache_write(compute, 0, self.write_scope)
-        inline_consumers(sch, epilogue)
-        lanes = gcd(vector_lanes(sch.get(epilogue)), ins.n, 4)
         store = sch.cache_write(compute, 0, ins.c.scope)
         sch.reverse_compute_at(store, warp, preserve_unit_loops=True)
         sch.reverse_compute_at(epilogue, warp, preserve_unit_loops=True)
+        inline_consumers(sch, epilogue)
+        lanes = gcd(vector_lanes(sch.get(epilogue)), ins.n, 4)
         pad_rows(sch, store, self.row_padding, max(_ROW_GRANULE_BYTES, lanes * bytes_of(ins.c.dtype)))
         _mark_copy(sch, store, ins.c, ins.members.get("store"))
         spread(sch, sch.get_loops(epilogue)[-2:], {"threadIdx.x": target.warp_size}, lanes)
 
     def _pipeline(self, sch: Schedule, k_fetch: LoopRV, fetches: int, target: Target) -> None:
         depths = [x for x in self.prefetch if x < fetches] if target.sm >= 80 else []
-        if any(depths):
+        if depths:
             depth = choose(sch, depths, 2)
             # TVM drops a sample as unused if it occurs only inside a list, so use it once on its own.
             sch.annotate(root_block(sch), "tunespace.prefetch", depth)

@@ -42,8 +42,8 @@ class InlineElementwise(ScheduleRule):
         if is_output_block(sch, block.rv):
             return Declined("writes an output")
         readers = [sch.get(x) for x in sch.get_consumers(block.rv)]
-        if any(find_contraction(x) for x in readers):
-            return Declined("feeds a contraction, whose rule decides how to stage it")
+        if any(not isinstance(x, Declined) and x.m and x.n for x in map(find_contraction, readers)):
+            return Declined("feeds a matrix product, whose rule decides how to stage it")
         recompute = context.target.is_gpu if self.recompute is None else self.recompute
         if len(readers) > 1 and not recompute and ir.find_all(block.stmt.body, Call):
             return Declined("calls a function, and has several readers")

@@ -18,6 +18,7 @@ Arguments = list[Any]
 
 _SAMPLE = 1 << 18
 _TF32_SPACING = 2.0**-10
+_TRUNCATION_PER_TERM = 2.0**-28
 _LEAST_SPACING = {False: 2.0**-21, True: 2.0**-16}  # by fast math: what exp, erf and division may be off by
 
 
@@ -44,12 +45,12 @@ class Checker:
     ) -> None:
         self._workload, self._device, self._context = workload, device, context
         self._module = reference.load()
-        case, defined = self._case("normal")
-        if not defined:  # a logarithm or a root: NaN would equal NaN, and prove nothing
-            case, _ = self._case("positive")
+        case, finite = self._case("normal")
         self._cases = [case]
+        if finite < 1:  # perhaps a logarithm or a root: NaN would equal NaN, and prove nothing
+            self._cases.append(self._case("positive")[0])
         # A tolerance that covers a long sum's rounding also hides a dropped term. Small integers do not round.
-        if defined and longest_float_sum(workload):
+        if longest_float_sum(workload):
             self._cases.append(self._case("sparse")[0])
         self._work = self.fresh_arguments()
 
@@ -71,8 +72,8 @@ class Checker:
                     return error + (" on small integer inputs" if case.style == "sparse" else "")
         return None
 
-    def _case(self, style: Style) -> tuple[_Case, bool]:
-        """Also says whether the reference's results are all finite."""
+    def _case(self, style: Style) -> tuple[_Case, float]:
+        """Also says what share of the reference's results is finite."""
         start = [
             tvm.runtime.tensor(x, self._device) if isinstance(x, np.ndarray) else x
             for x in make_inputs(self._workload, style)
@@ -83,15 +84,15 @@ class Checker:
             style == "sparse" and single_sum and self._is_exact(wide)
         ):
             plain = self._run("plain", start)
-        expectations, defined = [], True
+        expectations, finite = [], 1.0
         for index, parameter in enumerate(self._workload.parameters):
             if parameter.is_written:
                 want = _sample(wide[index])
                 rounded = want if plain is wide else _sample(plain[index])
-                defined &= bool(np.isfinite(want).all())
+                finite = min(finite, float(np.isfinite(want).mean()))
                 tolerance = self._tolerance(parameter.dtype, want, rounded, style)
                 expectations.append(_Expectation(index, wide[index], *tolerance))
-        return _Case(style, start, expectations), defined
+        return _Case(style, start, expectations), finite
 
     def _is_exact(self, results: Arguments) -> bool:
         outputs = [
@@ -128,6 +129,8 @@ class Checker:
             return _LEAST_SPACING[False], _LEAST_SPACING[False]  # less than one, in any sum that stays exact
         step = max(spacing(dtype), coarsest_spacing(self._workload), _TF32_SPACING * numerics.tf32)
         step = max(step, _LEAST_SPACING[numerics.fast_math] * (2.0**-28 if dtype == "float64" else 1))
+        if dtype != "float64":  # matrix units truncate as they add, so their error grows with the terms
+            step = max(step, longest_float_sum(self._workload) * _TRUNCATION_PER_TERM)
         typical = float(np.sqrt(np.mean(np.square(want)))) if want.size else 0.0
         # The worst of a few results says little about the worst that another order of summing could give.
         margin = 4 if want.size >= 256 else 32

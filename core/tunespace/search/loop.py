@@ -2,8 +2,8 @@
 
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, as_completed, wait
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
@@ -47,6 +47,7 @@ class Search:
         self.store.add_space(self.space.hash, self.space.target.key, self.space.description)
         self.provenance = Provenance(self.store, self.space)
         self.tasks: list[Task] = []
+        self._building: dict[Future[Binary | Failure], tuple[Task, Candidate]] = {}
 
     def open(self, workload: Workload, weight: float) -> None:
         """Add a task, with whatever the store already knows of it."""
@@ -72,8 +73,11 @@ class Search:
         for task in self.tasks:
             for fault in faults_of([x.sampler for x in task.proposers]):
                 warnings.warn(fault, stacklevel=1)
-        while (turn := self._next_turn()) is not None:
-            self._iterate(*turn)
+        while self._seconds_left > 0 and ((turn := self._next_turn()) is not None or self._building):
+            if turn is None or any(x is not turn[0] for x, _ in self._building.values()):
+                self._collect(until=0)  # the runner holds one workload's reference at a time
+            else:
+                self._iterate(*turn)
         if self._seconds_left <= 0:
             wait([x.reference for x in self.tasks])
             self.builders.abandon()  # the time is up for whatever is still being built
@@ -84,26 +88,34 @@ class Search:
     def _seconds_left(self) -> float:
         return (self.options.time or inf) - (time.monotonic() - self.started)
 
+    @property
+    def _timeout(self) -> float | None:
+        return None if self.options.time is None else max(0.0, self._seconds_left)
+
+    def _trials(self, task: Task) -> int:
+        """Measured or on their way."""
+        return len(task.records) + sum(x is task for x, _ in self._building.values())
+
     def _next_turn(self) -> tuple[Task, int] | None:
         """Every task gets a valid schedule before any gets a second batch; then the budget follows the gain."""
         options = self.options
-        left = (options.trials or inf) - sum(len(x.records) for x in self.tasks)
+        left = (options.trials or inf) - sum(map(self._trials, self.tasks))
         waiting = [
-            x for x in self.tasks if len(x.records) < (options.trials_per_task or inf) and not x.is_spent
+            x for x in self.tasks if self._trials(x) < (options.trials_per_task or inf) and not x.is_spent
         ]
         if options.trials is None:
             waiting = [x for x in waiting if x.trials_since_gain < options.patience]
-        if left <= 0 or not waiting or self._seconds_left <= 0:
+        if left <= 0 or not waiting:
             return None
         size: float = options.batch(self.builders.size)
         if lacking := [x for x in waiting if x.best == inf]:
-            task = min(lacking, key=lambda x: len(x.records))
+            task = min(lacking, key=self._trials)
             # A short first batch: the families' own guesses show which of them deserve the rest.
             active = sum(not x.sampler.is_spent for x in task.proposers)
             size = min(size, max(2 * active, self.builders.size), max(1, left / len(lacking)))
         else:
             task = max(waiting, key=lambda x: x.expected_gain)
-        return task, int(min(size, left, (options.trials_per_task or inf) - len(task.records)))
+        return task, int(min(size, left, (options.trials_per_task or inf) - self._trials(task)))
 
     def _iterate(self, task: Task, size: int) -> None:
         shares = task.share(size)
@@ -111,42 +123,34 @@ class Search:
             proposer.request(count, size, task.known)
         proposed = [proposer.propose(count, task.known) for proposer, count in shares]
         candidates = [x for turn in zip_longest(*proposed) for x in turn if x is not None]
-        codes = {x.code for x in task.records}
-        for candidate, built in self._build(task, candidates):
-            if isinstance(built, Binary):
-                if built.digest in codes:
-                    continue
-                codes.add(built.digest)
-            self._record(task, candidate, built)
-            if self._seconds_left <= 0:
-                return
-
-    def _build(
-        self, task: Task, candidates: Sequence[Candidate]
-    ) -> Iterator[tuple[Candidate, Binary | Failure]]:
-        """Each as soon as it may be timed: at once for another device, and for this CPU when builders are idle."""
+        # Candidates are timed as soon as they are built, except on this CPU, where builders must be idle.
         shares_host = self.space.backend.shares_host
         step = 2 * self.builders.size if shares_host else max(1, len(candidates))
         for start in range(0, len(candidates), step):
-            futures = {}
+            if self._seconds_left <= 0:
+                return
             for candidate in candidates[start : start + step]:
                 assignment = task.proposer(candidate.family).sampler.assignment
-                futures[self._submit_build(assignment, candidate.recipe)] = candidate
+                self._building[self._submit_build(assignment, candidate.recipe)] = task, candidate
             if shares_host:
-                self.builders.drain()
+                self.builders.drain(self._timeout)
             else:
                 self._load(task)  # the reference runs while the builders work
-            try:
-                for future in as_completed(
-                    futures, None if self._seconds_left == inf else max(self._seconds_left, 0)
-                ):
-                    candidate = futures[future]
-                    yield (
-                        candidate,
-                        jobs.built(future, task.proposer(candidate.family).sampler.family.anchor.name),
-                    )
-            except TimeoutError:
+            # The next batch does not wait for the few candidates that are slow to compile.
+            self._collect(until=0 if shares_host else min(self.builders.size, len(candidates)) // 3)
+
+    def _collect(self, until: int) -> None:
+        """Measure what gets built, until no more than `until` candidates are still building."""
+        while self._seconds_left > 0:
+            patience = self._timeout if len(self._building) > until else 0
+            done, _ = wait(self._building, patience, FIRST_COMPLETED)
+            if not done:
                 return
+            future = next(x for x in self._building if x in done)
+            task, candidate = self._building.pop(future)
+            built = jobs.built(future, task.proposer(candidate.family).sampler.family.anchor.name)
+            if not isinstance(built, Binary) or all(x.code != built.digest for x in task.records):
+                self._record(task, candidate, built)
 
     def _submit_build(self, assignment: Assignment, recipe: str) -> Future[Binary | Failure]:
         return self.builders.submit(self.options.build_timeout, jobs.build, assignment, recipe)

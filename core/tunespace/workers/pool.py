@@ -75,9 +75,9 @@ class Pool:
         future.add_done_callback(self._futures.discard)
         return future
 
-    def drain(self) -> None:
+    def drain(self, timeout: float | None = None) -> None:
         """Wait until no worker is busy."""
-        wait(list(self._futures))
+        wait(list(self._futures), timeout)
 
     def abandon(self) -> None:
         """Drop every job, waiting or running, and every worker."""

@@ -63,10 +63,13 @@ class VectorLoops(ScheduleRule):
         return [sch]
 
     def _width(self, sch: Schedule, axis: LoopRV, lanes: int) -> tuple[LoopRV, LoopRV]:
-        """Split off as many elements as some vectors hold; evenly, if the extent allows it."""
+        """Split off as many elements as some vectors hold, or else the most that divide the extent.
+
+        TVM does not vectorise an uneven split, and drops its predicate when the block moves.
+        """
         extent = extent_of(sch, axis)
-        widths = [x * lanes for x in self.vectors if x * lanes <= extent]
-        widths = [x for x in widths if extent % x == 0] or widths or [extent]
+        widths = [x * lanes for x in self.vectors if extent % (x * lanes) == 0]
+        widths = widths or [max(x for x in range(1, max(self.vectors) * lanes + 1) if extent % x == 0)]
         outer, inner = sch.split(
             axis, [None, choose(sch, widths, min(widths, key=lambda x: abs(x - 4 * lanes)))]
         )
@@ -118,11 +121,10 @@ def _contiguous_loop(block: Block) -> LoopRV:
 
 
 def _vectorize_lanes(sch: Schedule, partial: SBlockRV) -> None:
-    """Move the loop over the lanes, which is the last index of the partial results, innermost."""
+    """After compute_at, a block has one loop for each axis. The lanes are the partial results' last index."""
     block = Block.of(sch, partial)
     own = block.loops[-len(block.stmt.iter_vars) :]
-    lane_axis = block.stmt.body.indices[-1]
-    lane = next(loop for x, loop in zip(block.stmt.iter_vars, own, strict=True) if x.var.same_as(lane_axis))
+    lane = own[[x.var for x in block.stmt.iter_vars].index(block.stmt.body.indices[-1])]
     sch.reorder(*(x for x in own if not x.same_as(lane)), lane)
     sch.vectorize(lane)
 

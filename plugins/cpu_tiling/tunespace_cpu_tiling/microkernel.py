@@ -116,9 +116,9 @@ class Microkernel(ScheduleRule):
 
     def _write_back(self, sch: Schedule, block: SBlockRV, at: LoopRV, lanes: int, target: Target) -> None:
         epilogue = sch.cache_write(block, 0, "local")
+        sch.reverse_compute_at(epilogue, at, preserve_unit_loops=True)
         inline_consumers(sch, epilogue)
         lanes = min(lanes, vector_lanes(sch.get(epilogue), max_bytes=target.vector_bits // 8))
-        sch.reverse_compute_at(epilogue, at, preserve_unit_loops=True)
         _vectorize_rows(sch, epilogue, lanes)
 
     def _pack(

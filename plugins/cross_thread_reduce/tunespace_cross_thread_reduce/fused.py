@@ -25,7 +25,7 @@ from tunespace_cross_thread_reduce.lanes import bind_rows, bind_terms, length, r
 
 @dataclass(frozen=True)
 class FusedRows(ScheduleRule):
-    """Let a block's threads reduce a row, keep the results in shared memory, and write the row's output."""
+    """Let a block's threads reduce a row, keep the results in registers, and write the row's output."""
 
     name: str = "fused-rows"
     threads: tuple[int, ...] = (32, 64, 128, 256, 512, 1024)
@@ -67,7 +67,9 @@ class FusedRows(ScheduleRule):
         for reduction in reversed(reductions):
             sch.compute_at(reduction.rv, row, preserve_unit_loops=True)
             for index in range(len(reduction.stmt.writes)):
-                sch.set_scope(reduction.rv, index, "shared")
+                # Every thread gets its own copy. In shared memory, TVM would leave out the barrier between
+                # the one thread that writes a row's result and the others that read it.
+                sch.set_scope(reduction.rv, index, "local")
             bind_terms(sch, reduction.rv, Block.of(sch, reduction.rv).reduction_loops, lanes)
         return [sch]
 

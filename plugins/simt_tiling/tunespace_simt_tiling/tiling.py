@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
-from math import ceil, isqrt, prod
+from math import ceil, gcd, isqrt, prod
 
 from tvm.s_tir import Schedule
 from tvm.s_tir.schedule import LoopRV, SBlockRV
@@ -28,6 +28,8 @@ from tunespace.api import (
 )
 
 Levels = list[tuple[int, ...]]
+
+_UNROLLED_STEPS = 4  # of K: enough for vector reads of shared memory, and few enough to compile quickly
 
 
 @dataclass(frozen=True)
@@ -91,9 +93,20 @@ class SharedTiling(ScheduleRule):
         )
         m_block, m_repeat, m_thread, m_inner = sch.split(form.m, [None, m_repeats, m_threads, m_run])
         n_block, n_repeat, n_thread, n_inner = sch.split(form.n, [None, n_repeats, n_threads, n_run])
-        k_fetch, k_inner = sch.split(form.k, [None, choose(sch, k_level, 16)])
+        k_fetch, k_tile = sch.split(form.k, [None, choose(sch, k_level, 16)])
+        k_step, k_inner = sch.split(k_tile, [None, gcd(*k_level, _UNROLLED_STEPS)])
         sch.reorder(
-            m_block, n_block, m_repeat, n_repeat, m_thread, n_thread, k_fetch, k_inner, m_inner, n_inner
+            m_block,
+            n_block,
+            m_repeat,
+            n_repeat,
+            m_thread,
+            n_thread,
+            k_fetch,
+            k_step,
+            k_inner,
+            m_inner,
+            n_inner,
         )
         sch.bind(sch.fuse(form.batch, m_block, n_block), "blockIdx.x")
         sch.bind(sch.fuse(m_repeat, n_repeat), "vthread.x")
@@ -121,9 +134,9 @@ class SharedTiling(ScheduleRule):
 
     def _write_back(self, sch: Schedule, block: SBlockRV, thread: LoopRV) -> None:
         epilogue = sch.cache_write(block, 0, self.write_scope)
+        sch.reverse_compute_at(epilogue, thread, preserve_unit_loops=True)
         inline_consumers(sch, epilogue)
         lanes = vector_lanes(sch.get(epilogue))
-        sch.reverse_compute_at(epilogue, thread, preserve_unit_loops=True)
         rows, columns = sch.get_loops(epilogue)[-2:]
         sch.unroll(rows)
         if all(lanes % x == 0 for x in self.run):  # whichever run is sampled, it is one aligned vector

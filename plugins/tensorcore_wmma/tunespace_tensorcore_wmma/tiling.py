@@ -13,7 +13,7 @@ class WmmaTiling(WarpTensorization):
     name: str = "wmma-tiling"
     read_scope: str = "shared.dyn"
     write_scope: str = "shared.dyn"
-    prefetch: tuple[int, ...] = (0, 1, 2, 3)
+    prefetch: tuple[int, ...] = (1, 2, 3)
 
     requires = ("tensorize",)
 

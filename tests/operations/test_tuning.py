@@ -1,0 +1,166 @@
+import shutil
+from collections import Counter
+
+import numpy as np
+import pytest
+from tvm import te
+
+import tunespace as ts
+from tests.support.cases import CASES
+from tests.support.plugins import FAULTY, add_one, rule
+from tests.support.values import arguments_for, assert_matches
+from tunespace.operations.tuning import search_options, tune_tasks
+from tunespace.plugins import installed
+from tunespace.search.proposer import Proposer
+from tunespace.store import Store
+from tunespace.workloads import load_workload
+
+
+def records(db):
+    with Store(db) as store:
+        return [x for summary in store.summaries() for x in store.records(summary.key)]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case_tunes_to_the_right_values(db, name):
+    workload = load_workload(CASES[name].make())
+    result = ts.tune(workload, trials=2, db=db, jobs=1)
+    arguments = arguments_for(workload)
+    result.kernel(*arguments)
+    assert_matches(CASES[name].reference, arguments)
+    assert {x.outcome for x in records(db)} == {"ok"}
+
+
+def test_running_again_resumes_and_the_best_rebuilds_for_a_renamed_function(db):
+    spec = "matmul:32x64x16:f32"
+    assert ts.best(spec, db=db) is None
+    ts.tune(spec, trials=3, db=db)
+    first = records(db)
+    ts.tune(spec, trials=3, db=db)
+    assert records(db) == first
+    result = ts.tune(spec, trials=6, db=db)
+    assert [x.candidate for x in records(db)][:3] == [x.candidate for x in first]
+    assert len({x.code for x in records(db)}) == 6
+    assert min(records(db), key=lambda x: x.seconds).confirmed
+
+    p, q, r = te.placeholder((32, 16), name="p"), te.placeholder((16, 64), name="q"), te.reduce_axis((0, 16))
+    renamed = te.create_prim_func(
+        [p, q, te.compute((32, 64), lambda i, j: te.sum(p[i, r] * q[r, j], r), "z")]
+    )
+    stored = ts.best(renamed, db=db)
+    assert (stored.seconds, stored.script, stored.trace) == (result.seconds, result.script, result.trace)
+    arguments = arguments_for(load_workload(spec))
+    stored.kernel(*arguments)
+    assert_matches(lambda a, b: a @ b, arguments)
+    assert ts.best(spec, "llvm -num-cores=7", db=db) is None
+
+
+def test_the_evolutionary_search_proposes_once_there_is_something_to_learn(db, monkeypatch, recwarn):
+    evolved, evolve = [], Proposer._evolve
+
+    def spy(*arguments):
+        evolved.extend(futures := evolve(*arguments))
+        return futures
+
+    monkeypatch.setattr(Proposer, "_evolve", spy)
+    ts.tune("layer_norm:16x512:f32", trials=16, db=db, trials_per_iteration=4, population=16, eps_greedy=0)
+    proposed = {candidate.id for future in evolved for _, candidate in future.result()}
+    assert len(records(db)) == 16
+    assert proposed & {x.candidate for x in records(db)[10:]}
+    assert not [x for x in recwarn if "goes on by sampling" in str(x.message)]
+
+
+def test_the_budget_is_shared_and_every_task_gets_a_schedule(db):
+    space = ts.resolve()
+    specs = ["softmax:8x256:f32", "matmul:32x32x32:f32", "sum:64x64:f32", "MATMUL:32x32x32:f32"]
+    run = tune_tasks(
+        [(load_workload(x), 1.0) for x in specs], space, search_options(space, {"trials": 7}), db=db
+    )
+    assert [x.weight for x in run.tasks] == [1, 2, 1]
+    assert sum(x.trials for x in run.tasks) == 7
+    assert all(x.best for x in run.tasks)
+
+
+def test_a_time_limit_ends_a_search_that_has_trials_left(db):
+    ts.tune("matmul:64x64x64:f32", trials=1, db=db)
+    assert ts.tune("matmul:64x64x64:f32", trials=10_000, time="0.01s", db=db).seconds > 0
+    assert len(records(db)) == 1
+
+
+def test_a_small_space_runs_out(db):
+    ts.tune(add_one(), trials=50, db=db)
+    assert len(records(db)) == 1
+
+
+def test_each_fault_is_classed_and_never_best(db, install):
+    install("acme", FAULTY)
+    faults = ["segfault", "hang", "one-element", "unwritten", "raises", "kills-builder", "none"]
+    result = ts.tune(
+        add_one(), only="acme", options={"faulty": {"faults": faults}}, trials=7, db=db, run_timeout=2
+    )
+    assert result.knobs == {"fault": "none"}
+    assert [x.outcome for x in records(db)] == ["crash", "timeout", "wrong", "wrong", "build", "build", "ok"]
+    assert {x.component for x in records(db)[:-1]} == {"faulty"}
+    assert "SIGSEGV" in records(db)[0].reason
+    assert "plugin acme failed: ZeroDivisionError" in records(db)[4].reason
+
+
+def test_nothing_valid_gives_the_commonest_reasons(db, install):
+    install("acme", FAULTY)
+    with pytest.raises(ts.NoValidSchedule, match=r"No valid schedule found[^$]*1 x wrong: y\[999\] is"):
+        ts.tune(add_one(), only="acme", options={"faulty": {"faults": ["one-element"]}}, db=db)
+
+
+@pytest.mark.parametrize("body", ["return 1 / 0", "return []", "return sch"])
+def test_a_faulty_rule_is_named_and_the_other_families_go_on(db, install, body):
+    install("acme", rule("slip", body))
+    with pytest.warns(UserWarning, match="slip of plugin acme failed on block y"):
+        assert ts.tune(add_one(), trials=1, db=db).family == "cpu_tiling/loops"
+
+
+def test_a_stored_kernel_that_now_builds_to_other_code_is_checked_again(db, install):
+    install("acme", FAULTY)
+    ts.tune(add_one(), only="acme", db=db)
+    info = install("acme", FAULTY.replace('"none": lambda i: x[i] + 1', '"none": lambda i: x[i] + 2.0'))
+    with pytest.raises(ts.TunespaceError, match="now builds to other code, which fails its check"):
+        _ = ts.best(add_one(), db=db).kernel
+    shutil.rmtree(info)
+    installed.cache_clear()
+    assert ts.best(add_one(), db=db).family == "acme"
+    with pytest.raises(ts.TunespaceError, match=r"pip install 'acme-dist==1\.0'"):
+        _ = ts.best(add_one(), db=db).kernel
+
+
+def test_fast_math_records_answer_only_where_it_is_allowed(db):
+    ts.tune("softmax:4x64:f32", trials=1, db=db, numerics={"fast_math": True})
+    assert ts.best("softmax:4x64:f32", db=db) is None
+    assert ts.best("softmax:4x64:f32", db=db, numerics={"fast_math": True}) is not None
+
+
+def test_a_knob_search_learns_what_its_prior_does_not_know(db, install):
+    source = """
+        import tvm
+        from tvm import te, tirx
+
+        @dataclass(frozen=True)
+        class Nap(KernelRule):
+            name: str = "nap"
+            def match(self, func, context): return True
+            def knobs(self, match, context):
+                return KnobSpace({"variant": range(30), "nap": (5000, 0)}, prior=lambda x: 1 + x["variant"] / 100)
+            def lower(self, match, knobs, context):
+                x = te.placeholder((1,), "float32", "x")
+                pause = tirx.call_extern("int32", "usleep", knobs["nap"] + knobs["variant"])
+                y = te.compute((1,), lambda i: x[i] + 1 + pause, "y")
+                return Lowered(tvm.IRModule({"main": te.create_prim_func([x, y])}))
+
+        @hookimpl
+        def tunespace_rules(): return [Nap()]
+        """
+    install("acme", source)
+    ts.tune(add_one(1), only="acme", trials=24, db=db, trials_per_iteration=8, eps_greedy=0, jobs=8)
+    with Store(db) as store:
+        (summary,) = store.summaries()
+        naps = ['"nap":5000' in store.recipe(summary.key, x.candidate) for x in records(db)]
+    assert Counter(naps[:16]) == {True: 8, False: 8}
+    assert not np.any(naps[16:])

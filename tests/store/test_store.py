@@ -1,0 +1,67 @@
+import sqlite3
+
+import pytest
+
+from tunespace import TunespaceError
+from tunespace.store import Key, Record, Store
+
+KEY = Key("f" * 32, '{"kind":"llvm"}', "a processor")
+
+
+def fill(db, *records, key=KEY):
+    with Store(db, writable=True) as store:
+        store.add_workload(key.workload, "it's a name; --", 2.0, "{}")
+        store.add_space("space", key.target, {"target": {"name": "host"}})
+        for record in records:
+            store.add(key, record, f"recipe of {record.candidate}")
+
+
+def test_records_come_back_whole_and_a_repeat_changes_nothing(db):
+    records = [
+        Record("a", "x", "space", "ok", 2.0, code="c"),
+        Record("b", "x", "space", "wrong", reason="no"),
+    ]
+    fill(db, *records)
+    fill(db, Record("a", "x", "space", "ok", 1.0))
+    with Store(db) as store:
+        assert store.records(KEY) == records
+        assert store.fastest(KEY, limit=5) == records[:1]
+        assert store.recipe(KEY, "b") == "recipe of b"
+        assert [(x.name, x.records, x.best_seconds) for x in store.summaries()] == [
+            ("it's a name; --", 2, 2.0)
+        ]
+
+
+def test_records_of_one_target_never_answer_for_another(db):
+    other = Key(KEY.workload, '{"kind":"cuda"}', KEY.device)
+    fill(db, Record("a", "x", "space", "ok", 2.0))
+    fill(db, key=other)
+    with Store(db) as store:
+        assert store.fastest(other) == []
+
+
+def newer(path):
+    fill(path)
+    sqlite3.connect(path).execute("PRAGMA user_version = 2")
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda x: x.write_text("my notes\n" * 100), "not a tunespace store"),
+        (lambda x: sqlite3.connect(x).execute("CREATE TABLE t (x)"), "another program's database"),
+        (newer, "has format 2"),
+    ],
+)
+def test_a_file_that_is_no_store_of_ours_is_refused_and_left_alone(db, make, message):
+    make(db)
+    before = db.read_bytes()
+    with pytest.raises(TunespaceError, match=message):
+        Store(db, writable=True)
+    assert db.read_bytes() == before
+
+
+def test_reading_creates_nothing(db):
+    with pytest.raises(TunespaceError, match="no such file"):
+        Store(db)
+    assert not db.exists()

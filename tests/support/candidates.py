@@ -1,0 +1,19 @@
+"""Draws and runs candidates in the test's own process, without a search around them."""
+
+from tunespace.families import Candidate, open_family
+from tunespace.results import Kernel
+
+
+def drawn(space, workload, count, seed=0):
+    """For each family, up to `count` candidates that no postprocessor rejects: (family, lowered)."""
+    for family in space.families:
+        opened = open_family(family, workload.func)
+        assert not [x.reason for x in opened.verdicts if x.is_fault]
+        stream = (opened.draw(seed, index) for index in range(min(opened.size, 50 * count)))
+        for _, candidate in zip(range(count), (x for x in stream if isinstance(x, Candidate)), strict=False):
+            yield family, opened.lower(candidate.recipe)
+
+
+def kernel_of(space, workload, family, lowered):
+    binary = space.backend.build(lowered, family.context)
+    return Kernel(binary, workload.parameters, space.backend, space.target)

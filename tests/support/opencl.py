@@ -1,0 +1,76 @@
+"""Runs a scheduled function on an OpenCL device through pyopencl. TVM's wheel can only generate the source."""
+
+import os
+from functools import cache
+
+import numpy as np
+import tvm
+from tvm import tirx
+
+from tunespace.api import ir
+
+os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
+
+
+@cache
+def queue():
+    """A queue on PoCL, or None if there is none."""
+    try:
+        import pyopencl as cl
+
+        platforms = [x for x in cl.get_platforms() if "Portable" in x.name]
+        return cl.CommandQueue(cl.Context(platforms[0].get_devices()[:1])) if platforms else None
+    except Exception:  # no pyopencl, or no OpenCL loader
+        return None
+
+
+@tvm.ir.instrument.pass_instrument
+class _Launches:
+    """Keeps the module at the point where its host function is a plain list of launches."""
+
+    def run_before_pass(self, mod, info):
+        if info.name.endswith("MakePackedAPI"):
+            self.mod = mod
+
+
+def run(mod, target, arguments):
+    """Outputs are written into the arrays of `arguments`."""
+    import pyopencl as cl
+
+    captured = _Launches()
+    with tvm.transform.PassContext(instruments=[captured]):
+        source = tvm.tirx.build(mod, target.tvm).imports[0].inspect_source()
+    context, host = queue().context, captured.mod["main"]
+    program = cl.Program(context, source).build(["-w"])
+    memory = {}
+    for parameter, value in zip(host.params, arguments, strict=True):
+        is_array = isinstance(value, np.ndarray)
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        memory[parameter] = cl.Buffer(context, flags, hostbuf=value) if is_array else np.float32(value)
+    for statement in ir.find_all(host.body, tirx.AllocBuffer, tirx.DeclBuffer):
+        buffer = statement.buffer
+        if isinstance(statement, tirx.AllocBuffer):
+            size = int(np.prod(ir.shape_of(buffer))) * ir.bytes_of(ir.dtype_of(buffer))
+            memory[buffer] = cl.Buffer(context, cl.mem_flags.READ_WRITE, size)
+        else:
+            memory[buffer] = _argument(statement.data, memory)
+    for launch in (
+        x.value for x in ir.find_all(host.body, tirx.Evaluate) if isinstance(x.value, tvm.ir.Call)
+    ):
+        name, *rest = launch.args
+        kernel = captured.mod[name.value]
+        count = len(kernel.params)
+        extents = dict(
+            zip(map(str, kernel.attrs["tirx.kernel_launch_params"]), map(int, rest[count:]), strict=True)
+        )
+        local = [extents.get(f"threadIdx.{x}", 1) for x in "xyz"]
+        total = [n * extents.get(f"blockIdx.{x}", 1) for n, x in zip(local, "xyz", strict=True)]
+        cl.Kernel(program, name.value)(queue(), total, local, *(_argument(x, memory) for x in rest[:count]))
+    for parameter, value in zip(host.params, arguments, strict=True):
+        if isinstance(value, np.ndarray):
+            cl.enqueue_copy(queue(), value, memory[parameter])
+    queue().finish()
+
+
+def _argument(expression, memory):
+    return memory[ir.find_all(expression, tvm.ir.Var)[0]]

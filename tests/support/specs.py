@@ -1,0 +1,47 @@
+"""NumPy references for workload specs, written from the documentation of the specs."""
+
+import numpy as np
+from scipy.special import erf
+
+from tests.support.cases import convolve, softmax
+from tunespace.workloads.specs import parse_spec
+
+_STEPS = {
+    "bias": lambda x, rest: x + rest.pop(0),
+    "residual": lambda x, rest: x + rest.pop(0),
+    "mul": lambda x, rest: x * rest.pop(0),
+    "scale": lambda x, rest: x * rest.pop(0),
+    "relu": lambda x, rest: np.maximum(x, 0),
+    "gelu": lambda x, rest: x * (1 + erf(x / np.sqrt(2))) / 2,
+    "silu": lambda x, rest: x * np.exp(-np.logaddexp(0, -x)),
+}
+
+
+def reference_for(text):
+    spec = parse_spec(text)
+    options = spec.options
+
+    def operator(rest):
+        x = rest.pop(0)
+        if spec.operator in ("softmax", "sum"):
+            axis = options.get("axis", 1)
+            return softmax(x, axis) if spec.operator == "softmax" else x.sum(axis)
+        y = rest.pop(0)
+        if spec.operator == "rms_norm":
+            return x / np.sqrt(np.square(x).mean(1, keepdims=True) + 1e-5) * y
+        if spec.operator == "layer_norm":
+            return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * y + rest.pop(0)
+        if spec.operator == "conv2d":
+            return convolve(x, y, options.get("stride", 1), options.get("pad", y.shape[0] // 2))
+        x = x.swapaxes(-1, -2) if options.get("ta") else x
+        return x @ (y.swapaxes(-1, -2) if options.get("tb") or spec.operator in ("dense", "gemv") else y)
+
+    def reference(*inputs):
+        rest = list(inputs)
+        result = operator(rest)
+        for name in spec.epilogues:
+            result = _STEPS[name](result, rest)
+        assert not rest
+        return result
+
+    return reference
