@@ -6,7 +6,6 @@ import re
 import types
 import typing
 from collections.abc import Mapping
-from functools import cache
 from typing import Any, Literal, TypeVar
 
 from tunespace.errors import TunespaceError, unknown
@@ -31,7 +30,6 @@ def key(name: str) -> str:
     return name.strip().lower().replace("-", "_")
 
 
-@cache
 def option_types(cls: type) -> dict[str, Any]:
     hints = typing.get_type_hints(cls)
     return {x.name: hints[x.name] for x in dataclasses.fields(cls) if x.name != "name"}
@@ -51,9 +49,7 @@ def options_of(instance: Any) -> dict[str, Any]:
 def with_options(instance: T, options: Mapping[str, Any], owner: str) -> T:
     """A copy with `options` set. `owner` names the instance in error messages."""
     if not isinstance(options, Mapping):
-        raise TunespaceError(
-            f"the options of {owner} must be a table of names and values, not {options!r:.60}"
-        )
+        raise TunespaceError(f"the options of {owner} must be a table of names and values, not {options!r:.60}")
     known = option_types(type(instance))
     changes = {}
     for written, value in options.items():
@@ -85,9 +81,7 @@ def _convert(value: Any, hint: Any) -> Any:
     if origin is tuple:
         items = [x.strip() for x in value.strip("[] ").split(",") if x.strip()] if text is not None else value
         try:
-            return tuple(
-                _convert(x, arguments[0]) for x in (items if isinstance(items, list | tuple) else [items])
-            )
+            return tuple(_convert(x, arguments[0]) for x in (items if isinstance(items, list | tuple) else [items]))
         except ValueError as error:
             raise ValueError(f"a list, each item {error}") from None
     if hint not in _NOUNS:

@@ -10,8 +10,8 @@ from tunespace.workloads import load_workload
 
 @pytest.fixture(scope="module")
 def schedule():
-    options = {"simt-tiling": {"threads": [16], "run": [4], "repeats": [1], "k_tile": [16], "row_padding": 0}}
-    (family,) = ts.resolve("nvidia/nvidia-h100", only="simt-tiling", options=options).families
+    options = {"simt-shared": {"threads": [16], "run": [4], "repeats": [1], "k_tile": [16], "row_padding": 0}}
+    (family,) = ts.resolve("nvidia/nvidia-h100", only="simt-shared", options=options).families
     opened = open_family(family, load_workload("matmul:256x256x256:f32").func)
     return opened.lower(opened.draw(0, 0).recipe).mod
 
@@ -42,9 +42,7 @@ def test_prefetched_tiles_count_once_for_each_stage():
         target = {"tag": "nvidia/nvidia-h100", "max_shared_memory_per_block": 1}
         (family,) = ts.resolve(target, only="wmma-tiling", options={"wmma-tiling": tile}).families
         return int(
-            re.search(
-                r"\d+", open_family(family, load_workload("dense:16x16x256:f16").func).draw(0, 0).reason
-            )[0]
+            re.search(r"\d+", open_family(family, load_workload("dense:16x16x256:f16").func).draw(0, 0).reason)[0]
         )
 
     assert [needed(1), needed(3)] == [1024 + 2 * 1024, 1024 + 4 * 1024]

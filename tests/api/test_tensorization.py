@@ -73,9 +73,7 @@ def opened(spec, group, target="opencl", postprocs=(), **options):
     rules = (InlineElementwise(), WarpTensorization("tensorization", **options), DefaultSchedule())
     postprocs = (*postprocs, Tensorize(), ResourceCheck())
     context = Context(ts.resolve(target).target, intrin_groups=(group,))
-    family = Family(
-        "test", "test", rules, postprocs, (), context, {x.name: "test" for x in rules + postprocs}
-    )
+    family = Family("test", "test", rules, postprocs, (), context, {x.name: "test" for x in rules + postprocs})
     return open_family(family, load_workload(spec).func)
 
 
@@ -85,9 +83,7 @@ def test_shape_types_layout_and_scopes_are_inferred():
     assert (found.a, found.b, found.c) == (LEFT, RIGHT, TOTAL)
 
 
-@pytest.mark.parametrize(
-    "spec", ["dense:32x32x16:f32", "matmul:13x27x9:f32+bias+relu", "conv2d:1x6x6x4x8x3x3:f32"]
-)
+@pytest.mark.parametrize("spec", ["dense:32x32x16:f32", "matmul:13x27x9:f32+bias+relu", "conv2d:1x6x6x4x8x3x3:f32"])
 def test_a_foreign_group_is_tensorized_to_the_right_values(pocl, spec):
     family, workload = opened(spec, Abacus()), load_workload(spec)
     for index in range(2):
@@ -106,9 +102,7 @@ def test_read_and_write_scopes_are_separate():
 
 
 def test_members_that_disagree_are_named():
-    with pytest.raises(
-        ts.TunespaceError, match=r"load_a and compute disagree: load_a has 4x4 float32 in local"
-    ):
+    with pytest.raises(ts.TunespaceError, match=r"load_a and compute disagree: load_a has 4x4 float32 in local"):
         instructions_of(Abacus(loaded=replace(LEFT, shape=(4, 4))), "shared", "shared")
 
 
@@ -145,7 +139,5 @@ def test_a_candidate_that_loses_its_instruction_is_rejected():
 
 
 def test_a_wrong_type_is_declined_with_the_types_that_would_do():
-    (verdict,) = [
-        x for x in opened("dense:32x32x32:f16:f32:f32", Abacus()).verdicts if x.rule == "tensorization"
-    ]
+    (verdict,) = [x for x in opened("dense:32x32x32:f16:f32:f32", Abacus()).verdicts if x.rule == "tensorization"]
     assert verdict.reason == "operand A is float16; needs float32"

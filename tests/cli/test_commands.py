@@ -37,9 +37,7 @@ def test_tune_reports_resumes_and_fills_the_store(cli):
     (listed,) = json.loads(cli("db", "list", "--json").stdout)["workloads"]
     assert (listed["name"], listed["target"], listed["records"]) == (SPEC, "host", 4)
     assert listed["best_seconds"] == task["best"]["seconds"]
-    (shown,) = json.loads(cli("db", "show", SPEC.upper(), "--top", 2, "--script", "--json").stdout)[
-        "workloads"
-    ]
+    (shown,) = json.loads(cli("db", "show", SPEC.upper(), "--top", 2, "--script", "--json").stdout)["workloads"]
     assert shown["fastest"][0]["family"] == task["best"]["family"]
     assert len(shown["fastest"]) == 2
     assert "@T.prim_func" in shown["script"]
@@ -70,9 +68,7 @@ def test_nothing_valid_exits_with_1_and_the_reason(cli):
 
 def test_check_gives_the_same_candidates_at_any_worker_count(cli):
     def candidates(jobs):
-        done = cli(
-            "check", SPEC, "--samples=6", f"--jobs={jobs}", "--json", env={"PYTHONHASHSEED": str(jobs)}
-        )
+        done = cli("check", SPEC, "--samples=6", f"--jobs={jobs}", "--json", env={"PYTHONHASHSEED": str(jobs)})
         return json.loads(done.stdout)["candidates"]
 
     found = candidates(1)

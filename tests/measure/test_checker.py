@@ -54,10 +54,7 @@ def test_an_unwritten_element_is_caught(dtype):
 
 
 def test_lower_precision_than_the_workloads_is_caught():
-    assert (
-        first_error("matmul:32x32x64:f32", lambda a, b, _: wide(a.astype("e")) @ wide(b.astype("e")))
-        is not None
-    )
+    assert first_error("matmul:32x32x64:f32", lambda a, b, _: wide(a.astype("e")) @ wide(b.astype("e"))) is not None
 
 
 def test_nan_everywhere_does_not_pass_for_a_sum_of_logarithms():

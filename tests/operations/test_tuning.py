@@ -44,9 +44,7 @@ def test_running_again_resumes_and_the_best_rebuilds_for_a_renamed_function(db):
     assert min(records(db), key=lambda x: x.seconds).confirmed
 
     p, q, r = te.placeholder((32, 16), name="p"), te.placeholder((16, 64), name="q"), te.reduce_axis((0, 16))
-    renamed = te.create_prim_func(
-        [p, q, te.compute((32, 64), lambda i, j: te.sum(p[i, r] * q[r, j], r), "z")]
-    )
+    renamed = te.create_prim_func([p, q, te.compute((32, 64), lambda i, j: te.sum(p[i, r] * q[r, j], r), "z")])
     stored = ts.best(renamed, db=db)
     assert (stored.seconds, stored.script, stored.trace) == (result.seconds, result.script, result.trace)
     arguments = arguments_for(load_workload(spec))
@@ -73,9 +71,7 @@ def test_the_evolutionary_search_proposes_once_there_is_something_to_learn(db, m
 def test_the_budget_is_shared_and_every_task_gets_a_schedule(db):
     space = ts.resolve()
     specs = ["softmax:8x256:f32", "matmul:32x32x32:f32", "sum:64x64:f32", "MATMUL:32x32x32:f32"]
-    run = tune_tasks(
-        [(load_workload(x), 1.0) for x in specs], space, search_options(space, {"trials": 7}), db=db
-    )
+    run = tune_tasks([(load_workload(x), 1.0) for x in specs], space, search_options(space, {"trials": 7}), db=db)
     assert [x.weight for x in run.tasks] == [1, 2, 1]
     assert sum(x.trials for x in run.tasks) == 7
     assert all(x.best for x in run.tasks)
@@ -95,9 +91,7 @@ def test_a_small_space_runs_out(db):
 def test_each_fault_is_classed_and_never_best(db, install):
     install("acme", FAULTY)
     faults = ["segfault", "hang", "one-element", "unwritten", "raises", "kills-builder", "none"]
-    result = ts.tune(
-        add_one(), only="acme", options={"faulty": {"faults": faults}}, trials=7, db=db, run_timeout=2
-    )
+    result = ts.tune(add_one(), only="acme", options={"faulty": {"faults": faults}}, trials=7, db=db, run_timeout=2)
     assert result.knobs == {"fault": "none"}
     assert [x.outcome for x in records(db)] == ["crash", "timeout", "wrong", "wrong", "build", "build", "ok"]
     assert {x.component for x in records(db)[:-1]} == {"faulty"}

@@ -15,6 +15,4 @@ def test_the_root_wheel_tunes_and_each_plugin_comes_and_goes_alone(tmp_path):
         assert {x["plugin"] for x in components} == {"builtin", project.name}
         env.run("python", "-m", "pip", "uninstall", "-y", f"tunespace-{project.name}")
     advice = env.run("tunespace", *space, status=2).stderr
-    assert (
-        "pip install tunespace-simt-tiling tunespace-cross-thread-reduce tunespace-tensorcore-wmma" in advice
-    )
+    assert "pip install tunespace-simt-tiling tunespace-cross-thread-reduce tunespace-tensorcore-wmma" in advice

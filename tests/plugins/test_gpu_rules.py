@@ -19,9 +19,7 @@ H100 = "nvidia/nvidia-h100"
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_expected_plugins_offer_candidates_that_nvcc_compiles(nvcc, name):
-    report = check(
-        load_workload(CASES[name].make()), ts.resolve(H100, only=SCHEDULE_RULES), samples=4, jobs=1
-    )
+    report = check(load_workload(CASES[name].make()), ts.resolve(H100, only=SCHEDULE_RULES), samples=4, jobs=1)
     assert [x.reason for x in report.candidates] == [None] * 4
     assert not report.faults
     assert {x.family.partition("/")[0] for x in report.candidates} >= set(CASES[name].families)
@@ -43,9 +41,7 @@ def on_pocl(pocl, workload, reference):
     ["two_products", "unsigned_by_signed", "adaptive_pool", "softmax_first_axis", "layer_norm", "argmax"],
 )
 def test_cases_compute_on_opencl(pocl, name):
-    assert on_pocl(pocl, load_workload(CASES[name].make()), CASES[name].reference) >= set(
-        CASES[name].families
-    )
+    assert on_pocl(pocl, load_workload(CASES[name].make()), CASES[name].reference) >= set(CASES[name].families)
 
 
 @pytest.mark.parametrize(
@@ -65,9 +61,7 @@ def test_prime_and_tiny_shapes_compute_on_opencl(pocl, spec, plugin):
 @pytest.mark.parametrize("spec", ["matmul:128x128x128:f32", "softmax:16x1000:f32"])
 def test_metal_gets_source_that_shares_memory(spec):
     space = ts.resolve("apple/m1-gpu", without="simt-direct")
-    sources = [
-        space.backend.build(x, family.context).source for family, x in drawn(space, load_workload(spec), 1)
-    ]
+    sources = [space.backend.build(x, family.context).source for family, x in drawn(space, load_workload(spec), 1)]
     assert sources
     assert all("kernel void" in x and "threadgroup" in x for x in sources)
 
@@ -81,9 +75,7 @@ def cuda_source(spec, only, index=0, **choices):
 @pytest.mark.parametrize("shape", ["16x16x16", "32x8x16", "8x32x16"])
 @pytest.mark.parametrize("types", ["f16-f16", "f16-f32", "bf16-f32", "i8-i32"])
 def test_each_wmma_group_compiles_to_its_instruction(nvcc, shape, types):
-    source = cuda_source(
-        f"dense:64x64x64:{types.replace('-', ':')}", ["wmma-tiling", f"wmma-{types}-{shape}"]
-    )
+    source = cuda_source(f"dense:64x64x64:{types.replace('-', ':')}", ["wmma-tiling", f"wmma-{types}-{shape}"])
     assert f"wmma::accumulator, {shape.replace('x', ', ')}," in source
     assert "wmma::mma_sync" in source
 

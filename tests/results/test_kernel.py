@@ -19,9 +19,7 @@ def matrix(seed, offset=0):
     return view
 
 
-@pytest.mark.parametrize(
-    "lay_out", [matrix, lambda x: matrix(x, 1), lambda x: matrix(x).T, lambda x: matrix(x)[::-1]]
-)
+@pytest.mark.parametrize("lay_out", [matrix, lambda x: matrix(x, 1), lambda x: matrix(x).T, lambda x: matrix(x)[::-1]])
 def test_any_alignment_and_strides_give_the_same_values(kernel, lay_out):
     a, b, out = map(lay_out, range(3))
     kernel(a, b, out)

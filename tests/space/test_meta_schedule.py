@@ -11,7 +11,8 @@ SCRIPT = """
     from tunespace.workloads import load_workload
 
     func, space = load_workload("matmul:48x80x32:f32+relu").func, ts.resolve("host")
-    builder = ms.builder.LocalBuilder(1, 120, lambda mod, target, _: __import__("tvm").tirx.build(mod, target=target))
+    build = lambda mod, target, _: __import__("tvm").tirx.build(mod, target=target)
+    builder = ms.builder.LocalBuilder(max_workers=1, f_build=build)
     strategy = ms.search_strategy.EvolutionarySearch(population_size=16, init_min_unmeasured=4, genetic_num_iters=1)
     database = ms.tune_tir(
         func, space.target.tvm, sys.argv[1], 6, space=space.meta_schedule(), builder=builder, strategy=strategy, seed=1
@@ -28,7 +29,5 @@ SCRIPT = """
 
 
 def test_stock_tune_tir_searches_a_resolved_space(tmp_path):
-    done = subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(SCRIPT), tmp_path], capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, "-c", textwrap.dedent(SCRIPT), tmp_path], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]

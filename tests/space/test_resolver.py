@@ -47,9 +47,7 @@ def test_an_old_card_is_told_why_it_has_no_tensor_cores():
 
 
 def test_before_and_after_order_components_and_a_cycle_names_them(install):
-    install(
-        "zed", rule("z-first", extra='anchor = False; applies_to = EVERY_FAMILY; before = ("cpu-loops",)')
-    )
+    install("zed", rule("z-first", extra='anchor = False; applies_to = EVERY_FAMILY; before = ("cpu-loops",)'))
     assert [x.name for x in ts.resolve(only="cpu-loops").families[0].rules][1:3] == ["z-first", "cpu-loops"]
     install("alpha", rule("a-loop", extra='before = ("z-first",); after = ("cpu-loops",)'))
     with pytest.raises(ts.TunespaceError, match=r"cycle.*\(plugin (zed|alpha)\)"):
@@ -97,7 +95,7 @@ def test_the_hash_follows_options_and_numerics_but_not_spelling():
         ({"options": {"unroll": {"step": 1}}}, 'did you mean "steps"'),
         ({"options": {"unroll": {"steps": "many"}}}, "must be a list, each item a whole number"),
         ({"options": {"cpu-loops": {"rows": [0]}}}, "rows must hold positive numbers"),
-        ({"only": "simt_tiling"}, "simt-tiling needs a GPU"),
+        ({"only": "simt_tiling"}, "simt-shared needs a GPU"),
     ],
 )
 def test_a_bad_choice_names_the_cause(choices, message):

@@ -48,10 +48,7 @@ def test_the_classic_rule_set_has_the_classic_search():
         FILE.encode("utf-16-be"),
         "\r\n\r\n" + FILE.replace("\n", "\r\n").strip(),
         FILE.upper().replace("TRUE", "true"),
-        FILE.replace("[2, 4]", '["2", " 4"]')
-        .replace("true", '"True"')
-        .replace("= 1", '= "1"')
-        .replace("_", "-"),
+        FILE.replace("[2, 4]", '["2", " 4"]').replace("true", '"True"').replace("= 1", '= "1"').replace("_", "-"),
     ],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, saved):

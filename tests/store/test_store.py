@@ -27,9 +27,7 @@ def test_records_come_back_whole_and_a_repeat_changes_nothing(db):
         assert store.records(KEY) == records
         assert store.fastest(KEY, limit=5) == records[:1]
         assert store.recipe(KEY, "b") == "recipe of b"
-        assert [(x.name, x.records, x.best_seconds) for x in store.summaries()] == [
-            ("it's a name; --", 2, 2.0)
-        ]
+        assert [(x.name, x.records, x.best_seconds) for x in store.summaries()] == [("it's a name; --", 2, 2.0)]
 
 
 def test_records_of_one_target_never_answer_for_another(db):

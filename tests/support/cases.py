@@ -117,9 +117,7 @@ def broadcast_batch():
     return te.create_prim_func([a, b, topi.nn.batch_matmul(a, b, out_dtype="float32")])
 
 
-@case(
-    lambda x, w: convolve(x.transpose(0, 2, 3, 1), w.transpose(2, 3, 1, 0), 1, 1).transpose(0, 3, 1, 2), WMMA
-)
+@case(lambda x, w: convolve(x.transpose(0, 2, 3, 1), w.transpose(2, 3, 1, 0), 1, 1).transpose(0, 3, 1, 2), WMMA)
 def conv_nchw():
     """Its operands are contiguous across fused axes, which tempts vector indices that nvcc refuses."""
     x, w = (
@@ -161,9 +159,7 @@ def softmax_vocabulary():
     return te.create_prim_func([x, topi.nn.softmax(x)])
 
 
-@case(
-    lambda x, g, b: (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * g + b, REDUCE
-)
+@case(lambda x, g, b: (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * g + b, REDUCE)
 def layer_norm():
     x = te.placeholder((32, 768), "float32", name="X")
     g, b = te.placeholder((768,), "float32", name="G"), te.placeholder((768,), "float32", name="B")

@@ -54,15 +54,11 @@ def run(mod, target, arguments):
             memory[buffer] = cl.Buffer(context, cl.mem_flags.READ_WRITE, size)
         else:
             memory[buffer] = _argument(statement.data, memory)
-    for launch in (
-        x.value for x in ir.find_all(host.body, tirx.Evaluate) if isinstance(x.value, tvm.ir.Call)
-    ):
+    for launch in (x.value for x in ir.find_all(host.body, tirx.Evaluate) if isinstance(x.value, tvm.ir.Call)):
         name, *rest = launch.args
         kernel = captured.mod[name.value]
         count = len(kernel.params)
-        extents = dict(
-            zip(map(str, kernel.attrs["tirx.kernel_launch_params"]), map(int, rest[count:]), strict=True)
-        )
+        extents = dict(zip(map(str, kernel.attrs["tirx.kernel_launch_params"]), map(int, rest[count:]), strict=True))
         local = [extents.get(f"threadIdx.{x}", 1) for x in "xyz"]
         total = [n * extents.get(f"blockIdx.{x}", 1) for n, x in zip(local, "xyz", strict=True)]
         cl.Kernel(program, name.value)(queue(), total, local, *(_argument(x, memory) for x in rest[:count]))

@@ -35,7 +35,8 @@ class Faulty(KernelRule):
             y = te.compute((size - 1,), lambda i: x[i] + 1, "y")
             func = te.create_prim_func([x, y])
             whole = tirx.decl_buffer((size,), "float32", "y", layout=None)
-            func = tirx.PrimFunc([func.params[0], whole], ir.substitute(func.body, {func.params[1]: whole}), attrs=func.attrs)
+            body = ir.substitute(func.body, {func.params[1]: whole})
+            func = tirx.PrimFunc([func.params[0], whole], body, attrs=func.attrs)
         else:
             func = te.create_prim_func([x, te.compute((size,), values[fault], "y")])
         return Lowered(tvm.IRModule({"main": func}))

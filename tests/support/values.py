@@ -31,13 +31,13 @@ def widened(value):
     return value.astype(np.int64 if value.dtype.kind in "iu" else np.float64)
 
 
-def assert_matches(reference, arguments, label=""):
+def assert_matches(reference, arguments, label="", tolerance=1e-4):
     """The last argument is the output; `reference` takes the others."""
     *inputs, got = arguments
     want = reference(*map(widened, inputs))
     if got.dtype.kind in "iu":
         np.testing.assert_array_equal(got, want, err_msg=label)
         return
-    tolerance = max(1e-4, 2 * float(ml_dtypes.finfo(got.dtype).eps))
+    tolerance = max(tolerance, 2 * float(ml_dtypes.finfo(got.dtype).eps))
     scale = float(np.sqrt(np.mean(np.square(want))))
     np.testing.assert_allclose(widened(got), want, rtol=tolerance, atol=tolerance * scale, err_msg=label)

@@ -7,9 +7,7 @@ def product(names="ABC", index="int32", k=8, term=lambda x, y: x * y, dtype="flo
     eight, depth = tirx.const(8, index), tirx.const(k, index)
     a, b = te.placeholder((eight, depth), dtype, names[0]), te.placeholder((depth, eight), dtype, names[1])
     r = te.reduce_axis((tirx.const(0, index), depth))
-    c = te.compute(
-        (eight, eight), lambda i, j: te.sum(term(a[i, r], b[j, r] if transposed else b[r, j]), r), names[2]
-    )
+    c = te.compute((eight, eight), lambda i, j: te.sum(term(a[i, r], b[j, r] if transposed else b[r, j]), r), names[2])
     return te.create_prim_func([a, b, c])
 
 
@@ -37,9 +35,7 @@ def test_every_change_of_meaning_counts():
         product(term=lambda x, y: x * y * 2.0),
         product(term=lambda x, y: x * y * 2.000001),
         product(dtype="int32"),
-        product(
-            dtype="int32", term=lambda x, y: (x.astype("int64") * y.astype("int64") >> 31).astype("int32")
-        ),
+        product(dtype="int32", term=lambda x, y: (x.astype("int64") * y.astype("int64") >> 31).astype("int32")),
         product(dtype="int32", term=lambda x, y: x * y >> 31),
         "matmul:8x8x8:f32+relu",
     ]

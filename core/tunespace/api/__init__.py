@@ -23,9 +23,10 @@ from tunespace.api.components import (
     ScheduleRule,
     require_positive,
 )
-from tunespace.api.contraction import Contraction, find_contraction
+from tunespace.api.contraction import Axis, Contraction, Operand, find_contraction
 from tunespace.api.cpu import parallelize
 from tunespace.api.describe import copy_intrinsic, fill_intrinsic, matmul_intrinsic
+from tunespace.api.fusion import FusedContraction, find_fused_contraction
 from tunespace.api.gpu import bind_threads, cooperative_fetch, pad_rows, spread, thread_options
 from tunespace.api.hooks import API_VERSION, Rule, hookimpl
 from tunespace.api.intrinsics import Fragment, Instruction, IntrinGroup, Intrinsics, instructions_of
@@ -41,6 +42,7 @@ from tunespace.api.vectors import vector_lanes
 __all__ = [
     "API_VERSION",
     "EVERY_FAMILY",
+    "Axis",
     "Backend",
     "Binary",
     "Block",
@@ -49,6 +51,7 @@ __all__ = [
     "Contraction",
     "Declined",
     "Fragment",
+    "FusedContraction",
     "Instruction",
     "IntrinGroup",
     "Intrinsics",
@@ -60,6 +63,7 @@ __all__ = [
     "Mutator",
     "NamedTarget",
     "Numerics",
+    "Operand",
     "Phase",
     "Postproc",
     "Rule",
@@ -80,6 +84,7 @@ __all__ = [
     "extent_of",
     "fill_intrinsic",
     "find_contraction",
+    "find_fused_contraction",
     "fit_levels",
     "hookimpl",
     "inline_consumers",

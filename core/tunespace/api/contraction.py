@@ -55,6 +55,10 @@ class Contraction:
     k: tuple[Axis, ...]
 
     @property
+    def axes(self) -> tuple[Axis, ...]:
+        return self.batch + self.m + self.n + self.k
+
+    @property
     def extents(self) -> tuple[int, int, int, int]:
         """The sizes of batch, M, N and K."""
         batch, m, n, k = (prod(x.extent for x in axes) for axes in (self.batch, self.m, self.n, self.k))

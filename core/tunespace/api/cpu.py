@@ -23,7 +23,5 @@ def parallelize(sch: Schedule, block: Block, target: Target) -> None:
             sch.vectorize(vector)
     if loops and target.cores > 1 and (work >= _MIN_PARALLEL_WORK or not block.is_elementwise):
         # Fuse no more loops than the threads need: each one fused costs a division in every index.
-        count = next(
-            (i for i in range(1, len(loops)) if extent_of(sch, *loops[:i]) >= 8 * target.cores), None
-        )
+        count = next((i for i in range(1, len(loops)) if extent_of(sch, *loops[:i]) >= 8 * target.cores), None)
         sch.parallel(sch.fuse(*loops[:count]))

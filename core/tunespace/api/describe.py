@@ -82,17 +82,13 @@ def _function(
                 x.shape,
                 x.dtype,
                 scope=x.scope,
-                strides=[Var(f"stride{i}_{axis}", "int32") for axis in range(len(x.shape))]
-                if strided
-                else None,
+                strides=[Var(f"stride{i}_{axis}", "int32") for axis in range(len(x.shape))] if strided else None,
                 offset_factor=1,
                 align=16,
             )
             for i, x in enumerate(operands)
         ]
-        *inputs, output = (
-            x[tuple(slice(0, n) for n in f.shape)] for x, f in zip(buffers, operands, strict=True)
-        )
+        *inputs, output = (x[tuple(slice(0, n) for n in f.shape)] for x, f in zip(buffers, operands, strict=True))
         with T.sblock("root"):
             T.reads(*([output] if accumulates else []), *inputs)
             T.writes(output)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cache
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 from tvm import s_tir, tirx
 from tvm.ir import StringImm, TensorLoad, Var
@@ -15,7 +15,7 @@ from tunespace.api.contraction import Operand, find_contraction
 from tunespace.api.ir import blocks_of, dtype_of, find_all, shape_of
 from tunespace.errors import TunespaceError
 
-Intrinsic = s_tir.TensorIntrin | str
+Intrinsic: TypeAlias = s_tir.TensorIntrin | str
 """A description with its implementation, or the name under which TVM already has them."""
 
 _SEPARATOR = "::"

@@ -6,7 +6,7 @@ from typing import Any
 import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
-from tvm.ir import Expr, TensorLoad, Var
+from tvm.ir import Call, Expr, TensorLoad, Var
 
 
 def find_all(root: Any, *types: type) -> list[Any]:
@@ -36,6 +36,11 @@ def is_buffer(var: Var) -> bool:
 def dtype_of(value: Expr) -> str:
     """The type of a scalar expression, or of a buffer's elements."""
     return str(value.dtype if isinstance(value, Var) and is_buffer(value) else value.ty.dtype)
+
+
+def is_branch(value: Any) -> bool:
+    """Whether it is `if_then_else`, which, unlike Select, evaluates only the side that it takes."""
+    return isinstance(value, Call) and getattr(value.op, "name", "").endswith("if_then_else")
 
 
 def bytes_of(dtype: str) -> int:

@@ -61,7 +61,8 @@ def to_matmul(
     sch.transform_block_layout(block, _fusing(iterators, (con.batch, con.m, con.n, con.k)))
     if any(extent % multiple for extent, multiple in zip(con.extents[1:], multiples, strict=True)):
         sch.pad_einsum(block, [1, *multiples])
-    return MatmulForm(block, *sch.get_loops(block), a, b)
+    batch, m, n, k = sch.get_loops(block)
+    return MatmulForm(block, batch, m, n, k, a, b)
 
 
 def _read_index(sch: Schedule, block: SBlockRV, operand: Operand) -> int:

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from itertools import product
 from math import lcm, prod
+from typing import TypeAlias
 
 from tvm.s_tir import Schedule
 from tvm.s_tir.schedule import ExprRV
 
-Choice = ExprRV | int
+Choice: TypeAlias = ExprRV | int
 
 _GUESS_ODDS = 2.0
 

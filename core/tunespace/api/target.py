@@ -52,9 +52,7 @@ class Target:
     @property
     def cores(self) -> int:
         """CPU threads, or GPU multiprocessors. A GPU that does not say counts as a mid-sized one."""
-        return (
-            self.attributes.get("multiprocessors", 64) if self.is_gpu else self.attributes.get("num-cores", 1)
-        )
+        return self.attributes.get("multiprocessors", 64) if self.is_gpu else self.attributes.get("num-cores", 1)
 
     @property
     def warp_size(self) -> int:

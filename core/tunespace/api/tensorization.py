@@ -102,9 +102,7 @@ class WarpTensorization(ScheduleRule):
         least = min(_padding(con, x) for x in instructions)
         if least > self.max_padding:
             _, m, n, k = con.extents
-            return Declined(
-                f"padding {m}x{n}x{k} to the instruction's tile would do {least:.0f} times the work"
-            )
+            return Declined(f"padding {m}x{n}x{k} to the instruction's tile would do {least:.0f} times the work")
         sketches = []
         # A square tile loads the least for its arithmetic; another earns a sketch by needing less padding.
         instructions.sort(key=lambda x: (x.m + x.n) / (x.m * x.n))
@@ -137,9 +135,7 @@ class WarpTensorization(ScheduleRule):
             return form
         levels = [*m_levels, *n_levels]
         guess = _guess(levels, batch * m_tiles * n_tiles, target)
-        m_fragments, m_warps, n_fragments, n_warps = (
-            choose(sch, *x) for x in zip(levels, guess, strict=True)
-        )
+        m_fragments, m_warps, n_fragments, n_warps = (choose(sch, *x) for x in zip(levels, guess, strict=True))
         k_fragments = choose(sch, k_level, max((x for x in k_level if x <= 4), default=None))
 
         m, n, k, compute = _isolate_instruction(sch, form, ins)
@@ -178,9 +174,7 @@ class WarpTensorization(ScheduleRule):
         self._pipeline(sch, k_fetch, ceil(k_tiles / max(k_level)), target)
         return None
 
-    def _write_back(
-        self, sch: Schedule, compute: SBlockRV, warp: LoopRV, ins: Instruction, target: Target
-    ) -> None:
+    def _write_back(self, sch: Schedule, compute: SBlockRV, warp: LoopRV, ins: Instruction, target: Target) -> None:
         """Each warp stores its fragments, then runs the epilogue on them with its lanes along rows."""
         epilogue = sch.cache_write(compute, 0, self.write_scope)
         store = sch.cache_write(compute, 0, ins.c.scope)
@@ -226,9 +220,7 @@ def _guess(levels: list[tuple[int, ...]], tiles: int, target: Target) -> tuple[i
     return max(product(*levels), key=merit)
 
 
-def _isolate_instruction(
-    sch: Schedule, form: MatmulForm, ins: Instruction
-) -> tuple[LoopRV, LoopRV, LoopRV, SBlockRV]:
+def _isolate_instruction(sch: Schedule, form: MatmulForm, ins: Instruction) -> tuple[LoopRV, LoopRV, LoopRV, SBlockRV]:
     """Make a block of one instruction's work. Returns the loops over such blocks, and the block."""
     m, m_inner = sch.split(form.m, [None, ins.m])
     n, n_inner = sch.split(form.n, [None, ins.n])

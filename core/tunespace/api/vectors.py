@@ -1,12 +1,10 @@
 """How wide a vector a block can load and store. TVM emits misaligned vector stores without a word."""
 
-from typing import Any
-
 import tvm
 from tvm import s_tir, tirx
 from tvm.ir import Call, Expr, Range, TensorLoad, Var
 
-from tunespace.api.ir import bytes_of, constant, dtype_of, find_all, flat_index, loads, substitute, variables
+from tunespace.api.ir import bytes_of, constant, dtype_of, find_all, flat_index, is_branch, loads, substitute, variables
 
 _GPU_VECTOR_BYTES = 16
 
@@ -32,13 +30,9 @@ def vector_lanes(block: s_tir.SBlock, axis: Var | None = None, max_bytes: int = 
 
 
 def _unpadded(value: Expr) -> Expr:
-    while _is_branch(value):
+    while is_branch(value):
         value = value.args[1]
     return value
-
-
-def _is_branch(value: Any) -> bool:
-    return isinstance(value, Call) and getattr(value.op, "name", "").endswith("if_then_else")
 
 
 def _is_vector(block: s_tir.SBlock, axis: Var, lanes: int) -> bool:
@@ -65,12 +59,9 @@ def _is_vector(block: s_tir.SBlock, axis: Var, lanes: int) -> bool:
         return lane not in variables(start) and residue.coeff % lanes == 0 and residue.base % lanes == 0
 
     store = block.body
-    conditions = [x.args[0] for x in find_all(store.value, Call) if _is_branch(x)]
+    conditions = [x.args[0] for x in find_all(store.value, Call) if is_branch(x)]
     return (
         is_contiguous(store.buffer, list(store.indices))
         and all(map(is_uniform, conditions))
-        and all(
-            all(map(is_uniform, x.indices)) or is_contiguous(x.source, list(x.indices))
-            for x in loads(store.value)
-        )
+        and all(all(map(is_uniform, x.indices)) or is_contiguous(x.source, list(x.indices)) for x in loads(store.value))
     )

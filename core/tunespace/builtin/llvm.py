@@ -39,18 +39,14 @@ class LlvmBackend(Backend):
     def complete(self, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
         completed = {"mtriple": _host_triple(), "num-cores": _physical_cores(), **attributes}
         if "mcpu" in completed:
-            models = codegen.llvm_get_cpu_archlist(
-                tvm.target.Target({"kind": "llvm", "mtriple": completed["mtriple"]})
-            )
+            models = codegen.llvm_get_cpu_archlist(tvm.target.Target({"kind": "llvm", "mtriple": completed["mtriple"]}))
             is_valid = tvm.get_global_func("target.llvm_is_valid_cpu")
             if completed["mcpu"] not in models and not is_valid(completed["mcpu"], completed["mtriple"]):
                 raise ValueError(f'LLVM knows no processor "{completed["mcpu"]}" for {completed["mtriple"]}')
         return completed
 
     def compiler(self, target: Target) -> str | Declined:
-        if self.device_name(target) and not any(
-            map(shutil.which, ("g++", "gcc", "clang++", "clang", "c++", "cc"))
-        ):
+        if self.device_name(target) and not any(map(shutil.which, ("g++", "gcc", "clang++", "clang", "c++", "cc"))):
             return Declined("no C++ compiler is on PATH to link kernels; install g++ or clang")
         return f"LLVM {codegen.llvm_version_major()}"
 
@@ -80,9 +76,7 @@ class LlvmBackend(Backend):
 
 def _computes(feature: str) -> bool:
     """Whether generated arithmetic can use a feature. Hypervisors hide system ones, to no effect on it."""
-    return feature.startswith(
-        ("sse", "ssse", "avx", "fma", "f16c", "amx", "bmi", "sve", "sme", "dotprod", "i8mm")
-    )
+    return feature.startswith(("sse", "ssse", "avx", "fma", "f16c", "amx", "bmi", "sve", "sme", "dotprod", "i8mm"))
 
 
 def _features(target: tvm.target.Target) -> set[str]:
@@ -91,9 +85,7 @@ def _features(target: tvm.target.Target) -> set[str]:
 
 @cache
 def _host_features() -> dict[str, bool]:
-    return {
-        str(k): bool(int(v)) for k, v in tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")().items()
-    }
+    return {str(k): bool(int(v)) for k, v in tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")().items()}
 
 
 def _host_triple() -> str:

@@ -55,8 +55,6 @@ class MutateUnroll(TvmMutator):
 
     def apply(self, trace: Trace, rng: random.Random, context: Context) -> Trace | None:
         # TVM's mutator aborts on an unroll hint that is a constant, or a choice of one.
-        sampled = {
-            x.outputs[0] for x in trace.insts if x.kind.name == "SampleCategorical" and len(x.attrs[0]) > 1
-        }
+        sampled = {x.outputs[0] for x in trace.insts if x.kind.name == "SampleCategorical" and len(x.attrs[0]) > 1}
         hints = [x for x in trace.insts if x.kind.name == "Annotate" and "unroll_" in str(x.attrs[0])]
         return super().apply(trace, rng, context) if all(x.inputs[1] in sampled for x in hints) else None

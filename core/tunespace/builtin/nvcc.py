@@ -48,9 +48,7 @@ def compile_cubin(source: str, arch: str, flags: Sequence[str]) -> bytes:
         Path(folder, "kernel.cu").write_text(source, encoding="utf-8")
         code = f"-gencode=arch={arch.replace('sm_', 'compute_')},code={arch}"
         command = [program, "--cubin", "-O3", "-std=c++17", code, *flags, "-o", "kernel.cubin", "kernel.cu"]
-        done = subprocess.run(
-            command, cwd=folder, capture_output=True, text=True, errors="replace", check=False
-        )
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
         if done.returncode:
             raise RuntimeError(f"nvcc failed:\n{done.stdout}{done.stderr}")
         return Path(folder, "kernel.cubin").read_bytes()

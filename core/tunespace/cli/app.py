@@ -12,9 +12,7 @@ from tunespace.cli.output import emit, note, protect_stdout
 from tunespace.environment import version_of
 from tunespace.errors import TunespaceError
 
-app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (tune.tune, check.check, space.space, plugins.plugins, targets.targets, doctor.doctor):
     app.command()(command)
 app.add_typer(db.app, name="db")
@@ -28,9 +26,7 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """Tune TVM functions with the rules that installed plugins bring."""
 

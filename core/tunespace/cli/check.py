@@ -12,9 +12,7 @@ from tunespace.cli.output import emit, note, say
 def check(
     workload: Annotated[str, typer.Argument(metavar="WORKLOAD", help=flags.WORKLOAD_HELP)],
     target: flags.Target = "host",
-    samples: Annotated[
-        int, typer.Option(metavar="N", help="Candidates in all, in turn from each plugin.")
-    ] = 16,
+    samples: Annotated[int, typer.Option(metavar="N", help="Candidates in all, in turn from each plugin.")] = 16,
     seed: flags.Seed = 0,
     jobs: flags.Jobs = None,
     rule_set: flags.RuleSet = None,

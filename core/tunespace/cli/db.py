@@ -46,9 +46,7 @@ def show(
     target: Annotated[
         str | None, typer.Option("--target", metavar="TARGET", help="Only this target's records.")
     ] = None,
-    top: Annotated[
-        int, typer.Option(metavar="N", min=1, help="How many of the fastest records to show.")
-    ] = 10,
+    top: Annotated[int, typer.Option(metavar="N", min=1, help="How many of the fastest records to show.")] = 10,
     db: flags.Db = DEFAULT_PATH,
     script: flags.Script = False,
     trace: flags.Trace = False,

@@ -23,23 +23,15 @@ Jobs = Annotated[
 ]
 Target = Annotated[
     str,
-    typer.Option(
-        "--target", metavar="TARGET", help="A name from `tunespace targets`, JSON, or 'cuda -arch=sm_80'."
-    ),
+    typer.Option("--target", metavar="TARGET", help="A name from `tunespace targets`, JSON, or 'cuda -arch=sm_80'."),
 ]
-RuleSet = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Start from a named selection of components.")
-]
+RuleSet = Annotated[str | None, typer.Option(metavar="NAME", help="Start from a named selection of components.")]
 SpaceFile = Annotated[Path | None, typer.Option("--space", metavar="FILE", help="A space file (TOML).")]
-Only = Annotated[
-    list[str] | None, typer.Option(metavar="NAME", help="Keep only this plugin's or rule's families.")
-]
+Only = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Keep only this plugin's or rule's families.")]
 Without = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Leave out a plugin or a component.")]
 Set = Annotated[
     list[str] | None,
-    typer.Option(
-        "--set", metavar="OWNER.OPTION=VALUE", help="Set an option of a component, of search or of numerics."
-    ),
+    typer.Option("--set", metavar="OWNER.OPTION=VALUE", help="Set an option of a component, of search or of numerics."),
 ]
 Script = Annotated[bool, typer.Option("--script", help="Show the best kernel as TVMScript.")]
 Trace = Annotated[bool, typer.Option("--trace", help="Show its trace, or its knobs.")]

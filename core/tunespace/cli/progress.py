@@ -45,16 +45,12 @@ class SearchProgress:
 
     def __call__(self, task: Task, record: Record | None) -> None:
         failed = sum(x.outcome != "ok" for x in task.records)
-        status = (
-            "".join(f"best {duration(x.seconds)} ({x.family})" for x in task.fastest(1)) or "no result yet"
-        )
+        status = "".join(f"best {duration(x.seconds)} ({x.family})" for x in task.fastest(1)) or "no result yet"
         status += f", {failed} failed" if failed else ""
         if task not in self._rows:
             self._rows[task] = self._bars.add_task(printable(task.workload.name), total=None, status="")
         total = self._trials if len(self._rows) == 1 else None
-        self._bars.update(
-            self._rows[task], completed=len(task.records), total=total, status=printable(status)
-        )
+        self._bars.update(self._rows[task], completed=len(task.records), total=total, status=printable(status))
         now = time.monotonic()
         improved = record is not None and (record.seconds or inf) <= task.best < inf
         if (

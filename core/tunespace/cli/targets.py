@@ -9,9 +9,7 @@ from tunespace.cli.output import emit, table
 
 
 def targets(
-    text: Annotated[
-        str, typer.Argument(metavar="[TEXT]", help="List only the names that contain this.")
-    ] = "",
+    text: Annotated[str, typer.Argument(metavar="[TEXT]", help="List only the names that contain this.")] = "",
     json: flags.Json = False,
 ) -> None:
     """List the targets that can be named."""

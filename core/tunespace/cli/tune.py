@@ -19,9 +19,7 @@ def tune(
     workloads: Annotated[list[str], typer.Argument(metavar="WORKLOAD...", help=flags.WORKLOAD_HELP)],
     target: flags.Target = "host",
     trials: Annotated[int | None, typer.Option(metavar="N", help="Trials in all; stored ones count.")] = None,
-    time: Annotated[
-        str | None, typer.Option(metavar="60s", help="Start no candidate after this long.")
-    ] = None,
+    time: Annotated[str | None, typer.Option(metavar="60s", help="Start no candidate after this long.")] = None,
     seed: flags.Seed = 0,
     db: flags.Db = DEFAULT_PATH,
     jobs: flags.Jobs = None,
@@ -48,9 +46,7 @@ def tune(
     options = search_options(found, {"trials": trials, "time": time})
     weighted = [(x, 1.0) for given in workloads for x in load_workloads(given)]
     with SearchProgress(options.trials if len(weighted) == 1 else None, started) as progress:
-        run = tune_tasks(
-            weighted, found, options, seed=seed, db=db, jobs=jobs, observer=progress, started=started
-        )
+        run = tune_tasks(weighted, found, options, seed=seed, db=db, jobs=jobs, observer=progress, started=started)
     tasks = [_describe(x, script=script, trace=trace, source=source) for x in run.tasks]
     if json:
         context = {
@@ -64,9 +60,8 @@ def tune(
         if not json or task["best"] is None:  # under --json, `say` writes to stderr
             _show(task)
     if not json:
-        say(
-            f"{'Interrupted after' if run.interrupted else 'Took'} {run.seconds:.1f} s on {run.device}; records are in {db}"
-        )
+        ending = "Interrupted after" if run.interrupted else "Took"
+        say(f"{ending} {run.seconds:.1f} s on {run.device}; records are in {db}")
     if run.interrupted or any(x.best is None for x in run.tasks):
         raise typer.Exit(130 if run.interrupted else 1)
 

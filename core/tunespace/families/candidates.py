@@ -79,6 +79,4 @@ class Opened(ABC):
     def lower(self, recipe: str) -> Lowered: ...
 
     def candidate(self, recipe: str, options: str = "") -> Candidate:
-        return Candidate(
-            self.family.name, recipe, ",".join(sorted(self.family.context.numerics.enabled)) + options
-        )
+        return Candidate(self.family.name, recipe, ",".join(sorted(self.family.context.numerics.enabled)) + options)

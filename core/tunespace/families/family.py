@@ -29,11 +29,5 @@ class Family:
 
     def fault(self, component: Component, error: BaseException, where: str = "") -> str:
         """Say who raised what. TVM's own exceptions name no component."""
-        what = (
-            summary(error)
-            if isinstance(error, TunespaceError)
-            else f"{type(error).__name__}: {summary(error)}"
-        )
-        return (
-            f"{component.kind} {component.name} of plugin {self.owners[component.name]} failed{where}: {what}"
-        )
+        what = summary(error) if isinstance(error, TunespaceError) else f"{type(error).__name__}: {summary(error)}"
+        return f"{component.kind} {component.name} of plugin {self.owners[component.name]} failed{where}: {what}"

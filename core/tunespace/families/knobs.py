@@ -63,9 +63,7 @@ class KnobFamily(Opened):
             return _Table(Verdict(name, block, False, self.family.fault(self._rule, error), is_fault=True))
         if not ranked:
             why = "".join(f": {reason}" for reason, _ in refusals.most_common(1))
-            return _Table(
-                Verdict(name, block, False, f"no setting of its knobs is allowed{why}"), [], refusals
-            )
+            return _Table(Verdict(name, block, False, f"no setting of its knobs is allowed{why}"), [], refusals)
         return _Table(Verdict(name, block, applied=True), sorted(ranked, key=lambda x: x[0]), refusals)
 
     @property

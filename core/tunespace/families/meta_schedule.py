@@ -26,9 +26,7 @@ def space_generator(families: Sequence[Family], seed: int | None = None) -> ms.S
     def family_of(trace: Trace) -> Family:
         if len(families) == 1:
             return families[0]
-        return next(
-            by_name[x.inputs[1]] for x in trace.insts if x.kind.name == "Annotate" and x.attrs[0] == _FAMILY
-        )
+        return next(by_name[x.inputs[1]] for x in trace.insts if x.kind.name == "Annotate" and x.attrs[0] == _FAMILY)
 
     def generate(sch: Schedule) -> list[Schedule]:
         found, reasons = [], []
@@ -43,9 +41,7 @@ def space_generator(families: Sequence[Family], seed: int | None = None) -> ms.S
         return found
 
     weight = tvm.tirx.FloatImm("float64", 1.0)
-    return ms.space_generator.ScheduleFn(
-        generate, [], [_Finish(family_of)], {_Mutate(family_of, seed): weight}
-    )
+    return ms.space_generator.ScheduleFn(generate, [], [_Finish(family_of)], {_Mutate(family_of, seed): weight})
 
 
 @derived_object

@@ -83,11 +83,7 @@ def _apply(
         if isinstance(answer, Declined):
             return Verdict(rule.name, name, applied=False, reason=answer.reason), []
         if not isinstance(answer, Sequence) or not answer or not all(isinstance(x, Schedule) for x in answer):
-            raise TypeError(
-                f"it returned {answer!r:.80}; return a list of schedules, or Declined with a reason"
-            )
+            raise TypeError(f"it returned {answer!r:.80}; return a list of schedules, or Declined with a reason")
     except Exception as error:
-        return Verdict(
-            rule.name, name, False, family.fault(rule, error, f" on block {name}"), is_fault=True
-        ), []
+        return Verdict(rule.name, name, False, family.fault(rule, error, f" on block {name}"), is_fault=True), []
     return Verdict(rule.name, name, applied=True), answer

@@ -88,9 +88,7 @@ class TraceFamily(Opened):
         try:
             trace.apply_to_schedule(sch, remove_postproc=True)
         except Exception as error:
-            return Failure(
-                "rejected", f"its trace does not replay: {summary(error)}", self.family.anchor.name
-            )
+            return Failure("rejected", f"its trace does not replay: {summary(error)}", self.family.anchor.name)
         sch.enter_postproc()
         return finish(self.family, sch) or self.candidate(recipes.encode(sch.trace))
 
@@ -113,9 +111,7 @@ class TraceFamily(Opened):
         return {}
 
     def schedule(self, recipe: str) -> Schedule:
-        own = [
-            x for rule in self.family.rules if isinstance(rule, ScheduleRule) for x in rule.intrin_groups()
-        ]
+        own = [x for rule in self.family.rules if isinstance(rule, ScheduleRule) for x in rule.intrin_groups()]
         return recipes.replay(recipe, new_schedule(self.func), [*self.family.context.intrin_groups, *own])
 
     def lower(self, recipe: str) -> Lowered:

@@ -18,6 +18,7 @@ Arguments = list[Any]
 
 _SAMPLE = 1 << 18
 _TF32_SPACING = 2.0**-10
+_FP8_SUM_SPACING = 2.0**-11  # no matrix unit sums fp8 products with all of float32's bits
 _TRUNCATION_PER_TERM = 2.0**-28
 _LEAST_SPACING = {False: 2.0**-21, True: 2.0**-16}  # by fast math: what exp, erf and division may be off by
 
@@ -40,9 +41,7 @@ class _Case:
 class Checker:
     """Runs the reference once; then each kernel on the same inputs, which stay on the device."""
 
-    def __init__(
-        self, workload: Workload, reference: Binary, device: tvm.runtime.Device, context: Context
-    ) -> None:
+    def __init__(self, workload: Workload, reference: Binary, device: tvm.runtime.Device, context: Context) -> None:
         self._workload, self._device, self._context = workload, device, context
         self._module = reference.load()
         case, finite = self._case("normal")
@@ -80,9 +79,7 @@ class Checker:
         ]
         wide = plain = self._run("wide", start)
         single_sum = sum(x.init is not None for x in ir.blocks_of(self._workload.func)) == 1
-        if longest_float_sum(self._workload) and not (
-            style == "sparse" and single_sum and self._is_exact(wide)
-        ):
+        if longest_float_sum(self._workload) and not (style == "sparse" and single_sum and self._is_exact(wide)):
             plain = self._run("plain", start)
         expectations, finite = [], 1.0
         for index, parameter in enumerate(self._workload.parameters):
@@ -95,23 +92,17 @@ class Checker:
         return _Case(style, start, expectations), finite
 
     def _is_exact(self, results: Arguments) -> bool:
-        outputs = [
-            _sample(x) for x, p in zip(results, self._workload.parameters, strict=True) if p.is_written
-        ]
+        outputs = [_sample(x) for x, p in zip(results, self._workload.parameters, strict=True) if p.is_written]
         return all(np.array_equal(x, np.rint(x)) for x in outputs)
 
     def _run(self, name: str, start: Arguments) -> Arguments:
         written = [x.is_written for x in self._workload.parameters]
-        arguments = [
-            x.copyto(self._device) if changes else x for x, changes in zip(start, written, strict=True)
-        ]
+        arguments = [x.copyto(self._device) if changes else x for x, changes in zip(start, written, strict=True)]
         self._module[name](*arguments)
         self._device.sync()
         return arguments
 
-    def _tolerance(
-        self, dtype: str, want: NDArray[Any], rounded: NDArray[Any], style: Style
-    ) -> tuple[float, float]:
+    def _tolerance(self, dtype: str, want: NDArray[Any], rounded: NDArray[Any], style: Style) -> tuple[float, float]:
         """Relative and absolute. `rounded` is what the workload's own types give, summing in order."""
         finite = np.isfinite(want) & np.isfinite(rounded)
         want, rounded = want[finite], rounded[finite]
@@ -120,14 +111,11 @@ class Checker:
             quantizes = style != "sparse" and longest_float_sum(self._workload) and ir.bytes_of(dtype) < 4
             return 0.0, max(noise, 1.0) if quantizes else noise
         numerics = self._context.numerics
-        if (
-            style == "sparse"
-            and noise == 0
-            and np.array_equal(want, np.rint(want))
-            and not numerics.fast_math
-        ):
+        if style == "sparse" and noise == 0 and np.array_equal(want, np.rint(want)) and not numerics.fast_math:
             return _LEAST_SPACING[False], _LEAST_SPACING[False]  # less than one, in any sum that stays exact
         step = max(spacing(dtype), coarsest_spacing(self._workload), _TF32_SPACING * numerics.tf32)
+        if any(x.dtype.startswith("float8") and x.is_read for x in self._workload.parameters):
+            step = max(step, _FP8_SUM_SPACING * (4 if numerics.fast_math else 1))
         step = max(step, _LEAST_SPACING[numerics.fast_math] * (2.0**-28 if dtype == "float64" else 1))
         if dtype != "float64":  # matrix units truncate as they add, so their error grows with the terms
             step = max(step, longest_float_sum(self._workload) * _TRUNCATION_PER_TERM)

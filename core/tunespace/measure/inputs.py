@@ -16,9 +16,7 @@ Style = Literal["normal", "positive", "sparse"]
 
 Value = NDArray[Any] | int | float
 
-_PERIOD = (
-    1_048_573  # a prime: a large input repeats after it, and no wrong offset is likely to be its multiple
-)
+_PERIOD = 1_048_573  # a prime: a large input repeats after it, and no wrong offset is likely to be its multiple
 
 
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
@@ -33,9 +31,7 @@ def spacing(dtype: str) -> float:
 def coarsest_spacing(workload: Workload) -> float:
     """That of the narrowest float that the workload computes or stores, or 0 if it has none."""
     results = ir.find_all(workload.func, tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Cast)
-    results += [
-        x.value for x in ir.find_all(workload.func, tirx.BufferStore) if ir.find_all(x.value, tirx.Add)
-    ]
+    results += [x.value for x in ir.find_all(workload.func, tirx.BufferStore) if ir.find_all(x.value, tirx.Add)]
     return max((spacing(x) for x in set(map(ir.dtype_of, results)) if ir.is_float(x)), default=0.0)
 
 
@@ -43,9 +39,7 @@ def longest_float_sum(workload: Workload) -> int:
     """Its number of terms, or 0 if the workload sums no floats."""
     sums = [x for x in ir.blocks_of(workload.func) if isinstance(x.body, tirx.BufferStore)]
     sums = [x for x in sums if isinstance(x.body.value, tirx.Add) and ir.is_float(ir.dtype_of(x.body.buffer))]
-    terms = [
-        [ir.constant(x.dom.extent) or 1 for x in s.iter_vars if x.iter_type == x.CommReduce] for s in sums
-    ]
+    terms = [[ir.constant(x.dom.extent) or 1 for x in s.iter_vars if x.iter_type == x.CommReduce] for s in sums]
     return max((prod(x) for x in terms if x), default=0)
 
 
@@ -72,12 +66,8 @@ def make_inputs(workload: Workload, style: Style) -> list[Value]:
 
 def _floats(rng: np.random.Generator, count: int, style: Style, density: float) -> NDArray[Any]:
     if style == "sparse":
-        return rng.choice(np.float32([-2, -1, 1, 2]), count) * (rng.random(count, np.float32) < density)
-    return (
-        rng.standard_normal(count, np.float32)
-        if style == "normal"
-        else 0.1 + 0.8 * rng.random(count, np.float32)
-    )
+        return rng.choice(np.array([-2, -1, 1, 2], np.float32), count) * (rng.random(count, np.float32) < density)
+    return rng.standard_normal(count, np.float32) if style == "normal" else 0.1 + 0.8 * rng.random(count, np.float32)
 
 
 def _integers(
@@ -89,20 +79,12 @@ def _integers(
         limits = np.iinfo(parameter.dtype)
         return rng.integers(limits.min, limits.max + 1, count)
     signed = parameter.dtype.startswith("int") and style != "positive" and parameter.shape is not None
-    return rng.integers(1, 100, count) * (
-        rng.choice([-1, 1], count) if signed else 1
-    )  # never 0: it may divide
+    return rng.integers(1, 100, count) * (rng.choice([-1, 1], count) if signed else 1)  # never 0: it may divide
 
 
 def _poison(parameter: Parameter) -> NDArray[Any]:
     dtype = numpy_dtype(parameter.dtype)
-    fill = (
-        np.nan
-        if ir.is_float(parameter.dtype)
-        else 1
-        if parameter.dtype == "bool"
-        else np.iinfo(dtype).max - 6
-    )
+    fill = np.nan if ir.is_float(parameter.dtype) else 1 if parameter.dtype == "bool" else np.iinfo(dtype).max - 6
     return np.full(parameter.shape or (), fill, dtype)
 
 

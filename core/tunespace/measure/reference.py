@@ -56,9 +56,7 @@ def widen_sums(func: tirx.PrimFunc, wide: str) -> tirx.PrimFunc:
         total = tirx.decl_buffer(narrow.shape, wide, f"{narrow.name}_wide", layout=None)
         buffers.append(total)
         body += [_sum_into(nest, total), _rounded_copy(total, narrow)]
-    root = ir.replace_block(
-        root, body=tirx.SeqStmt(body) if len(body) > 1 else body[0], alloc_buffers=buffers
-    )
+    root = ir.replace_block(root, body=tirx.SeqStmt(body) if len(body) > 1 else body[0], alloc_buffers=buffers)
     return func.with_body(s_tir.SBlockRealize([], True, root))
 
 
@@ -69,9 +67,7 @@ def _is_whole_float_sum(block: s_tir.SBlock) -> bool:
     if not ir.is_float(ir.dtype_of(store.buffer)) or not isinstance(store.value, tirx.Add):
         return False
     extents = {x.var: ir.constant(x.dom.extent) for x in block.iter_vars}
-    whole = all(
-        n == 1 or extents.get(i) == n for i, n in zip(store.indices, ir.shape_of(store.buffer), strict=True)
-    )
+    whole = all(n == 1 or extents.get(i) == n for i, n in zip(store.indices, ir.shape_of(store.buffer), strict=True))
     return whole and isinstance(store.value.a, TensorLoad) and store.value.a.source.same_as(store.buffer)
 
 
@@ -110,9 +106,7 @@ def _rounded_copy(source: Var, result: Var) -> tirx.Stmt:
         value = value.astype("float32")
     store = tirx.BufferStore(result, value.astype(ir.dtype_of(result)), at)
     reads, writes = [tirx.BufferRegion(source, point)], [tirx.BufferRegion(result, point)]
-    nest = s_tir.SBlockRealize(
-        loops, True, s_tir.SBlock(axes, reads, writes, f"{source.name}_rounded", store)
-    )
+    nest = s_tir.SBlockRealize(loops, True, s_tir.SBlock(axes, reads, writes, f"{source.name}_rounded", store))
     for loop, extent in reversed(list(zip(loops, source.shape, strict=True))):
         nest = tirx.For(loop, tirx.const(0, ir.dtype_of(loop)), extent, tirx.ForKind.SERIAL, nest)
     return nest

@@ -36,9 +36,7 @@ class Runner:
             return
         start = time.monotonic()
         try:
-            self._pool.submit(
-                _REFERENCE_TIMEOUT, _load, workload, reference, self._backend, self._context
-            ).result()
+            self._pool.submit(_REFERENCE_TIMEOUT, _load, workload, reference, self._backend, self._context).result()
         except WorkerError as error:
             self.reset()
             raise TunespaceError(

@@ -44,11 +44,7 @@ class Timer:
     def measure(self, seconds: float, to_beat: float) -> float:
         """The median of several samples; or the first, if that has clearly lost."""
         first = self.sample(seconds)
-        return (
-            first
-            if first > _CLEAR_LOSS * to_beat
-            else median([first, *(self.sample(seconds) for _ in range(2))])
-        )
+        return first if first > _CLEAR_LOSS * to_beat else median([first, *(self.sample(seconds) for _ in range(2))])
 
 
 def interleaved(timers: Sequence[Timer], seconds: float, rounds: int = 7) -> list[float]:

@@ -26,9 +26,7 @@ def find_summaries(store: Store, workload: str | None, target: str | None) -> li
             fingerprints = {x.fingerprint for x in load_workloads(workload)}
             found = [x for x in everything if x.key.workload in fingerprints]
         if not found:
-            raise unknown(
-                f"workload in {store.path}:", workload, [x.name for x in everything], "tunespace db list"
-            )
+            raise unknown(f"workload in {store.path}:", workload, [x.name for x in everything], "tunespace db list")
     if target is None:
         return found
     if not (kept := [x for x in found if x.target_name == target]):
@@ -44,12 +42,9 @@ def find_summaries(store: Store, workload: str | None, target: str | None) -> li
 
 
 def failures_of(store: Store, summary: Summary) -> list[dict[str, Any]]:
-    counts = Counter(
-        (x.outcome, x.reason, x.component) for x in store.records(summary.key) if x.outcome != "ok"
-    )
+    counts = Counter((x.outcome, x.reason, x.component) for x in store.records(summary.key) if x.outcome != "ok")
     return [
-        {"class": kind, "reason": why, "component": who, "count": n}
-        for (kind, why, who), n in counts.most_common()
+        {"class": kind, "reason": why, "component": who, "count": n} for (kind, why, who), n in counts.most_common()
     ]
 
 

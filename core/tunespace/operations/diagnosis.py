@@ -23,14 +23,10 @@ def diagnose() -> list[Finding]:
     for requirement in SUPPORTED_TVM:
         problem = unmet(requirement)
         findings.append(
-            Finding(
-                requirement.name, "broken" if problem else "ok", problem or str(version_of(requirement.name))
-            )
+            Finding(requirement.name, "broken" if problem else "ok", problem or str(version_of(requirement.name)))
         )
     boost = version_of("xgboost-cpu") or version_of("xgboost")
-    findings.append(
-        Finding("xgboost", "ok" if boost else "broken", boost or "not installed; run: pip install xgboost")
-    )
+    findings.append(Finding("xgboost", "ok" if boost else "broken", boost or "not installed; run: pip install xgboost"))
     if not any(map(unmet, SUPPORTED_TVM)):
         try:
             findings += _with_tvm()

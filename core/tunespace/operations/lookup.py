@@ -27,9 +27,7 @@ def best(
     machine's model of device come before those from others.
     """
     workload = load_workload(func)
-    allowed = with_options(
-        target.numerics if isinstance(target, Space) else Numerics(), numerics or {}, "numerics"
-    )
+    allowed = with_options(target.numerics if isinstance(target, Space) else Numerics(), numerics or {}, "numerics")
     found = target.target if isinstance(target, Space) else find_target(target, installed())
     if not Path(db).expanduser().exists():
         return None
@@ -55,6 +53,4 @@ def result_of(
 ) -> Result:
     """The result no longer needs the store. It needs the record's plugin only to rebuild."""
     recipe = store.recipe(key, record.candidate)
-    return Result(
-        workload, record, recipe, lambda: (provenance.space_of(record), provenance.family_of(record)), binary
-    )
+    return Result(workload, record, recipe, lambda: (provenance.space_of(record), provenance.family_of(record)), binary)

@@ -19,17 +19,13 @@ def space_for(target: TargetLike | Space | None, space: Any, **choices: Any) -> 
         assert not isinstance(target, Space)
         return resolve("host" if target is None else target, space=space, **given)
     if given or (ready is target and space is not None):
-        raise TunespaceError(
-            f"a Space is already resolved; pass {', '.join(given) or 'space'} to resolve instead"
-        )
+        raise TunespaceError(f"a Space is already resolved; pass {', '.join(given) or 'space'} to resolve instead")
     if (
         target is not None
         and not isinstance(target, Space)
         and find_target(target, installed()).key != ready.target.key
     ):
-        raise TunespaceError(
-            f"the space was resolved for {ready.target.name}, not {target}; leave target out"
-        )
+        raise TunespaceError(f"the space was resolved for {ready.target.name}, not {target}; leave target out")
     return ready
 
 

@@ -83,9 +83,7 @@ def tune(
         raise KeyboardInterrupt
     (task,) = run.tasks
     if task.best is None:
-        raise NoValidSchedule(
-            "\n  ".join([f"No valid schedule found for {task.workload.name}", *task.reasons])
-        )
+        raise NoValidSchedule("\n  ".join([f"No valid schedule found for {task.workload.name}", *task.reasons]))
     return task.best
 
 
@@ -145,9 +143,5 @@ def _report(search: Search, task: Task, interrupted: bool) -> TaskReport:
         binary = task.binaries.get(record.candidate)
         best = result_of(search.store, search.provenance, task.key, task.workload, record, binary)
     failures = Counter(x.outcome for x in task.records if x.outcome != "ok")
-    reasons = (
-        [] if best or interrupted else task.reasons() or ["the time ran out before the first measurement"]
-    )
-    return TaskReport(
-        task.workload, task.weight, len(task.records), task.new_trials, dict(failures), best, reasons
-    )
+    reasons = [] if best or interrupted else task.reasons() or ["the time ran out before the first measurement"]
+    return TaskReport(task.workload, task.weight, len(task.records), task.new_trials, dict(failures), best, reasons)

@@ -18,7 +18,7 @@ from tunespace.plugins.digest import source_digest
 
 C = TypeVar("C", bound=api.Component)
 
-_RETURNS: dict[str, tuple[type, ...]] = {
+_RETURNS: dict[str, tuple[type[api.Component], ...]] = {
     "tunespace_rules": (api.ScheduleRule, api.KernelRule),
     "tunespace_postprocs": (api.Postproc,),
     "tunespace_mutators": (api.Mutator,),

@@ -52,12 +52,7 @@ class Argument:
 
     def fits(self, device: tuple[int, int]) -> bool:
         """Whether a kernel on `device` can use this memory as it is."""
-        return (
-            self.device == device
-            and self.is_contiguous
-            and self.address % _ALIGNMENT == 0
-            and not self.is_read_only
-        )
+        return self.device == device and self.is_contiguous and self.address % _ALIGNMENT == 0 and not self.is_read_only
 
     def overlaps(self, other: "Argument") -> bool:
         (low, high), (other_low, other_high) = self._span(), other._span()

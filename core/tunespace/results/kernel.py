@@ -25,9 +25,7 @@ class Kernel:
     torch's current stream.
     """
 
-    def __init__(
-        self, binary: Binary, parameters: Sequence[Parameter], backend: Backend, target: Target
-    ) -> None:
+    def __init__(self, binary: Binary, parameters: Sequence[Parameter], backend: Backend, target: Target) -> None:
         backend.prepare(target)
         self._function = binary.load()["main"]
         self._parameters = parameters
@@ -36,9 +34,7 @@ class Kernel:
     def __call__(self, *values: Any) -> None:
         if len(values) != len(self._parameters):
             names = ", ".join(x.name for x in self._parameters)
-            raise TunespaceError(
-                f"the kernel takes {len(self._parameters)} arguments ({names}), not {len(values)}"
-            )
+            raise TunespaceError(f"the kernel takes {len(self._parameters)} arguments ({names}), not {len(values)}")
         arrays = {
             index: _checked(parameter, value)
             for index, (parameter, value) in enumerate(zip(self._parameters, values, strict=True))
@@ -51,8 +47,7 @@ class Kernel:
             copies = {
                 index: array.copy_to(device, self._parameters[index].name)
                 for index, array in arrays.items()
-                if not array.fits(place)
-                or (self._parameters[index].is_written and _is_aliased(index, arrays))
+                if not array.fits(place) or (self._parameters[index].is_written and _is_aliased(index, arrays))
             }
             self._function(
                 *(
@@ -85,9 +80,7 @@ def _checked(parameter: Parameter, value: Any) -> Argument:
 def _scalar(parameter: Parameter, value: Any) -> int | float:
     value = value.item() if getattr(value, "shape", None) == () else value
     if not isinstance(value, Real) or not (ir.is_float(parameter.dtype) or float(value).is_integer()):
-        raise TunespaceError(
-            f"{parameter.name} must be a number of type {parameter.dtype}, not {value!r:.40}"
-        )
+        raise TunespaceError(f"{parameter.name} must be a number of type {parameter.dtype}, not {value!r:.40}")
     return float(value) if ir.is_float(parameter.dtype) else int(value)  # type: ignore[call-overload]
 
 

@@ -100,9 +100,7 @@ class Result:
         space, family = self._origin
         if self._measured is None and isinstance(compiler := space.backend.compiler(space.target), Declined):
             raise TunespaceError(compiler.reason)
-        return self._measured or self._rebuilding(
-            lambda _: space.backend.build(self._lowered, family.context)
-        )
+        return self._measured or self._rebuilding(lambda _: space.backend.build(self._lowered, family.context))
 
     def _rebuilding(self, step: Callable[[str], Any]) -> Any:
         try:
@@ -117,9 +115,7 @@ class Result:
 
     def _check_again(self, space: Space) -> None:
         """TVM, a plugin or a flag has changed the code since it was measured."""
-        with Runner(
-            space.backend, Context(space.target, space.numerics), SearchOptions().run_timeout
-        ) as runner:
+        with Runner(space.backend, Context(space.target, space.numerics), SearchOptions().run_timeout) as runner:
             runner.load(self._workload, build_reference(self._workload, space.backend, space.target))
             if isinstance(outcome := runner.measure(self._binary, self.family, to_beat=0), Failure):
                 raise TunespaceError(

@@ -46,13 +46,9 @@ def evolve(family: TraceFamily, island: Island, options: SearchOptions) -> list[
     for recipe, seconds in island.parents:
         with suppress(Exception):  # a record of an earlier version of the plugin may no longer replay
             trace = family.schedule(recipe).trace
-            database.commit_tuning_record(
-                ms.database.TuningRecord(trace, workload, [seconds], target.tvm, [])
-            )
+            database.commit_tuning_record(ms.database.TuningRecord(trace, workload, [seconds], target.tvm, []))
     model = ScheduleModel(island.features, island.seconds, target)
     context.pre_tuning(island.population, island.population, family.sketches, database, model)
     schedules = [x.sch for x in context.generate_measure_candidates() or ()]
-    scores = model.score(schedules) if schedules else []
-    return [
-        (-float(s), family.candidate(recipes.encode(x.trace))) for s, x in zip(scores, schedules, strict=True)
-    ]
+    scores = model.score(schedules).tolist() if schedules else []
+    return [(-float(s), family.candidate(recipes.encode(x.trace))) for s, x in zip(scores, schedules, strict=True)]

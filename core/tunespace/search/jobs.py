@@ -51,9 +51,7 @@ def built(future: Future[Binary | Failure], component: str) -> Binary | Failure:
     try:
         return future.result()
     except WorkerError as error:
-        return Failure(
-            "timeout" if error.kind == "timeout" else "build", f"building it: {error.reason}", component
-        )
+        return Failure("timeout" if error.kind == "timeout" else "build", f"building it: {error.reason}", component)
 
 
 def features(assignment: Assignment, recipe: str) -> Features:
@@ -62,17 +60,13 @@ def features(assignment: Assignment, recipe: str) -> Features:
     return features_of([opened.schedule(recipe)], opened.family.context.target)[0]
 
 
-def evolve(
-    assignment: Assignment, island: evolution.Island, options: SearchOptions
-) -> list[tuple[float, Candidate]]:
+def evolve(assignment: Assignment, island: evolution.Island, options: SearchOptions) -> list[tuple[float, Candidate]]:
     opened = assignment.opened
     assert isinstance(opened, TraceFamily)
     return evolution.evolve(opened, island, options)
 
 
-def rank_knobs(
-    assignment: Assignment, seconds: Mapping[str, float], count: int
-) -> list[tuple[float, Candidate]]:
+def rank_knobs(assignment: Assignment, seconds: Mapping[str, float], count: int) -> list[tuple[float, Candidate]]:
     """The `count` settings that are expected to be fastest, given `seconds` by candidate id."""
     opened = assignment.opened
     assert isinstance(opened, KnobFamily)
@@ -83,7 +77,5 @@ def rank_knobs(
         return []
     values = opened.space.values
     knobs = np.array([[list(values[name]).index(x[name]) for name in values] for x in settings])
-    expected = corrected_priors(
-        knobs, np.array(priors), measured, [seconds[candidates[i].id] for i in measured]
-    )
+    expected = corrected_priors(knobs, np.array(priors), measured, [seconds[candidates[i].id] for i in measured])
     return [(float(expected[i]), candidates[i]) for i in np.argsort(expected, kind="stable")[:count]]

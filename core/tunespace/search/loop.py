@@ -100,9 +100,7 @@ class Search:
         """Every task gets a valid schedule before any gets a second batch; then the budget follows the gain."""
         options = self.options
         left = (options.trials or inf) - sum(map(self._trials, self.tasks))
-        waiting = [
-            x for x in self.tasks if self._trials(x) < (options.trials_per_task or inf) and not x.is_spent
-        ]
+        waiting = [x for x in self.tasks if self._trials(x) < (options.trials_per_task or inf) and not x.is_spent]
         if options.trials is None:
             waiting = [x for x in waiting if x.trials_since_gain < options.patience]
         if left <= 0 or not waiting:
@@ -172,9 +170,7 @@ class Search:
             outcome = built
         else:
             self._load(task)
-            outcome = self.runner.measure(
-                built, task.proposer(record.family).sampler.family.anchor.name, task.best
-            )
+            outcome = self.runner.measure(built, task.proposer(record.family).sampler.family.anchor.name, task.best)
             record = replace(record, code=built.digest)
         if isinstance(outcome, Failure):
             return replace(
@@ -205,9 +201,7 @@ class Search:
             times = self.runner.compare([task.binaries[x.candidate] for x in finalists]) if finalists else []
             if times is None:
                 return
-            self._amend(
-                task, [replace(x, seconds=t, confirmed=True) for x, t in zip(finalists, times, strict=True)]
-            )
+            self._amend(task, [replace(x, seconds=t, confirmed=True) for x, t in zip(finalists, times, strict=True)])
             if all(x.confirmed for x in task.fastest(1)):
                 return
 
@@ -216,12 +210,8 @@ class Search:
         futures = {}
         for record in records:
             if record.candidate not in task.binaries:
-                assignment = Assignment.of(
-                    self.provenance.family_of(record), task.workload, self.space.backend
-                )
-                futures[record] = self._submit_build(
-                    assignment, self.store.recipe(task.key, record.candidate)
-                )
+                assignment = Assignment.of(self.provenance.family_of(record), task.workload, self.space.backend)
+                futures[record] = self._submit_build(assignment, self.store.recipe(task.key, record.candidate))
         self.builders.drain()
         for record, future in futures.items():
             built = jobs.built(future, record.family)

@@ -21,9 +21,7 @@ Ranking = list[tuple[float, Candidate]]
 _LEARN_AFTER = 8  # valid records; with fewer, the model knows less than the family's own guesses
 _KNOBS_LEARN_AFTER = 16
 _LEAST_ISLAND = 4
-_TRAINING_SET = (
-    256  # the fastest half and the latest half, so that a trial costs the same however many came before
-)
+_TRAINING_SET = 256  # the fastest half and the latest half, so that a trial costs the same however many came before
 
 
 class Proposer:
@@ -57,9 +55,7 @@ class Proposer:
                 )
                 self._rankings = [job]
         elif len(valid) >= _LEARN_AFTER and count > 1 and not crowded:
-            self._rankings = self._evolve(
-                valid, ceil((self._options.population or 3 * batch) * count / batch)
-            )
+            self._rankings = self._evolve(valid, ceil((self._options.population or 3 * batch) * count / batch))
         if not self._rankings:
             self.sampler.request(count)
 
@@ -70,9 +66,7 @@ class Proposer:
             try:
                 ranking += future.result()
             except WorkerError as error:
-                warnings.warn(
-                    f"family {self.sampler.family.name} goes on by sampling: {error.reason}", stacklevel=1
-                )
+                warnings.warn(f"family {self.sampler.family.name} goes on by sampling: {error.reason}", stacklevel=1)
         self._explore += count * self._options.eps_greedy * bool(self._rankings)
         self._rankings = []
         at_random = min(count, int(self._explore))
@@ -104,9 +98,7 @@ class Proposer:
             least = ceil(self._options.init_min_unmeasured / count)
             island = Island(self._rng.randrange(1, 2**31 - 1), size, least, own, features, seconds)
             timeout = RULE_TIMEOUT + size * (1 + self._options.genetic_iterations) * 5
-            futures.append(
-                self._pool.submit(timeout, jobs.evolve, self.sampler.assignment, island, self._options)
-            )
+            futures.append(self._pool.submit(timeout, jobs.evolve, self.sampler.assignment, island, self._options))
         return futures
 
     def _training_set(self, records: Sequence[Record]) -> tuple[list[Features], list[float]]:

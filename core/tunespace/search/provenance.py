@@ -27,9 +27,7 @@ class Provenance:
     def stored_form(self, workload: Workload) -> Workload:
         """The store's copy of the same function. Stored traces use its block names, which may be others."""
         text = self._store.function(workload.fingerprint)
-        return (
-            workload if text in (None, workload.text) else self.workload(workload.fingerprint, workload.name)
-        )
+        return workload if text in (None, workload.text) else self.workload(workload.fingerprint, workload.name)
 
     def workload(self, fingerprint: str, name: str) -> Workload:
         try:

@@ -40,12 +40,8 @@ class Sampler:
             return self._surveying.result()
         except WorkerError as error:
             anchor = self.family.anchor.name
-            reason = (
-                f"the rules of family {self.family.name} (plugin {self.family.plugin}) failed: {error.reason}"
-            )
-            return jobs.Survey(
-                0, True, [Verdict(anchor, "root", applied=False, reason=reason, is_fault=True)]
-            )
+            reason = f"the rules of family {self.family.name} (plugin {self.family.plugin}) failed: {error.reason}"
+            return jobs.Survey(0, True, [Verdict(anchor, "root", applied=False, reason=reason, is_fault=True)])
 
     @property
     def is_spent(self) -> bool:
@@ -92,9 +88,7 @@ class Sampler:
 
 
 def faults_of(samplers: Sequence[Sampler]) -> list[str]:
-    return list(
-        dict.fromkeys(x.reason for sampler in samplers for x in sampler.survey.verdicts if x.is_fault)
-    )
+    return list(dict.fromkeys(x.reason for sampler in samplers for x in sampler.survey.verdicts if x.is_fault))
 
 
 def reasons_of(samplers: Sequence[Sampler], failures: Counter[tuple[str, str]] | None = None) -> list[str]:
@@ -104,9 +98,7 @@ def reasons_of(samplers: Sequence[Sampler], failures: Counter[tuple[str, str]] |
         counts.update({(who, f"rejected: {why}"): n for (who, why), n in sampler.rejections.items()})
     lines = [f"{count} x {reason} ({component})" for component, reason, count in commonest(counts)]
     for sampler in (x for x in samplers if not x.survey.size):
-        declines = [
-            x for x in sampler.survey.verdicts if x.rule == sampler.family.anchor.name and not x.is_fault
-        ]
+        declines = [x for x in sampler.survey.verdicts if x.rule == sampler.family.anchor.name and not x.is_fault]
         lines += [f"{x.rule} declined block {x.block}: {x.reason}" for x in declines[:3]]
     return lines
 

@@ -45,9 +45,7 @@ class Task:
         return next(x for x in self.proposers if x.sampler.family.name == family)
 
     def fastest(self, count: int) -> list[Record]:
-        return sorted((x for x in self.records if x.seconds is not None), key=lambda x: x.seconds or inf)[
-            :count
-        ]
+        return sorted((x for x in self.records if x.seconds is not None), key=lambda x: x.seconds or inf)[:count]
 
     @property
     def best(self) -> float:
@@ -91,8 +89,6 @@ class Task:
 
     def reasons(self) -> list[str]:
         """Why there is no valid schedule, commonest first."""
-        failures = Counter(
-            (x.component, f"{x.outcome}: {x.reason}") for x in self.records if x.outcome != "ok"
-        )
+        failures = Counter((x.component, f"{x.outcome}: {x.reason}") for x in self.records if x.outcome != "ok")
         samplers = [x.sampler for x in self.proposers]
         return faults_of(samplers) + reasons_of(samplers, failures)

@@ -30,9 +30,7 @@ class Choices:
         """These choices, overruled by `later` wherever both speak."""
         options: dict[str, dict[str, Any]] = {}
         for name, values in (*self.options.items(), *later.options.items()):
-            options[spelling(name)] = _merged(
-                options.get(spelling(name), {}), values, f"the options of {name}"
-            )
+            options[spelling(name)] = _merged(options.get(spelling(name), {}), values, f"the options of {name}")
         return Choices(
             later.rule_set or self.rule_set,
             later.only or self.only,
@@ -59,9 +57,7 @@ def read_toml(path: Path, what: str, newest: int) -> dict[str, Any]:
         raise TunespaceError(f"{what} {path} is not valid TOML: {error}") from None
     version = str(table.pop("format", 1)).strip()
     if version not in map(str, range(1, newest + 1)):
-        raise TunespaceError(
-            f"{what} {path} has format {version}; this tunespace reads up to {newest}, so upgrade it"
-        )
+        raise TunespaceError(f"{what} {path} has format {version}; this tunespace reads up to {newest}, so upgrade it")
     return table
 
 

@@ -36,9 +36,7 @@ def competing_families(
     for anchor in filter(is_anchor, components):
         name, plugin = family_name(anchor, registry), registry.owner(anchor).name
 
-        def joins(
-            shared: Component, anchor: Component = anchor, names: tuple[str, ...] = (name, plugin)
-        ) -> bool:
+        def joins(shared: Component, anchor: Component = anchor, names: tuple[str, ...] = (name, plugin)) -> bool:
             if is_anchor(shared) or (isinstance(anchor, KernelRule) and not isinstance(shared, IntrinGroup)):
                 return False
             reach = {registry.owner(shared).name, *shared.applies_to}

@@ -20,9 +20,7 @@ def ordered(components: Iterable[Component], registry: Registry) -> list[Compone
         sorter.prepare()
     except CycleError as error:
         chain = " before ".join(f"{x} (plugin {registry.owner(by_name[x]).name})" for x in error.args[1])
-        raise TunespaceError(
-            f"components are ordered in a cycle: {chain}; leave one out with --without"
-        ) from None
+        raise TunespaceError(f"components are ordered in a cycle: {chain}; leave one out with --without") from None
     result: list[Component] = []
     ready: list[tuple[int, str]] = []
     while sorter.is_active():

@@ -20,7 +20,7 @@ from tunespace.targets import TargetLike, backend_for, find_target
 
 Names = str | Iterable[str] | None
 
-GPU_PLUGINS = {"simt_tiling": "gpu", "cross_thread_reduce": "gpu", "tensorcore_wmma": "cuda"}
+GPU_PLUGINS = {"simt_tiling": "gpu", "cross_thread_reduce": "gpu", "tensorcore_wmma": "cuda", "hopper_wgmma": "sm_90a"}
 """The first-party plugins that are installed apart, with the targets that they are for."""
 
 
@@ -32,7 +32,7 @@ def resolve(
     only: Names = None,
     without: Names = None,
     options: Mapping[str, Mapping[str, Any]] | None = None,
-    numerics: Mapping[str, bool] | None = None,
+    numerics: Mapping[str, bool | str] | None = None,
 ) -> Space:
     """The tuning space for `target`.
 
@@ -59,18 +59,12 @@ def resolve(
     allowed = with_options(Numerics(), choices.numerics, "numerics")
     if chosen_set is not None and chosen_set.ordered:
         if any(isinstance(x, KernelRule) for x in selection.components):
-            raise TunespaceError(
-                f"rule set {chosen_set.name} is one ordered family, which cannot hold a kernel rule"
-            )
+            raise TunespaceError(f"rule set {chosen_set.name} is one ordered family, which cannot hold a kernel rule")
         family = f"{registry.owner(chosen_set).name}/{chosen_set.name}"
         resolved = _assemble(selection.components, family, registry, found, allowed)
     else:
         resolved = _assemble(ordered(selection.components, registry), "", registry, found, allowed)
-    unused = {
-        x.name: "applies to none of the families"
-        for x in selection.components
-        if x not in resolved.components
-    }
+    unused = {x.name: "applies to none of the families" for x in selection.components if x not in resolved.components}
     return replace(resolved, search=choices.search, left_out={**selection.left_out, **unused})
 
 
@@ -88,7 +82,7 @@ def restore(description: Mapping[str, Any]) -> Space:
 
 def missing_packages(target: Target, registry: Registry) -> list[str]:
     """The first-party distributions for `target` that are not installed."""
-    wanted = [name for name, key in GPU_PLUGINS.items() if key in target.tvm.keys]
+    wanted = [name for name, key in GPU_PLUGINS.items() if key in (*target.tvm.keys, target.attributes.get("arch"))]
     return [f"tunespace-{x.replace('_', '-')}" for x in wanted if registry.plugin(x) is None]
 
 
@@ -125,14 +119,10 @@ def _rule_set(name: str | None, target: Target, registry: Registry) -> RuleSet |
     return found
 
 
-def _no_rules(
-    target: Target, registry: Registry, left_out: Mapping[str, str], *, narrowed: bool
-) -> TunespaceError:
+def _no_rules(target: Target, registry: Registry, left_out: Mapping[str, str], *, narrowed: bool) -> TunespaceError:
     missing = missing_packages(target, registry)
     if missing and not narrowed:
-        return TunespaceError(
-            f"no installed plugin has rules for {target.name}; run: pip install {' '.join(missing)}"
-        )
+        return TunespaceError(f"no installed plugin has rules for {target.name}; run: pip install {' '.join(missing)}")
     anchors = [x.name for x in registry.of_type(Component) if is_anchor(x)]
     reasons = "; ".join(f"{x} {left_out[x]}" for x in anchors if not left_out[x].startswith("is not named"))
     advice = "select other rules" if narrowed else "install a plugin for it"

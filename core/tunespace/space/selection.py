@@ -34,7 +34,7 @@ class Selection:
 
 
 def select(registry: Registry, target: Target, choices: Choices, rule_set: RuleSet | None) -> Selection:
-    pool = {x.name: x for x in registry.of_type(Component) if isinstance(x, SELECTABLE)}
+    pool: dict[str, Component] = {x.name: x for x in registry.of_type(Component) if isinstance(x, SELECTABLE)}
     for name, options in choices.options.items():
         component = registry.component(name)
         if component is None or component.name not in pool:
@@ -86,9 +86,7 @@ def _serves(component: Component, target: Target, registry: Registry) -> bool | 
     try:
         return component.serves(target)
     except Exception as error:
-        return Declined(
-            f"{registry.owner(component)} failed in serves: {type(error).__name__}: {summary(error)}"
-        )
+        return Declined(f"{registry.owner(component)} failed in serves: {type(error).__name__}: {summary(error)}")
 
 
 def _narrow(names: list[str], wanted: list[str], pool: dict[str, Component]) -> list[str]:

@@ -98,9 +98,7 @@ def _check(connection: sqlite3.Connection, path: Path) -> None:
     (application,) = connection.execute("PRAGMA application_id").fetchone()
     (version,) = connection.execute("PRAGMA user_version").fetchone()
     if application != _APPLICATION_ID:
-        raise TunespaceError(
-            f"{path} is another program's database, not a tunespace store; name another file"
-        )
+        raise TunespaceError(f"{path} is another program's database, not a tunespace store; name another file")
     if version > FORMAT:
         raise TunespaceError(
             f"the store {path} has format {version}; this tunespace reads up to {FORMAT}, so upgrade it"

@@ -51,9 +51,7 @@ class Store:
 
     def add_space(self, space: str, target: str, description: Mapping[str, Any]) -> None:
         with self._transaction():
-            self._query(
-                "INSERT OR IGNORE INTO targets VALUES (NULL, ?, ?)", target, description["target"]["name"]
-            )
+            self._query("INSERT OR IGNORE INTO targets VALUES (NULL, ?, ?)", target, description["target"]["name"])
             self._query(
                 "INSERT OR IGNORE INTO spaces VALUES (NULL, ?, ?)",
                 space,
@@ -114,9 +112,7 @@ class Store:
 
     def summaries(self, fingerprint: str | None = None) -> list[Summary]:
         """One for each key that has records: of one workload, or of all."""
-        one = (
-            "" if fingerprint is None else "WHERE workload = (SELECT id FROM workloads WHERE fingerprint = ?)"
-        )
+        one = "" if fingerprint is None else "WHERE workload = (SELECT id FROM workloads WHERE fingerprint = ?)"
         rows = self._query(
             f"""SELECT fingerprint, attributes, device, workloads.name, targets.name, operations, trials, best
                 FROM (SELECT workload, target, device, count(*) AS trials, min(seconds) AS best

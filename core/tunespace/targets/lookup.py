@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import tvm
 
@@ -14,7 +14,7 @@ from tunespace.plugins import Registry
 from tunespace.targets.spellings import from_flags, from_json, typed
 from tunespace.textfiles import read_text
 
-TargetLike = str | Path | Mapping[str, Any] | tvm.target.Target | Target
+TargetLike: TypeAlias = str | Path | Mapping[str, Any] | tvm.target.Target | Target
 
 
 def find_target(given: TargetLike, registry: Registry) -> Target:
@@ -32,9 +32,7 @@ def find_target(given: TargetLike, registry: Registry) -> Target:
     if len(text.split()) > 1:
         name, attributes = from_flags(text)
         is_kind = name.lower() in tvm.target.Target.list_kinds()
-        return _described(
-            {"kind" if is_kind else "tag": name, **attributes}, registry, " ".join(text.split())
-        )
+        return _described({"kind" if is_kind else "tag": name, **attributes}, registry, " ".join(text.split()))
     return _completed(text.lower(), _named(text, registry), registry)
 
 
@@ -84,13 +82,12 @@ def _described(description: Mapping[str, Any], registry: Registry, name: str = "
     if "kind" not in attributes and not tag:
         raise TunespaceError('a target needs a "kind" or a "tag", such as {"kind": "cuda", "arch": "sm_80"}')
     kind = str(attributes.get("kind", "")).strip().lower()
-    if not kind:
-        base = _named(str(tag), registry)
-    else:  # TVM would settle for sm_50 where it finds no GPU
-        base = _named("cuda", registry) if kind == "cuda" and "arch" not in attributes else {"kind": kind}
+    base = _named(str(tag), registry) if not kind else {"kind": kind}
     if base["kind"] not in tvm.target.Target.list_kinds():
         raise unknown("target kind", kind, map(str, tvm.target.Target.list_kinds()))
     attributes = {**base, **typed(base["kind"], attributes)}
+    if kind == "cuda" and "arch" not in attributes:  # TVM would settle for sm_50 where it finds no GPU
+        attributes = {**_named("cuda", registry), **attributes}
     model = attributes.get("arch") or attributes.get("mcpu")
     return _completed(name or str(tag) or (f"{kind} {model}" if model else kind), attributes, registry)
 

@@ -33,9 +33,7 @@ def from_flags(text: str) -> tuple[str, dict[str, Any]]:
         word = words.pop(0)
         key, equals, value = word.lstrip("-").partition("=")
         if not word.startswith("-"):
-            raise TunespaceError(
-                f'cannot read "{word}" in the target "{text}"; write attributes as -key=value'
-            )
+            raise TunespaceError(f'cannot read "{word}" in the target "{text}"; write attributes as -key=value')
         if not equals:
             value = words.pop(0) if words and not words[0].startswith("-") else "true"
         attributes[key] = value
@@ -59,11 +57,7 @@ def typed(kind: str, attributes: Mapping[str, Any]) -> dict[str, Any]:
 def _convert(key: str, kind: str, value: Any) -> Any:
     text = str(value).strip().lower()
     if kind == "int":
-        if (
-            not (text.isascii() and text.isdigit())
-            or len(text) > 18
-            or (int(text) == 0 and key != "opt-level")
-        ):
+        if not (text.isascii() and text.isdigit()) or len(text) > 18 or (int(text) == 0 and key != "opt-level"):
             raise TunespaceError(f"target attribute {key} must be a positive whole number, not {value!r}")
         return int(text)
     if kind == "bool":

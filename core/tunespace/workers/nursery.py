@@ -66,6 +66,8 @@ class Nursery:
 
     def close(self) -> None:
         self._control.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._server.wait(0.5)
 
     def _ask(self, message: bytes, descriptors: list[int]) -> int:
         with self._lock:
@@ -73,9 +75,7 @@ class Nursery:
                 socket.send_fds(self._control, [message], descriptors)
                 return int(self._control.recv(64))
             except (OSError, ValueError):
-                raise TunespaceError(
-                    "the process that starts workers has died; run `tunespace doctor`"
-                ) from None
+                raise TunespaceError("the process that starts workers has died; run `tunespace doctor`") from None
 
 
 _shared: list[Nursery] = []

@@ -38,18 +38,14 @@ def _require_tunable(func: tirx.PrimFunc, name: str) -> None:
     tensors = [x for x in func.params if ir.is_buffer(x)]
     for parameter in func.params:
         if not ir.is_buffer(parameter) and not isinstance(parameter.ty, tvm.ir.PrimType):
-            raise TunespaceError(
-                f"{name}: parameter {parameter.name} is a bare handle; give it a T.Buffer type"
-            )
+            raise TunespaceError(f"{name}: parameter {parameter.name} is a bare handle; give it a T.Buffer type")
     buffers = tensors + list(func.body.block.alloc_buffers)
     if symbols := ir.variables([[*x.shape, *x.strides] for x in buffers]):
         names = ", ".join(x.name for x in symbols)
         raise TunespaceError(f"{name} has symbolic dimensions ({names}); tuning needs a fixed size for each")
     for buffer in buffers:
         if not 0 < (elements := prod(ir.shape_of(buffer))) <= MAX_ELEMENTS:
-            raise TunespaceError(
-                f"{name}: {buffer.name} has {elements} elements; the range is 1 to {MAX_ELEMENTS}"
-            )
+            raise TunespaceError(f"{name}: {buffer.name} has {elements} elements; the range is 1 to {MAX_ELEMENTS}")
     written = {x.source for block in ir.blocks_of(func) for x in block.writes}
     if not written.intersection(tensors):
         raise TunespaceError(f"{name} writes none of its parameters, so there is no result to check")
@@ -60,11 +56,7 @@ def _total_first(func: tirx.PrimFunc) -> tirx.PrimFunc:
 
     def commute(store: tirx.BufferStore) -> tirx.BufferStore:
         value = store.value
-        if (
-            isinstance(value, tirx.Add)
-            and isinstance(value.b, TensorLoad)
-            and value.b.source.same_as(store.buffer)
-        ):
+        if isinstance(value, tirx.Add) and isinstance(value.b, TensorLoad) and value.b.source.same_as(store.buffer):
             return tirx.BufferStore(store.buffer, tirx.Add(value.b, value.a), store.indices)
         return store
 
@@ -90,9 +82,7 @@ def _unique_block_names(func: tirx.PrimFunc) -> tirx.PrimFunc:
 def _narrow_indices(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """Index with 32 bits: it is faster on a GPU, nvcc refuses vectors of 64, and intrinsics expect it."""
     stored = [x.value for x in ir.find_all(func, tirx.BufferStore)]
-    if any(
-        ir.dtype_of(x.value) == "int64" and ir.find_all(x, tirx.Mul) for x in ir.find_all(stored, tirx.Cast)
-    ):
+    if any(ir.dtype_of(x.value) == "int64" and ir.find_all(x, tirx.Mul) for x in ir.find_all(stored, tirx.Cast)):
         return func  # a product of indices that becomes data may need its 64 bits
     with suppress(RuntimeError, ValueError):  # TVM refuses a function that holds 64-bit data
         narrowed = tirx.transform.ForceNarrowIndexToInt32()(tvm.IRModule({"main": func}))["main"]

@@ -72,9 +72,7 @@ def conv2d(
     """NHWC by HWIO. By default the padding is half the filter."""
     pad_h, pad_w = (r // 2, s // 2) if pad is None else (pad, pad)
     if stride < 1 or h + 2 * pad_h < r or w + 2 * pad_w < s:
-        raise TunespaceError(
-            "conv2d needs a stride of at least 1, and a filter no larger than the padded image"
-        )
+        raise TunespaceError("conv2d needs a stride of at least 1, and a filter no larger than the padded image")
     x, weight = te.placeholder((n, h, w, c), types.a, "X"), te.placeholder((r, s, c, k), types.b, "W")
     padded = topi.nn.pad(x, (0, pad_h, pad_w, 0), name="padded") if pad_h or pad_w else x
     dy, dx, channel = te.reduce_axis((0, r), "dy"), te.reduce_axis((0, s), "dx"), te.reduce_axis((0, c), "c")
@@ -110,9 +108,7 @@ def rms_norm(types: Types, m: int, n: int) -> Made:
     gain = te.placeholder((n,), types.b, "gain")
     square = _mean(m, n, lambda i, r: wide[i, r] * wide[i, r], "square")
     scale = te.compute((m,), lambda i: tirx.rsqrt(square[i] + tirx.const(_NORM_EPSILON, wide.dtype)), "scale")
-    return [x, gain], te.compute(
-        (m, n), lambda i, j: wide[i, j] * scale[i] * gain[j].astype(wide.dtype), "norm"
-    )
+    return [x, gain], te.compute((m, n), lambda i, j: wide[i, j] * scale[i] * gain[j].astype(wide.dtype), "norm")
 
 
 def layer_norm(types: Types, m: int, n: int) -> Made:

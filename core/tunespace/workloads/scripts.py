@@ -22,9 +22,7 @@ def from_script(path: Path, name: str) -> tvm.tirx.PrimFunc | tvm.IRModule:
     offered = [k for k, v in names.items() if isinstance(v, _TUNABLE) or _takes_nothing(v, path)]
     if not name:
         if len(offered) != 1:
-            raise TunespaceError(
-                f"write {path}:NAME, where NAME is one of: {', '.join(offered) or 'none found'}"
-            )
+            raise TunespaceError(f"write {path}:NAME, where NAME is one of: {', '.join(offered) or 'none found'}")
         name = offered[0]
     if name not in names:
         raise unknown(f"function in {path}:", name, offered)

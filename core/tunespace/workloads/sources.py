@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import TypeAlias
 
 import tvm
 from tvm.tirx import PrimFunc
@@ -12,7 +13,7 @@ from tunespace.workloads.scripts import from_script
 from tunespace.workloads.specs import parse_spec
 from tunespace.workloads.workload import Workload
 
-WorkloadLike = str | Path | PrimFunc | tvm.IRModule | Workload
+WorkloadLike: TypeAlias = str | Path | PrimFunc | tvm.IRModule | Workload
 
 
 def load_workloads(given: WorkloadLike) -> list[Workload]:
@@ -40,9 +41,7 @@ def load_workloads(given: WorkloadLike) -> list[Workload]:
 def load_workload(given: WorkloadLike) -> Workload:
     found = load_workloads(given)
     if len(found) > 1:
-        raise TunespaceError(
-            f"the module holds several functions ({', '.join(x.name for x in found)}); pass one"
-        )
+        raise TunespaceError(f"the module holds several functions ({', '.join(x.name for x in found)}); pass one")
     return found[0]
 
 

@@ -45,18 +45,8 @@ class Spec:
     def types(self) -> Types:
         a, b = _PAIRS.get(self.dtypes[0], self.dtypes[:1] * 2)
         integer = a[0] in "iu"
-        accumulator = (
-            self.dtypes[1] if len(self.dtypes) > 1 else "i32" if integer else "f64" if a == "f64" else "f32"
-        )
-        output = (
-            self.dtypes[2]
-            if len(self.dtypes) > 2
-            else accumulator
-            if integer
-            else "bf16"
-            if a[0] == "e"
-            else a
-        )
+        accumulator = self.dtypes[1] if len(self.dtypes) > 1 else "i32" if integer else "f64" if a == "f64" else "f32"
+        output = self.dtypes[2] if len(self.dtypes) > 2 else accumulator if integer else "bf16" if a[0] == "e" else a
         return Types(*(_DTYPES[x][0] for x in (a, b, accumulator, output)))
 
     def function(self) -> tirx.PrimFunc:
@@ -73,15 +63,11 @@ def parse_spec(text: str) -> Spec:
         raise unknown("operator", name, OPERATORS)
     form = f"{operator}:{OPERATORS[operator].sizes}:DTYPE"
     sizes = re.split("[x\u00d7*]", parts[0]) if parts else []
-    if len(sizes) != form.count("x", len(operator)) + 1 or not all(
-        re.fullmatch("0*[1-9][0-9]{0,9}", x) for x in sizes
-    ):
+    if len(sizes) != form.count("x", len(operator)) + 1 or not all(re.fullmatch("0*[1-9][0-9]{0,9}", x) for x in sizes):
         raise TunespaceError(f'cannot read the sizes in "{text}"; write {form}, with positive whole numbers')
     dtypes = [x for x in parts[1:] if "=" not in x]
     if not 1 <= len(dtypes) <= 3:
-        raise TunespaceError(
-            f'"{text}" needs a DTYPE, which is IN[:ACC[:OUT]]: write {form}, with f32 or f16:f32:f16'
-        )
+        raise TunespaceError(f'"{text}" needs a DTYPE, which is IN[:ACC[:OUT]]: write {form}, with f32 or f16:f32:f16')
     for epilogue in epilogues:
         if epilogue not in EPILOGUES:
             raise unknown("epilogue", epilogue, EPILOGUES)

@@ -66,7 +66,8 @@ class Workload:
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
-        read, written = set(), set()
+        read: set[tirx.Var] = set()
+        written: set[tirx.Var] = set()
         for block in ir.blocks_of(self.func)[1:]:
             writes = {x.source for x in block.writes}
             accumulates = any(x.init is not None for x in ir.blocks_of(block))

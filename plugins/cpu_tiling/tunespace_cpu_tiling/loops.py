@@ -70,9 +70,7 @@ class VectorLoops(ScheduleRule):
         extent = extent_of(sch, axis)
         widths = [x * lanes for x in self.vectors if extent % (x * lanes) == 0]
         widths = widths or [max(x for x in range(1, max(self.vectors) * lanes + 1) if extent % x == 0)]
-        outer, inner = sch.split(
-            axis, [None, choose(sch, widths, min(widths, key=lambda x: abs(x - 4 * lanes)))]
-        )
+        outer, inner = sch.split(axis, [None, choose(sch, widths, min(widths, key=lambda x: abs(x - 4 * lanes)))])
         return outer, inner
 
     def _across_results(self, sch: Schedule, block: Block, axis: LoopRV, lanes: int, target: Target) -> None:
@@ -107,11 +105,7 @@ class VectorLoops(ScheduleRule):
 
 def _contiguous_loop(block: Block) -> LoopRV:
     """The loop that walks the last dimension of the largest tensor that the block reads."""
-    loops = {
-        x.var: loop
-        for x, loop in zip(block.stmt.iter_vars, block.loops, strict=True)
-        if int(x.dom.extent) > 1
-    }
+    loops = {x.var: loop for x, loop in zip(block.stmt.iter_vars, block.loops, strict=True) if int(x.dom.extent) > 1}
     reads = sorted(ir.loads(block.stmt.body), key=lambda x: prod(ir.shape_of(x.source)), reverse=True)
     for read in reads:
         for index in reversed(read.indices):

@@ -121,9 +121,7 @@ class Microkernel(ScheduleRule):
         lanes = min(lanes, vector_lanes(sch.get(epilogue), max_bytes=target.vector_bits // 8))
         _vectorize_rows(sch, epilogue, lanes)
 
-    def _pack(
-        self, sch: Schedule, block: SBlockRV, read: int, at: LoopRV, lanes: int, target: Target
-    ) -> None:
+    def _pack(self, sch: Schedule, block: SBlockRV, read: int, at: LoopRV, lanes: int, target: Target) -> None:
         pack = sch.cache_read(block, read, "global")
         inline_producers(sch, pack)
         lanes = min(lanes, vector_lanes(sch.get(pack), max_bytes=target.vector_bits // 8))

@@ -80,9 +80,7 @@ def _row_axes(reductions: list[Block], last: Block) -> list[Var] | Declined:
     if len(last.loops) != len(last.stmt.iter_vars):
         return Declined(f"block {last.name} does not have one loop for each axis")
     for block in (*reductions, last):
-        spatial = {
-            x.var: int(x.dom.extent) for x in block.stmt.iter_vars if x.iter_type == tirx.IterVar.DataPar
-        }
+        spatial = {x.var: int(x.dom.extent) for x in block.stmt.iter_vars if x.iter_type == tirx.IterVar.DataPar}
         reads = [x for x in ir.loads(block.stmt.body) if x.source in results]
         picks = {tuple(i for i in x.indices if spatial.get(i, 1) > 1) for x in reads}
         sizes = {prod(ir.shape_of(x.source)) for x in reads}

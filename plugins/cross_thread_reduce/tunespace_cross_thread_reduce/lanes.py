@@ -57,9 +57,7 @@ def _is_contiguous(stmt: s_tir.SBlock) -> bool:
     return bool(moving) and any(x.var in ir.variables(moving[-1]) for x in _reduced(stmt))
 
 
-def sample_lanes(
-    sch: Schedule, stmt: s_tir.SBlock, rows: int, threads: Sequence[int], target: Target
-) -> Lanes:
+def sample_lanes(sch: Schedule, stmt: s_tir.SBlock, rows: int, threads: Sequence[int], target: Target) -> Lanes:
     """Put threadIdx.x on whichever way memory is contiguous, so that a warp's loads coalesce."""
     terms = length(stmt)
     if _is_contiguous(stmt):
@@ -70,9 +68,7 @@ def sample_lanes(
         return Lanes(choose(sch, widths, guess), choose(sch, stacked, 1), "threadIdx.x", "threadIdx.y")
     columns = [x for x in (8, 16, 32) if x <= min(rows, target.max_threads // 2)] or [min(rows, 7)]
     depths = [x for x in (2, 4, 8, 16, 32) if x * max(columns) <= target.max_threads and x < 2 * terms] or [1]
-    return Lanes(
-        choose(sch, depths, depths[-1]), choose(sch, columns, columns[-1]), "threadIdx.y", "threadIdx.x"
-    )
+    return Lanes(choose(sch, depths, depths[-1]), choose(sch, columns, columns[-1]), "threadIdx.y", "threadIdx.x")
 
 
 def bind_rows(sch: Schedule, loops: Sequence[LoopRV], lanes: Lanes) -> LoopRV:

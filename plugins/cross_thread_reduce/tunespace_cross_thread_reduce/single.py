@@ -13,7 +13,7 @@ from tunespace_cross_thread_reduce.lanes import bind_rows, bind_terms, refusal, 
 class CrossThreadReduce(ScheduleRule):
     """Spread a reduction over the threads of a block."""
 
-    name: str = "cross-thread-reduce"
+    name: str = "block-reduce"
     threads: tuple[int, ...] = (32, 64, 128, 256, 512, 1024)
     """Threads to try along a contiguous reduction."""
 

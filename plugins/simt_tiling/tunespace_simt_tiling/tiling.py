@@ -39,7 +39,7 @@ class SharedTiling(ScheduleRule):
     Extents are padded to the tile, so prime ones tile like any other.
     """
 
-    name: str = "simt-tiling"
+    name: str = "simt-shared"
     threads: tuple[int, ...] = (8, 16)
     """Threads in a block, along each of M and N."""
     run: tuple[int, ...] = (1, 2, 4)
@@ -145,9 +145,7 @@ class SharedTiling(ScheduleRule):
             sch.unroll(columns)
 
 
-def _guess(
-    m_levels: Levels, n_levels: Levels, extents: tuple[int, int, int], target: Target
-) -> tuple[int, ...]:
+def _guess(m_levels: Levels, n_levels: Levels, extents: tuple[int, int, int], target: Target) -> tuple[int, ...]:
     """The tiling with the most reuse among those that still give each multiprocessor a block."""
     batch, m, n = extents
 

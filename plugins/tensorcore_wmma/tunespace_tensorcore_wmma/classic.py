@@ -54,9 +54,7 @@ class MultiLevelTiling(_ClassicRule):
 
     def __post_init__(self) -> None:
         require_positive(self, "max_innermost_factor", "vector_loads", "read_levels", "write_levels")
-        if set(self.structure) != {"S", "R"} or max(*self.read_levels, *self.write_levels) > len(
-            self.structure
-        ):
+        if set(self.structure) != {"S", "R"} or max(*self.read_levels, *self.write_levels) > len(self.structure):
             raise ValueError("structure must consist of S and R, with a letter for each reuse level")
 
     def tiling_options(self) -> dict[str, object]:
@@ -221,9 +219,7 @@ class RewriteTensorize(TvmPostproc):
         for store in ir.find_all(sch.mod, tirx.BufferStore):
             for buffer in (store.buffer, *(x.source for x in ir.loads(store.value))):
                 if buffer.scope().startswith("wmma."):
-                    return Declined(
-                        f"lost its tensor cores: {buffer.name} is still accessed element by element"
-                    )
+                    return Declined(f"lost its tensor cores: {buffer.name} is still accessed element by element")
         return None
 
 

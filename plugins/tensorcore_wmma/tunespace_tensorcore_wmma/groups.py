@@ -46,9 +46,7 @@ class WmmaGroup(IntrinGroup):
         init, store = wmma.fill(), wmma.store(write_scope)
         loads = {(x, t): wmma.load(x, read_scope, transposed=t) for x, t in product("ab", (False, True))}
         return [
-            Intrinsics(
-                wmma.multiply(a_transposed=a, b_transposed=b), init, loads["a", a], loads["b", b], store
-            )
+            Intrinsics(wmma.multiply(a_transposed=a, b_transposed=b), init, loads["a", a], loads["b", b], store)
             for a, b in product((False, True), repeat=2)
         ]
 

@@ -35,14 +35,10 @@ class Wmma:
 
     def multiply(self, *, a_transposed: bool, b_transposed: bool) -> s_tir.TensorIntrin:
         def emit(a: Var, b: Var, c: Var) -> Expr:
-            return tirx.tvm_mma_sync(
-                c.data, _index(c), a.data, _index(a), b.data, _index(b), c.data, _index(c)
-            )
+            return tirx.tvm_mma_sync(c.data, _index(c), a.data, _index(a), b.data, _index(b), c.data, _index(c))
 
         a, b = self._operand("a", a_transposed), self._operand("b", b_transposed)
-        return matmul_intrinsic(
-            a, b, self._result(), emit, a_transposed=a_transposed, b_transposed=b_transposed
-        )
+        return matmul_intrinsic(a, b, self._result(), emit, a_transposed=a_transposed, b_transposed=b_transposed)
 
     def store(self, scope: str) -> s_tir.TensorIntrin:
         def emit(c: Var, out: Var) -> Expr:

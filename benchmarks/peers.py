@@ -1,0 +1,98 @@
+"""Each workload spec as a user of PyTorch or NumPy would write it, and as stock TVM's dlight schedules it."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+import tvm
+from tvm.s_tir import dlight
+
+_EPSILON = 1e-5
+_STEPS = {
+    "bias": lambda x, rest: x + rest.pop(0),
+    "residual": lambda x, rest: x + rest.pop(0),
+    "mul": lambda x, rest: x * rest.pop(0),
+    "scale": lambda x, rest: x * rest.pop(0),
+    "relu": lambda x, rest: F.relu(x),
+    "gelu": lambda x, rest: F.gelu(x),
+    "silu": lambda x, rest: F.silu(x),
+}
+
+
+def random_arguments(workload, device):
+    """Inputs of order one, and outputs that nothing has written."""
+    arguments = []
+    for parameter in workload.parameters:
+        dtype, shape = getattr(torch, parameter.dtype), parameter.shape
+        if dtype.is_floating_point:
+            values = torch.randn(shape, device=device)
+            arguments.append((values.fill_(torch.nan) if parameter.is_written else values).to(dtype))
+        else:
+            low, high = max(torch.iinfo(dtype).min, -128), min(torch.iinfo(dtype).max, 255)
+            arguments.append(torch.randint(low, high + 1, shape, device=device, dtype=dtype))
+    return arguments
+
+
+def for_torch(spec, inputs):
+    """A convolution's operands as PyTorch prefers them. This is done once, outside the timing."""
+    if spec.operator != "conv2d":
+        return list(inputs)
+    x, weight, *rest = inputs
+    return [x.permute(0, 3, 1, 2), weight.permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last), *rest]
+
+
+def torch_function(spec):
+    """Takes what `for_torch` gives. It uses each library call that can absorb a step of the epilogue."""
+    options, output = spec.options, getattr(torch, spec.types.output)
+    one = torch.ones((), device="cuda" if torch.cuda.is_available() else "cpu")
+
+    def product(a, b, steps, rest):
+        a = a.mT if options.get("ta") else a
+        b = b.mT if options.get("tb") or spec.operator in ("dense", "gemv") else b
+        if a.dtype in (torch.int8, torch.uint8):
+            return torch._int_mm(a, b)
+        if a.dtype.itemsize == 1:
+            scale = rest.pop(0).reshape(()) if steps[:1] == ["scale"] and steps.pop(0) else one
+            return torch._scaled_mm(a, b, scale, one, out_dtype=output)
+        if a.dim() == 2 and steps[:1] == ["bias"] and steps.pop(0):
+            return torch.addmm(rest.pop(0), a, b)
+        return a @ b
+
+    def function(x, *others):
+        steps, rest = list(spec.epilogues), list(others)
+        if spec.operator == "softmax":
+            result = x.softmax(options.get("axis", 1))
+        elif spec.operator == "sum":
+            result = x.sum(options.get("axis", 1))
+        elif spec.operator == "rms_norm":
+            result = F.rms_norm(x, x.shape[1:], rest.pop(0), _EPSILON)
+        elif spec.operator == "layer_norm":
+            result = F.layer_norm(x, x.shape[1:], rest.pop(0), rest.pop(0), _EPSILON)
+        elif spec.operator == "conv2d":
+            weight = rest.pop(0)
+            bias = rest.pop(0) if steps[:1] == ["bias"] and steps.pop(0) else None
+            padding = options.get("pad", tuple(n // 2 for n in weight.shape[2:]))
+            result = F.conv2d(x, weight, bias, options.get("stride", 1), padding).permute(0, 2, 3, 1)
+        else:
+            result = product(x, rest.pop(0), steps, rest)
+        for step in steps:
+            result = _STEPS[step](result, rest)
+        return result
+
+    return function
+
+
+def numpy_function(spec):
+    """OpenBLAS's share of the suite: float products with no epilogue. None for anything else."""
+    plain = not spec.epilogues and not spec.options and spec.types.a in ("float32", "float64")
+    if plain and spec.operator in ("matmul", "batch_matmul"):
+        return np.matmul
+    return (lambda a, b: a @ b.T) if plain and spec.operator in ("dense", "gemv") else None
+
+
+def build_dlight(workload, space):
+    """Runs in a worker. dlight reads `sm_90a` as no version and drops tensor cores, so it is told `sm_90`."""
+    target = space.target.tvm
+    rules = dlight.gpu.Matmul(), dlight.gpu.GEMV(), dlight.gpu.Reduction(), dlight.gpu.GeneralReduction()
+    with tvm.target.Target({**target.export(), "arch": target.arch.removesuffix("a")}):
+        mod = dlight.ApplyDefaultSchedule(*rules, dlight.gpu.Fallback())(workload.mod)
+    return space.backend.package(tvm.tirx.build(mod, target))

@@ -1,0 +1,147 @@
+"""Tune workloads from an empty store, then time them beside their peers, and write JSON.
+
+    python -m benchmarks.run gemm fused convolution -o results.json
+    python -m benchmarks.run dense:777x4096x1024:bf16+bias --db kept.db --no-tune
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import torch
+
+import tunespace as ts
+from benchmarks import peers
+from benchmarks.suite import PARTS
+from benchmarks.timing import Contender, interleaved
+from tunespace.errors import summary
+from tunespace.measure.timing import buffer_sets
+from tunespace.results import Kernel
+from tunespace.workers import Pool
+from tunespace.workloads import load_workload
+from tunespace.workloads.specs import parse_spec
+
+PEERS = ("torch", "torch.compile", "numpy", "dlight")
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", nargs="*", help=f"parts ({', '.join(PARTS)}) or specs; by default, all of them")
+    parser.add_argument("-o", "--output", type=Path, default=Path("benchmark.json"))
+    parser.add_argument("--target", help="by default cuda, and host for the part cpu")
+    parser.add_argument("--time", default="60s", help="the most tuning for each workload")
+    parser.add_argument("--trials", type=int)
+    parser.add_argument("--only", action="append")
+    parser.add_argument("--db", type=Path, help="keep the store here, instead of throwing it away")
+    parser.add_argument("--no-tune", action="store_true", help="time what --db holds")
+    parser.add_argument("--skip", action="append", default=[], choices=PEERS[1:], help="leave a peer out")
+    arguments = parser.parse_args()
+    if arguments.no_tune != bool(arguments.db and arguments.db.exists()):
+        parser.error("--no-tune needs a --db that exists, and tuning needs one that does not")
+    return arguments
+
+
+def relative_error(got, want):
+    return float((torch.as_tensor(got).double() - want).norm() / want.norm())
+
+
+def contenders_for(spec, workload, space, result, dlight, skipped):
+    """Name, its calls on each set of buffers, and a function that gives the first call's result."""
+    device = "cuda" if space.target.is_gpu else "cpu"
+    count = buffer_sets(sum(x.nbytes for x in workload.parameters), space.backend, space.target)
+    sets = [peers.random_arguments(workload, device) for _ in range(count)]
+    theirs = [peers.for_torch(spec, x[:-1]) for x in sets]
+    exact = peers.torch_function(spec)(*(x.double() for x in theirs[0]))
+
+    def in_place(kernel):
+        def value():
+            sets[0][-1].zero_()
+            kernel(*sets[0])
+            return sets[0][-1]
+
+        return [partial(kernel, *x) for x in sets], value
+
+    def returning(function, inputs):
+        return [partial(function, *x) for x in inputs], partial(function, *inputs[0])
+
+    def compiled():
+        torch.compiler.reset()
+        mode = "max-autotune-no-cudagraphs" if set(spec.epilogues) - {"scale"} else "default"
+        return returning(torch.compile(peers.torch_function(spec), mode=mode, dynamic=False), theirs)
+
+    makers = {
+        "tunespace": lambda: in_place(result.kernel),
+        "torch": lambda: returning(peers.torch_function(spec), theirs),
+    }
+    if device == "cuda":
+        makers["torch.compile"] = compiled
+        makers["dlight"] = lambda: in_place(Kernel(dlight.result(), workload.parameters, space.backend, space.target))
+    elif (function := peers.numpy_function(spec)) is not None:
+        makers["numpy"] = lambda: returning(function, [[x.numpy() for x in each] for each in theirs])
+    return {name: make for name, make in makers.items() if name not in skipped}, exact
+
+
+def measure(row, workload, space, result, dlight, skipped):
+    makers, exact = contenders_for(parse_spec(row["workload"]), workload, space, result, dlight, skipped)
+    dtype = getattr(torch, workload.parameters[-1].dtype)
+    tolerance = max(1e-4, 2 * torch.finfo(dtype).eps) if dtype.is_floating_point else 0
+    contenders, row["errors"], row["unavailable"] = {}, {}, {}
+    for name, make in makers.items():
+        try:
+            calls, value = make()
+            row["errors"][name] = error = relative_error(value(), exact)
+            if not error <= tolerance:
+                raise ValueError(f"wrong values: relative error {error:.1e}")
+            contenders[name] = Contender(calls, space.target.is_gpu)
+        except Exception as error:
+            if name == "tunespace":
+                raise
+            row["unavailable"][name] = summary(error)
+    # dlight is timed apart: it is seldom near, and a slow kernel lets the card cool for whoever comes next.
+    apart = {name: contenders.pop(name) for name in ["dlight"] if name in contenders}
+    seconds, rounds = (0.01, 10) if space.target.is_gpu else (0.1, 6)
+    row["seconds"] = interleaved(contenders, seconds, rounds) | interleaved(apart, seconds, 2)
+    others = [x for name, x in row["seconds"].items() if name != "tunespace"]
+    row["ratio"] = min(others) / row["seconds"]["tunespace"] if others else None
+
+
+def main():
+    arguments = parse_arguments()
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
+    chosen = [(x, spec) if x in PARTS else ("other", x) for x in arguments.what or PARTS for spec in PARTS.get(x, [x])]
+    report = {"torch": torch.__version__, "tunespace": ts.__version__, "budget": [arguments.time, arguments.trials]}
+    rows, tuned = report.setdefault("rows", []), []
+    with tempfile.TemporaryDirectory() as folder, Pool(4) as pool:
+        db = arguments.db or Path(folder, "store.db")
+        for part, spec in chosen:
+            space = ts.resolve(arguments.target or ("host" if part == "cpu" else "cuda"), only=arguments.only)
+            workload, start = load_workload(spec), time.monotonic()
+            if not arguments.no_tune:
+                ts.tune(workload, space, trials=arguments.trials, time=arguments.time, db=db)
+            if (result := ts.best(workload, space, db=db)) is None:
+                sys.exit(f"{db} has no result for {spec}")
+            took = None if arguments.no_tune else time.monotonic() - start
+            row = {"part": part, "workload": spec, "device": space.backend.device_name(space.target)}
+            row |= {"tuning_seconds": took, "family": result.family, "knobs": result.knobs}
+            tuned.append((row, workload, space, result))
+            print(f"tuned {spec}: {result.seconds * 1e6:.1f} us, {result.family}, in {took or 0:.0f} s", flush=True)
+
+        wanted = "dlight" not in arguments.skip
+        builds = [pool.submit(300, peers.build_dlight, w, s) if wanted and s.target.is_gpu else None for _, w, s, _ in tuned]
+        for (row, workload, space, result), dlight in zip(tuned, builds, strict=True):
+            if space.target.is_cpu:
+                pool.drain()
+                torch.set_num_threads(space.target.cores)
+            measure(row, workload, space, result, dlight, arguments.skip)
+            rows.append(row)
+            arguments.output.write_text(json.dumps(report, indent=1) + "\n")
+            times = ", ".join(f"{name} {x * 1e6:.1f} us" for name, x in row["seconds"].items())
+            print(f"{row['workload']}: {row['ratio'] or 0:.3f} ({times})", *row["unavailable"].items(), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,14 @@
+"""Persistent, warp-specialised TMA + wgmma kernels for contractions on NVIDIA Hopper.
+
+`problem` reads a function, `tiling` and `prior` give its knobs, and `host` and `source` write the kernel.
+"""
+
+from tunespace.api import Rule, hookimpl
+from tunespace_hopper_wgmma.rule import HopperGemm
+
+TUNESPACE_API = 1
+
+
+@hookimpl
+def tunespace_rules() -> list[Rule]:
+    return [HopperGemm()]

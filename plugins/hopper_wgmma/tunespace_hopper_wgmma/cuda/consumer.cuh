@@ -1,0 +1,29 @@
+// A consumer warpgroup's life: sum a tile, write it, take the next.
+//
+// Cooperative consumers each take some rows of every tile. Ping-pong consumers take whole tiles in turn,
+// and signal each other so that only one multiplies at a time, in the order in which the ring was filled.
+
+DEVICE void consume(const Shared& shared, int consumer, int warp, void* destination, const Inputs& inputs) {
+  constexpr int TURN = 1;  // the first of two named barriers; 0 is __syncthreads's
+  const int first_slab = PINGPONG ? 0 : consumer * SLABS;
+  Output output(destination, shared, 4 * consumer + warp);
+  Cursor at;
+  if (PINGPONG) at.skip(consumer * K_STEPS);
+  for (int unit = first_unit() + (PINGPONG ? consumer * CLUSTERS : 0); unit < UNITS; unit += (1 + PINGPONG) * CLUSTERS) {
+    const Tile tile = tile_of(unit);
+    Epilogue epilogue(inputs, {tile.batch, tile.row + 64 * first_slab + 16 * warp, tile.column});
+    if (PINGPONG && unit >= CLUSTERS) await_signal(TURN + consumer);
+    Slab sums[SLABS];
+    sum_tile(sums, shared, at, first_slab, [&] {
+      if (PINGPONG && unit + CLUSTERS < UNITS) send_signal(TURN + 1 - consumer);
+    });
+    if (PINGPONG) at.skip(K_STEPS);
+    epilogue.write(sums, output);
+  }
+  output.close();
+}
+
+// A block must not exit while another may still arrive on its barriers.
+DEVICE void leave(bool) {
+  if (SHARERS > 1) cluster_meet();
+}

@@ -1,0 +1,125 @@
+"""The function's own epilogue, as CUDA for two neighbouring elements of a row.
+
+Its loads are split from its arithmetic, so that the kernel can start them long before it needs them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+from tvm.ir import Call, Expr, Range, TensorLoad, Var
+
+from tunespace.api import Axis, ir
+from tunespace_hopper_wgmma.expressions import HEADERS, storage_type, to_cuda, value_type
+from tunespace_hopper_wgmma.problem import Problem
+
+
+@dataclass(frozen=True)
+class Input:
+    """A parameter that the epilogue reads."""
+
+    var: Var
+    type: str
+    is_tensor: bool
+
+
+@dataclass(frozen=True)
+class Fetch:
+    """A load that is made ahead of time."""
+
+    input: int
+    type: str
+    index: str
+    is_pair: bool
+    """The next column's element follows it in memory, and one aligned load brings both."""
+    by_row: bool
+    by_column: bool
+    size: int
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    inputs: list[Input]
+    fetches: list[Fetch]
+    value: str
+    """In terms of `total`, `batch`, `m`, `n`, `in.pI` for input I, and `x.fI.at[side]` for fetch I."""
+    value_type: str
+    headers: list[str]
+
+    @property
+    def streams(self) -> int:
+        """How many of its inputs are as large as the output."""
+        return sum(x.by_row and x.by_column for x in self.fetches)
+
+    def registers(self, columns: int) -> int:
+        """What a thread needs to hold the fetches for its two rows of a chunk."""
+        return sum(
+            -(-x.size * 2 // 4 if x.is_pair else -(1 + x.by_column) * max(1, x.size // 4))
+            * (1 + x.by_row)
+            * (columns // 8 if x.by_column else 1)
+            for x in self.fetches
+        )
+
+
+def unfused(axes: Sequence[Axis], index: Expr) -> dict[Var, Expr]:
+    """Each axis, from the one index that runs over them all."""
+    values = {}
+    for position, axis in enumerate(axes):
+        value = index // prod(x.extent for x in axes[position + 1 :])
+        values[axis.var] = (value % axis.extent if position else value).astype(ir.dtype_of(axis.var))
+    return values
+
+
+def translate(problem: Problem) -> Epilogue:
+    """Raises Unsupported for an operation that has no translation."""
+    batch, m, n = (Var(x, "int32") for x in ("batch", "m", "n"))
+    total = Var("total", "int32" if problem.wgmma.is_integer else "float32")
+    analyzer = tvm.sym.Analyzer()
+    for var, extent in zip((batch, m, n), problem.extents, strict=False):
+        analyzer.bind(var, Range(0, extent))
+    values = {**unfused(problem.batch_axes, batch), **unfused(problem.m_axes, m), **unfused(problem.n_axes, n)}
+    values[problem.fused.total] = total.astype(ir.dtype_of(problem.fused.total))
+    value = ir.substitute(problem.fused.epilogue, values)
+    out = problem.out.dtype
+    if out in HEADERS and isinstance(value, tirx.Cast):
+        value = value.value.astype("float32")  # storing rounds, and does two elements in one instruction
+
+    names = {x: x.name for x in (batch, m, n, total)}
+    used = dict.fromkeys([*(x.source for x in ir.loads(value)), *(x for x in ir.variables(value) if x not in names)])
+    inputs = [Input(x, storage_type(ir.dtype_of(x)), ir.is_buffer(x)) for x in used]
+    numbers = {x.var: i for i, x in enumerate(inputs)}
+    names |= {x.var: f"{value_type(ir.dtype_of(x.var))}(in.p{numbers[x.var]})" for x in inputs if not x.is_tensor}
+    # A load under a condition may be out of bounds where the condition fails, so it stays where it is.
+    guarded = [x for call in ir.find_all(value, Call) if ir.is_branch(call) for x in ir.loads(list(call.args[1:]))]
+    fetches: list[Fetch] = []
+
+    def load(element: TensorLoad) -> str:
+        index = ir.flat_index(element.source, list(element.indices))
+        number = numbers[element.source]
+        if (
+            ir.loads(index)
+            or total in ir.variables(index)
+            or any(tvm_ffi.structural_equal(element, x) for x in guarded)
+        ):
+            return f"in.p{number}[{to_cuda(index, names, load)}]"
+        index = analyzer.simplify(index)
+        start = analyzer.simplify(index - n)
+        residue, free = analyzer.modular_set(start), ir.variables(index)
+        even = residue.coeff % 2 == residue.base % 2 == problem.extents[2] % 2 == 0
+        is_pair = n in free and n not in ir.variables(start) and even
+        size = ir.bytes_of(ir.dtype_of(element))
+        fetch = Fetch(number, inputs[number].type, to_cuda(index, names, load), is_pair, m in free, n in free, size)
+        if fetch not in fetches:
+            fetches.append(fetch)
+        return f"x.f{fetches.index(fetch)}.at[side]"
+
+    text = to_cuda(value, names, load)
+    dtypes = {
+        out,
+        *(ir.dtype_of(x.var) for x in inputs),
+        *map(ir.dtype_of, ir.find_all(value, tirx.Cast, tirx.FloatImm)),
+    }
+    return Epilogue(inputs, fetches, text, value_type(out), sorted({HEADERS[x] for x in dtypes if x in HEADERS}))

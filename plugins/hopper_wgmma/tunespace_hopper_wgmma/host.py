@@ -1,0 +1,66 @@
+"""The TIRx function around the CUDA: it encodes the tensor maps and launches."""
+
+import tvm
+import tvm.tirx.script.builder as T
+from tvm import tirx
+from tvm.ir import Expr, Var
+from tvm.script import tirx as script
+from tvm.script.ir_builder import IRBuilder
+
+from tunespace.api import ir
+from tunespace_hopper_wgmma.problem import Problem
+from tunespace_hopper_wgmma.source import gather_source, gemm_source
+from tunespace_hopper_wgmma.tensor_maps import TensorMap, tensor_maps
+from tunespace_hopper_wgmma.tiling import Tiling
+
+_GATHER_THREADS = 256
+_GATHER_BLOCKS_PER_CORE = 8
+
+
+def host_function(tiling: Tiling, parameters: list[Var]) -> tvm.IRModule:
+    problem, maps = tiling.problem, tensor_maps(tiling)
+    with IRBuilder() as builder, T.prim_func():
+        T.func_name("main")
+        # A kernel may then start, and set itself up, while the one before it ends. It waits before it loads.
+        T.func_attr({"tirx.kernel_launch_params": ["tirx.use_programtic_dependent_launch"]})
+        values = {x: _declare(f"p{i}", x) for i, x in enumerate(parameters)}
+        patches = None if problem.gathered is None else _gather(problem, values[problem.gathered.buffer], tiling)
+        encoded = [_encode(x, patches if x.matrix.buffer is None else values[x.matrix.buffer]) for x in maps.values()]
+        output = [] if tiling.is_staged else [values[problem.out.buffer]]
+        inputs = [values[x.var] for x in tiling.epilogue.inputs]
+        with (
+            T.launch_thread("clusterCtaIdx.x", tiling.cluster),
+            T.launch_thread("blockIdx.x", tiling.blocks),
+            T.launch_thread("threadIdx.x", 128 * (1 + tiling.consumers)),
+            T.attr(0, "tirx.launch_bounds_min_blocks_per_sm", 1),  # without it, ptxas ignores setmaxnreg
+        ):
+            shared = T.alloc_buffer((tiling.shared_bytes,), "uint8", scope="shared.dyn")
+            with T.attr(0, "tirx.dyn_smem_bytes", tiling.shared_bytes):
+                arguments = [shared.data, *map(tirx.address_of, encoded), *output, *inputs]
+                T.evaluate(script.cuda.func_call("hopper_gemm", *arguments, source_code=gemm_source(tiling, maps)))
+    return tvm.IRModule({"main": builder.get()})
+
+
+def _declare(name: str, parameter: Var) -> Expr:
+    """A tensor's address, or a scalar's value."""
+    if ir.is_buffer(parameter):
+        return T.arg(name, T.buffer(ir.shape_of(parameter), ir.dtype_of(parameter))).data
+    return T.arg(name, Var(name, ir.dtype_of(parameter)))
+
+
+def _gather(problem: Problem, image: Expr, tiling: Tiling) -> Expr:
+    size = problem.extents[1] * problem.a.row_stride * problem.wgmma.element_bytes
+    patches = T.alloc_buffer((-(-size // 8),), "uint64").data
+    blocks = _GATHER_BLOCKS_PER_CORE * tiling.target.cores
+    with T.launch_thread("blockIdx.x", blocks), T.launch_thread("threadIdx.x", _GATHER_THREADS):
+        T.evaluate(script.cuda.func_call("hopper_gather", image, patches, source_code=gather_source(problem)))
+    return patches
+
+
+def _encode(tensor_map: TensorMap, address: Expr) -> Var:
+    encoded = T.Bind(tirx.tvm_stack_alloca("tensormap", 1), script.handle("tensormap").ty)
+    dtype, numbers = tensor_map.encoding()
+    rank = len(tensor_map.dimensions)
+    wide = [tirx.const(x, "int64") for x in numbers]
+    T.evaluate(tirx.call_packed("runtime.cuTensorMapEncodeTiled", encoded, dtype, rank, address, *wide))
+    return encoded

@@ -1,0 +1,83 @@
+"""An estimate of a tiling's time, in cycles. It only has to put the best few near the front."""
+
+from math import ceil, log2, prod
+
+from tunespace.api import ir
+from tunespace_hopper_wgmma.instruction import ROW_BYTES
+from tunespace_hopper_wgmma.tiling import Tiling, ceil_div
+
+# Rates are in bytes a cycle, and the rest in cycles.
+_LAUNCH = 2500
+_BLOCK_LOAD_RATE = 60
+_BLOCK_STORE_RATE = 40
+_L2_RATE = 3200
+_MEMORY_RATE = 2100
+_LOAD_LATENCY = 1100
+_CLUSTER_BARRIERS = 1200
+
+
+def _slowest(*times: float) -> float:
+    """The maximum, and a little more where others come close: units that are nearly saturated also stall."""
+    return sum(x**5 for x in times) ** (1 / 5)
+
+
+def estimate(tiling: Tiling) -> float:
+    problem = tiling.problem
+    mainloop = ceil_div(problem.k_steps, tiling.split_k) * _step(tiling)
+    epilogue = _epilogue(tiling)
+    if tiling.pingpong:
+        busy = mainloop + epilogue + (tiling.waves - 1) * _slowest(mainloop, (mainloop + epilogue) / 2)
+    else:
+        busy = tiling.waves * (mainloop + epilogue)  # whole waves: a few tiles more may cost a whole one
+    return (_LAUNCH + _gather(tiling) + _slowest(busy, _memory(tiling))) * _taste(tiling)
+
+
+def _step(tiling: Tiling) -> float:
+    """One stage: multiplying it, loading it into one block, loading it into all, and waiting for it."""
+    problem, m, n = tiling.problem, tiling.tile_m, tiling.tile_n
+    multiply: float = m // 64 * max(2 * n, 64 + n)  # a narrow wgmma waits for shared memory
+    if problem.wgmma.promotes:
+        multiply *= 1.1 if tiling.consumers > 1 and not tiling.pingpong else 1.6
+    lines = sum(x.is_row_major and x.row_stride * ir.bytes_of(x.dtype) % ROW_BYTES != 0 for x in (problem.a, problem.b))
+    blocks = min(tiling.blocks, tiling.target.cores)
+    from_l2 = blocks * (m / tiling.cluster_n + n / tiling.cluster_m) * ROW_BYTES * (1 + 0.15 * lines) / _L2_RATE
+    return _slowest(multiply, tiling.stage_bytes / _BLOCK_LOAD_RATE, from_l2, _LOAD_LATENCY / (tiling.stages - 1))
+
+
+def _epilogue(tiling: Tiling) -> float:
+    elements = tiling.tile_m * tiling.columns
+    stores = elements * tiling.out_bytes / _BLOCK_STORE_RATE * (1 if tiling.is_staged and tiling.chunk > 16 else 2)
+    lanes = 64 if tiling.pingpong or tiling.consumers == 1 else 100  # one warp cannot keep a scheduler busy
+    arithmetic = elements * (2 + tiling.problem.epilogue_cost) / lanes
+    chunks = tiling.slabs * tiling.columns // tiling.chunk
+    waits = _LOAD_LATENCY * (ceil(chunks / tiling.chunks_ahead) - 1) * tiling.epilogue.streams
+    exchange = _CLUSTER_BARRIERS + 4 * tiling.tile_m * tiling.tile_n / 32 if tiling.split_k > 1 else 0
+    return 300 + _slowest(stores, arithmetic) + waits + exchange
+
+
+def _memory(tiling: Tiling) -> float:
+    problem = tiling.problem
+    batch, m, n, k = problem.extents
+    taps = problem.window.taps if problem.window else 1
+    operands = (m * k / taps + n * k) * problem.wgmma.element_bytes
+    return batch * (operands + m * n * tiling.out_bytes * (1 + tiling.epilogue.streams)) / _MEMORY_RATE
+
+
+def _gather(tiling: Tiling) -> float:
+    _, m, _, k = tiling.problem.extents
+    return (
+        0
+        if tiling.problem.gathered is None
+        else _LAUNCH + 1.5 * m * k * tiling.problem.wgmma.element_bytes / _MEMORY_RATE
+    )
+
+
+def _taste(tiling: Tiling) -> float:
+    """Rank the lesser knobs' usual values first, so that the first candidates differ in what matters most."""
+    # A wave reads least when it is square.
+    clusters = min(tiling.blocks // tiling.cluster, prod(tiling.units))
+    square = (clusters * tiling.tile_n * tiling.cluster_n / (tiling.tile_m * tiling.cluster_m)) ** 0.5
+    matters = tiling.waves > 1 and tiling.units[1] > 1
+    off_square = abs(log2(min(tiling.raster, tiling.units[0]) / min(square, tiling.units[0]))) if matters else 0
+    unused = 1 - tiling.stages * tiling.stage_bytes / tiling.target.max_shared_bytes
+    return 1 + 0.04 * max(0.0, off_square - 0.5) + 0.15 * max(0.0, unused - 0.2)

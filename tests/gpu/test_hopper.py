@@ -1,0 +1,52 @@
+"""Values of the Hopper plugin's kernels, against NumPy."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import hopper
+from tests.support.candidates import kernel_of
+from tests.support.values import arguments_for, assert_matches
+from tunespace.workloads import load_workload
+
+
+@pytest.fixture
+def card(gpu):
+    return gpu.target if gpu.target.sm == 90 else pytest.skip("needs a Hopper GPU")
+
+
+def assert_right(target, workload, reference, seed):
+    space, family = hopper.opened(workload, target)
+    knobs = hopper.random_setting(family, seed)
+    arguments = arguments_for(workload)
+    kernel_of(space, workload, family.family, family.lower(family.candidate_for(knobs).recipe))(*arguments)
+    coarse = workload.parameters[0].dtype.startswith(("float8", "float32"))  # fp8's short sums; tf32
+    assert_matches(reference, arguments, f"{workload.name} with {knobs}", 1e-2 if coarse else 2e-4)
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_random_shapes_layouts_epilogues_and_knobs(card, seed):
+    assert_right(card, *hopper.random_problem(seed), seed)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("name", hopper.WRITTEN_OUT)
+def test_functions_that_no_spec_names(card, name, seed):
+    func, reference = hopper.WRITTEN_OUT[name]()
+    assert_right(card, load_workload(func), reference, seed)
+
+
+@pytest.mark.parametrize("first", range(0, 24, 3))
+def test_a_sample_is_clean_under_compute_sanitizer(card, first):
+    sanitizer = shutil.which("compute-sanitizer") or pytest.skip("needs compute-sanitizer")
+    script = (
+        "import sys; sys.modules['torch'] = None\n"
+        "from tests.gpu.test_hopper import assert_right, hopper\n"
+        f"for seed in range({first}, {first + 3}): assert_right('cuda', *hopper.random_problem(seed), seed)"
+    )
+    command = [sanitizer, "--target-processes=application-only", "--error-exitcode=9", sys.executable, "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+    assert "ERROR SUMMARY: 0 errors" in done.stdout
