@@ -85,7 +85,7 @@ def padded_with(value, first=1):
 @pytest.mark.parametrize(
     ("workload", "reason"),
     [
-        ("dense:64x64x100:f16", "A has a stride of 200 bytes; TMA needs multiples of 16"),
+        ("dense:64x64x100:f16", "has a stride of 200 bytes; TMA needs multiples of 16"),
         ("matmul:64x64x64:i8", "B is not contiguous along K, which wgmma needs of int8"),
         ("dense:64x64x64:f32", "numerics.tf32"),
         ("softmax:64x64:f16", "has 2 reductions"),

@@ -12,7 +12,7 @@ import tvm_ffi
 from tunespace.api import ir
 from tunespace.errors import TunespaceError
 
-_ALIGNMENT = 64  # TVM's code assumes it, and never checks
+ALIGNMENT = 64  # TVM's code assumes it, and never checks
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Argument:
 
     def fits(self, device: tuple[int, int]) -> bool:
         """Whether a kernel on `device` can use this memory as it is."""
-        return self.device == device and self.is_contiguous and self.address % _ALIGNMENT == 0 and not self.is_read_only
+        return self.device == device and self.is_contiguous and self.address % ALIGNMENT == 0 and not self.is_read_only
 
     def overlaps(self, other: "Argument") -> bool:
         (low, high), (other_low, other_high) = self._span(), other._span()

@@ -6,12 +6,13 @@ from contextlib import AbstractContextManager, nullcontext
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import tvm
 import tvm_ffi
 
 from tunespace.api import Backend, Binary, Target, ir
 from tunespace.errors import TunespaceError
-from tunespace.results.arguments import Argument
+from tunespace.results.arguments import ALIGNMENT, Argument
 from tunespace.workloads import Parameter
 
 _CUDA = 2  # DLPack's device type
@@ -30,17 +31,54 @@ class Kernel:
         self._function = binary.load()["main"]
         self._parameters = parameters
         self._device = backend.device(target)
+        self._kind = int(self._device.dlpack_device_type())
+        self._tensors = [
+            (index, x.shape, tvm_ffi.dtype(x.dtype), x.nbytes, x.is_written)
+            for index, x in enumerate(parameters)
+            if x.shape is not None
+        ]
 
     def __call__(self, *values: Any) -> None:
         if len(values) != len(self._parameters):
             names = ", ".join(x.name for x in self._parameters)
             raise TunespaceError(f"the kernel takes {len(self._parameters)} arguments ({names}), not {len(values)}")
+        if not self._call_directly(values):
+            self._call_carefully(values)
+
+    def _call_directly(self, values: Sequence[Any]) -> bool:
+        """The usual call, in microseconds. False, with nothing done, if any argument needs a closer look."""
+        arguments, device = list(values), None
+        spans: list[tuple[int, int, bool]] = []
+        for index, shape, dtype, nbytes, is_written in self._tensors:
+            value = values[index]
+            try:
+                tensor = tvm_ffi.from_dlpack(value, require_alignment=ALIGNMENT, require_contiguous=True)
+            except (BufferError, TypeError, ValueError, RuntimeError):
+                return False
+            device = tensor.device if device is None else device
+            frozen = is_written and isinstance(value, np.ndarray) and not value.flags.writeable
+            if frozen or tensor.shape != shape or tensor.dtype != dtype or tensor.device != device:
+                return False
+            start = tensor.data_ptr()
+            if any((is_written or written) and start < end and low < start + nbytes for low, end, written in spans):
+                return False
+            spans.append((start, start + nbytes, is_written))
+            arguments[index] = tensor
+        if device is None or device.dlpack_device_type() != self._kind:
+            return False
+        if len(self._tensors) < len(values):
+            arguments = [_scalar(p, x) if p.shape is None else x for p, x in zip(self._parameters, arguments, strict=True)]
+        with _on_torch_stream((self._kind, device.index)):
+            self._function(*arguments)
+        return True
+
+    def _call_carefully(self, values: Sequence[Any]) -> None:
         arrays = {
             index: _checked(parameter, value)
             for index, (parameter, value) in enumerate(zip(self._parameters, values, strict=True))
             if parameter.shape is not None
         }
-        kind = int(self._device.dlpack_device_type())
+        kind = self._kind
         place = next((x.device for x in arrays.values() if x.device[0] == kind), (kind, self._device.index))
         device = tvm.device(*place)
         with _on_torch_stream(place):

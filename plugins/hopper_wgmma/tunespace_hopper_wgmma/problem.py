@@ -101,9 +101,10 @@ def find_problems(fused: FusedContraction, wgmma: Wgmma) -> dict[str, Problem] |
     con = fused.contraction
     if not con.k:
         return Declined("sums a single term")
-    if con.c.innermost(con.m) > con.c.innermost(con.n) or any(con.b.buffer.same_as(x) for x in fused.padded):
+    # A is the padded operand, if there is one. Otherwise N is the axis along which the output is contiguous.
+    if con.b.buffer in fused.padded if fused.padded else con.c.innermost(con.m) > con.c.innermost(con.n):
         con, wgmma = con.swapped(), replace(wgmma, a=wgmma.b, b=wgmma.a)
-    if any(con.b.buffer.same_as(x) for x in fused.padded):
+    if con.b.buffer in fused.padded:
         return Declined("both operands are padded")
     found = [fused.strides(x) for x in (con.a, con.b, con.c)]
     layouts = []

@@ -137,7 +137,8 @@ class Tiling:
     @property
     def spare_registers(self) -> int:
         sums = (self.slabs + self.problem.wgmma.promotes) * self.tile_n // 2
-        return _REGISTERS[self.consumers] - _WORKING_REGISTERS - sums - min(16, self.problem.epilogue_cost // 2)
+        temporaries = min(16, self.problem.epilogue_cost // 2) + 8 * self.epilogue.streams
+        return _REGISTERS[self.consumers] - _WORKING_REGISTERS - sums - temporaries
 
     @property
     def chunks_ahead(self) -> int:
@@ -154,6 +155,8 @@ class Tiling:
             return Declined("a cluster either splits a tile or shares loads")
         if self.spare_registers < self.epilogue.registers(self.chunk):
             return Declined("the tile and the epilogue's inputs do not fit the registers")
+        if self.consumers == 3 and self.tile_n > 192:
+            return Declined("one instruction must fit the 128 registers that each of 512 threads starts with")
         if self.tile_n % (8 * self.split_k) or self.split_k > problem.k_steps:
             return Declined("the tile cannot be split that many ways")
         if self.split_k > 1 and 4 * self.tile_m * self.tile_n > self.stages * self.stage_bytes:
