@@ -1,7 +1,7 @@
 """Tune workloads from an empty store, then time them beside their peers, and write JSON.
 
-    python -m benchmarks.run gemm fused convolution -o results.json
-    python -m benchmarks.run dense:777x4096x1024:bf16+bias --db kept.db --no-tune
+python -m benchmarks.run gemm fused convolution -o results.json
+python -m benchmarks.run dense:777x4096x1024:bf16+bias --db kept.db --no-tune
 """
 
 import argparse
@@ -131,7 +131,9 @@ def main():
             print(f"tuned {spec}: {result.seconds * 1e6:.1f} us, {result.family}, in {took or 0:.0f} s", flush=True)
 
         wanted = "dlight" not in arguments.skip
-        builds = [pool.submit(300, peers.build_dlight, w, s) if wanted and s.target.is_gpu else None for _, w, s, _ in tuned]
+        builds = [
+            pool.submit(300, peers.build_dlight, w, s) if wanted and s.target.is_gpu else None for _, w, s, _ in tuned
+        ]
         for (row, workload, space, result), dlight in zip(tuned, builds, strict=True):
             if space.target.is_cpu:
                 pool.drain()

@@ -46,12 +46,13 @@ def main():
     parser.add_argument("--trials", type=int, default=64)
     parser.add_argument("--target", default="nvidia/nvidia-h100")
     parser.add_argument("--only", action="append", default=[])
+    parser.add_argument("--db", type=Path, help="keep our store here; it must not exist yet")
     arguments = parser.parse_args()
     workload, space = load_workload(arguments.spec), ts.resolve(arguments.target)
     tag = arguments.target if arguments.target in tvm.target.list_tags() else space.target.tvm
 
     with tempfile.TemporaryDirectory() as folder:
-        db = Path(folder, "ours.db")
+        db = arguments.db or Path(folder, "ours.db")
         flags = [f"--target={arguments.target}", f"--trials={arguments.trials}", f"--db={db}"]
         flags += [f"--only={x}" for x in arguments.only]
         start = time.monotonic()

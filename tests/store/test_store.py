@@ -30,6 +30,13 @@ def test_records_come_back_whole_and_a_repeat_changes_nothing(db):
         assert [(x.name, x.records, x.best_seconds) for x in store.summaries()] == [("it's a name; --", 2, 2.0)]
 
 
+def test_a_lucky_first_timing_does_not_outrank_a_finalist(db):
+    fill(db, Record("a", "x", "space", "ok", 1.0, "beaten"), Record("b", "x", "space", "ok", 2.0, "finalist"))
+    with Store(db) as store:
+        assert [x.candidate for x in store.fastest(KEY, limit=2)] == ["b", "a"]
+        assert store.summaries()[0].best_seconds == 2.0
+
+
 def test_records_of_one_target_never_answer_for_another(db):
     other = Key(KEY.workload, '{"kind":"cuda"}', KEY.device)
     fill(db, Record("a", "x", "space", "ok", 2.0))

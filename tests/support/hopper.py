@@ -77,7 +77,11 @@ def _unusual_epilogue():
     short, gain = te.placeholder((50,), "float16", "short"), te.var("gain", "float32")
 
     def element(i, j):
-        x = c[i, j] * row[i].astype("float32") + flipped[j, i] + tirx.if_then_else(j < 50, short[j].astype("float32"), 0.0)
+        x = (
+            c[i, j] * row[i].astype("float32")
+            + flipped[j, i]
+            + tirx.if_then_else(j < 50, short[j].astype("float32"), 0.0)
+        )
         return tirx.Select((i - j) % 3 == 0, tirx.tanh(x) * gain, tirx.abs(x) + c[i, j])
 
     def reference(a, b, row, flipped, short, gain):
@@ -91,7 +95,9 @@ def _unusual_epilogue():
 def _broadcast_both_ways():
     a, b = te.placeholder((3, 1, 40, 64), "bfloat16", "A"), te.placeholder((5, 64, 72), "bfloat16", "B")
     k = te.reduce_axis((0, 64))
-    c = te.compute((3, 5, 40, 72), lambda x, y, i, j: te.sum(a[x, 0, i, k].astype("float32") * b[y, k, j].astype("float32"), k))
+    c = te.compute(
+        (3, 5, 40, 72), lambda x, y, i, j: te.sum(a[x, 0, i, k].astype("float32") * b[y, k, j].astype("float32"), k)
+    )
     return te.create_prim_func([a, b, c]), lambda a, b: a @ b
 
 

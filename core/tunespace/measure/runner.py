@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from math import inf
 from typing import Self
 
 from tunespace.api import Backend, Binary, Context
@@ -15,6 +16,7 @@ from tunespace.workers import Pool, WorkerError
 from tunespace.workloads import Workload
 
 _REFERENCE_TIMEOUT = 1800.0
+_CLEAR_LOSS = 1.5
 
 
 class Runner:
@@ -45,10 +47,16 @@ class Runner:
             ) from None
         self._loaded, self._reference_seconds = workload, time.monotonic() - start
 
-    def measure(self, binary: Binary, component: str, to_beat: float = float("inf")) -> float | Failure:
-        """Check a kernel and, if it is right, time it. `component` is blamed if it is not."""
+    def measure(
+        self, binary: Binary, component: str, to_beat: float = inf, leader: Binary | None = None
+    ) -> float | Failure:
+        """Check a kernel and, if it is right, time it. `component` is blamed if it is not.
+
+        `leader` is the kernel that took `to_beat`. A close contender is timed in turns with it, and gets its
+        time on the leader's scale: a GPU's clock falls by a tenth or more as it heats.
+        """
         try:
-            outcome = self._pool.submit(self._limit(1), _measure, binary, to_beat).result()
+            outcome = self._pool.submit(self._limit(1), _measure, binary, to_beat, leader).result()
         except WorkerError as error:
             self.reset()  # an error on a GPU poisons its context
             return Failure("timeout" if error.kind == "timeout" else "crash", error.reason, component)
@@ -80,6 +88,8 @@ class _Bench:
     buffers: list[list[object]]
     backend: Backend
     context: Context
+    leader: dict[str, Timer] = field(default_factory=dict)
+    """By the digest of its code."""
 
     @property
     def sample_seconds(self) -> float:
@@ -100,12 +110,22 @@ def _load(workload: Workload, reference: Binary, backend: Backend, context: Cont
     _bench.append(_Bench(checker, [checker.fresh_arguments() for _ in range(sets)], backend, context))
 
 
-def _measure(binary: Binary, to_beat: float) -> float | str:
+def _measure(binary: Binary, to_beat: float, leader: Binary | None) -> float | str:
     (bench,) = _bench
     kernel = binary.load()["main"]
-    return bench.checker.first_error(kernel) or bench.timer(kernel).measure(bench.sample_seconds, to_beat)
+    if (error := bench.checker.first_error(kernel)) is not None:
+        return error
+    timer = bench.timer(kernel)
+    if (first := timer.sample(bench.sample_seconds)) > _CLEAR_LOSS * to_beat:
+        return first
+    if leader is None:
+        return interleaved([timer], bench.sample_seconds, rounds=3)[0]
+    if leader.digest not in bench.leader:
+        bench.leader = {leader.digest: bench.timer(leader.load()["main"])}
+    ours, theirs = interleaved([timer, bench.leader[leader.digest]], bench.sample_seconds, rounds=4)
+    return to_beat * ours / theirs
 
 
 def _compare(binaries: Sequence[Binary]) -> list[float]:
     (bench,) = _bench
-    return interleaved([bench.timer(x.load()["main"]) for x in binaries], 3 * bench.sample_seconds)
+    return interleaved([bench.timer(x.load()["main"]) for x in binaries], 3 * bench.sample_seconds, rounds=10)

@@ -1,4 +1,4 @@
-"""How long a kernel takes. The benchmarks time their peers with this same code."""
+"""How long a kernel takes."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -11,7 +11,6 @@ Call = Callable[[], object]
 
 _MAX_BUFFER_SETS = 64
 _SEQUENCE_SECONDS = 5e-4  # long enough that starting a sequence costs little beside it
-_CLEAR_LOSS = 1.5
 
 
 def buffer_sets(nbytes: int, backend: Backend, target: Target) -> int:
@@ -41,13 +40,8 @@ class Timer:
         self._estimate = self._stopwatch(max(1, round(seconds / (self._estimate * self._length))))
         return self._estimate
 
-    def measure(self, seconds: float, to_beat: float) -> float:
-        """The median of several samples; or the first, if that has clearly lost."""
-        first = self.sample(seconds)
-        return first if first > _CLEAR_LOSS * to_beat else median([first, *(self.sample(seconds) for _ in range(2))])
 
-
-def interleaved(timers: Sequence[Timer], seconds: float, rounds: int = 7) -> list[float]:
+def interleaved(timers: Sequence[Timer], seconds: float, rounds: int) -> list[float]:
     """Medians from taking turns, so that drifting clocks and neighbours touch every contender alike."""
     samples: list[list[float]] = [[] for _ in timers]
     for turn in range(rounds):

@@ -39,7 +39,7 @@ def best(
         leaders = [(key, record) for key in keys for record in store.fastest(key, spaces)]
         if not leaders:
             return None
-        key, record = min(leaders, key=lambda x: (x[0].device != here, x[1].seconds))
+        key, record = min(leaders, key=lambda x: (x[0].device != here, x[1].rank))
         return result_of(store, provenance, key, provenance.stored_form(workload), record)
 
 

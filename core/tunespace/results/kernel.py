@@ -67,7 +67,9 @@ class Kernel:
         if device is None or device.dlpack_device_type() != self._kind:
             return False
         if len(self._tensors) < len(values):
-            arguments = [_scalar(p, x) if p.shape is None else x for p, x in zip(self._parameters, arguments, strict=True)]
+            arguments = [
+                _scalar(p, x) if p.shape is None else x for p, x in zip(self._parameters, arguments, strict=True)
+            ]
         with _on_torch_stream((self._kind, device.index)):
             self._function(*arguments)
         return True

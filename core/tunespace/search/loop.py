@@ -28,8 +28,6 @@ from tunespace.workloads import Workload
 Observer = Callable[[Task, Record | None], None]
 """Told of each record once it is committed, and of each task, with None, once it is open."""
 
-_FINAL_ROUNDS = 3
-
 
 @dataclass
 class Search:
@@ -170,7 +168,10 @@ class Search:
             outcome = built
         else:
             self._load(task)
-            outcome = self.runner.measure(built, task.proposer(record.family).sampler.family.anchor.name, task.best)
+            leader = next((task.binaries.get(x.candidate) for x in task.fastest(1)), None)
+            outcome = self.runner.measure(
+                built, task.proposer(record.family).sampler.family.anchor.name, task.best, leader
+            )
             record = replace(record, code=built.digest)
         if isinstance(outcome, Failure):
             return replace(
@@ -191,19 +192,18 @@ class Search:
         self.observer(task, record)
 
     def _confirm(self, task: Task) -> None:
-        """Time the leaders again, in turns, until the fastest record is one that has been."""
-        for _ in range(_FINAL_ROUNDS):
-            finalists = task.fastest(self.options.finalists)
-            if not finalists or (finalists[0].confirmed and not task.new_trials):
-                return
-            finalists = self._with_binaries(task, finalists)
-            self._load(task)
-            times = self.runner.compare([task.binaries[x.candidate] for x in finalists]) if finalists else []
-            if times is None:
-                return
-            self._amend(task, [replace(x, seconds=t, confirmed=True) for x, t in zip(finalists, times, strict=True)])
-            if all(x.confirmed for x in task.fastest(1)):
-                return
+        """Time the leaders again, at length and in turns. Only one of them can then be called best."""
+        leaders = task.fastest(self.options.finalists)
+        if not leaders or (leaders[0].standing == "finalist" and not task.new_trials):
+            return
+        if not (finalists := self._with_binaries(task, leaders)):
+            self._confirm(task)  # each has failed its new check, and made way for the next
+            return
+        self._load(task)
+        if (times := self.runner.compare([task.binaries[x.candidate] for x in finalists])) is not None:
+            beaten = [replace(x, standing="beaten") for x in task.records if x.seconds and x.standing != "beaten"]
+            final = [replace(x, seconds=t, standing="finalist") for x, t in zip(finalists, times, strict=True)]
+            self._amend(task, beaten + final)
 
     def _with_binaries(self, task: Task, records: Sequence[Record]) -> list[Record]:
         """Rebuild the kernels of earlier runs. One whose code has changed since is checked again."""
@@ -225,5 +225,4 @@ class Search:
 
     def _amend(self, task: Task, records: Sequence[Record]) -> None:
         self.store.update(task.key, records)
-        for record in records:
-            task.amend(record)
+        task.amend(records)

@@ -31,7 +31,7 @@ class SearchOptions:
     """Failed mutations in a row before a schedule is kept as it is."""
     eps_greedy: float = 0.1
     """The share of each batch that is drawn at random, whatever the cost model says."""
-    finalists: int = 4
+    finalists: int = 5
     """How many of the fastest are timed again, in turns, before one is called best."""
     build_timeout: float = 180.0
     """Seconds for one candidate to compile."""

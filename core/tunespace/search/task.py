@@ -37,19 +37,20 @@ class Task:
         self.records.append(record)
         self.proposer(record.family).records.append(record)
 
-    def amend(self, record: Record) -> None:
-        for records in (self.records, self.proposer(record.family).records):
-            records[:] = [record if x.candidate == record.candidate else x for x in records]
+    def amend(self, changed: Sequence[Record]) -> None:
+        newer = {x.candidate: x for x in changed}
+        for records in (self.records, *(x.records for x in self.proposers)):
+            records[:] = [newer.get(x.candidate, x) for x in records]
 
     def proposer(self, family: str) -> Proposer:
         return next(x for x in self.proposers if x.sampler.family.name == family)
 
     def fastest(self, count: int) -> list[Record]:
-        return sorted((x for x in self.records if x.seconds is not None), key=lambda x: x.seconds or inf)[:count]
+        return sorted((x for x in self.records if x.seconds is not None), key=lambda x: x.rank)[:count]
 
     @property
     def best(self) -> float:
-        return min((x.best for x in self.proposers), default=inf)
+        return next((x.rank[1] for x in self.fastest(1)), inf)
 
     @property
     def is_spent(self) -> bool:

@@ -1,6 +1,7 @@
 """What a store holds."""
 
 from dataclasses import dataclass
+from math import inf
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,8 @@ class Record:
     outcome: str
     """`ok`, or the class of the failure."""
     seconds: float | None = None
-    confirmed: bool = False
-    """Whether `seconds` comes from timing it again beside the other finalists."""
+    standing: str = "trial"
+    """`trial` until its search ends. Then `finalist`, with `seconds` timed again beside the others, or `beaten`."""
     reason: str = ""
     component: str = ""
     """The component at fault."""
@@ -35,6 +36,11 @@ class Record:
     """The digest of the program that was checked and timed."""
     elapsed: float = 0.0
     """Seconds from the start of its run."""
+
+    @property
+    def rank(self) -> tuple[bool, float]:
+        """Less is better. A beaten record's one brief timing does not outrank a finalist's many."""
+        return self.standing == "beaten", inf if self.seconds is None else self.seconds
 
 
 @dataclass(frozen=True)

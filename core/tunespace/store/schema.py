@@ -36,7 +36,7 @@ CREATE TABLE records (
     space INTEGER NOT NULL REFERENCES spaces,
     outcome TEXT NOT NULL,
     seconds REAL,
-    confirmed INTEGER NOT NULL,
+    standing TEXT NOT NULL,
     reason TEXT NOT NULL,
     component TEXT NOT NULL,
     code TEXT NOT NULL,
@@ -44,7 +44,7 @@ CREATE TABLE records (
     created REAL NOT NULL,
     UNIQUE (workload, target, device, candidate)
 );
-CREATE INDEX records_by_time ON records (workload, target, device, seconds);
+CREATE INDEX records_by_time ON records (workload, target, device, standing, seconds);
 CREATE TABLE recipes (
     record INTEGER PRIMARY KEY REFERENCES records ON DELETE CASCADE,
     recipe BLOB NOT NULL  -- JSON, deflated

@@ -6,7 +6,7 @@ import time
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import astuple, replace
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,7 +21,7 @@ _UNDER_KEY = """
     workload = (SELECT id FROM workloads WHERE fingerprint = ?)
     AND target = (SELECT id FROM targets WHERE attributes = ?) AND device = ?"""
 _RECORDS = f"""
-    SELECT candidate, family, hash, outcome, seconds, confirmed, reason, component, code, elapsed
+    SELECT candidate, family, hash, outcome, seconds, standing, reason, component, code, elapsed
     FROM records JOIN spaces ON spaces.id = space WHERE {_UNDER_KEY}"""
 _REMEDIES = {
     "SQLITE_NOTADB": "it is not a tunespace store; name another file",
@@ -77,23 +77,23 @@ class Store:
         with self._transaction():
             for x in records:
                 self._query(
-                    f"""UPDATE records SET outcome = ?, seconds = ?, confirmed = ?, reason = ?, component = ?,
+                    f"""UPDATE records SET outcome = ?, seconds = ?, standing = ?, reason = ?, component = ?,
                         code = ? WHERE {_UNDER_KEY} AND candidate = ?""",
-                    *(x.outcome, x.seconds, x.confirmed, x.reason, x.component, x.code),
+                    *(x.outcome, x.seconds, x.standing, x.reason, x.component, x.code),
                     *astuple(key),
                     x.candidate,
                 )
 
     def records(self, key: Key) -> list[Record]:
         """In the order of measuring."""
-        return [_record(x) for x in self._query(f"{_RECORDS} ORDER BY records.id", *astuple(key))]
+        return [Record(*x) for x in self._query(f"{_RECORDS} ORDER BY records.id", *astuple(key))]
 
     def fastest(self, key: Key, spaces: Collection[str] | None = None, limit: int = 1) -> list[Record]:
-        """The valid records with the least time, from `spaces` or from any."""
+        """The valid records that rank first, from `spaces` or from any."""
         among = "" if spaces is None else "AND hash IN (SELECT value FROM json_each(?))"
         chosen = [] if spaces is None else [json.dumps(list(spaces))]
-        query = f"{_RECORDS} AND seconds IS NOT NULL {among} ORDER BY seconds LIMIT ?"
-        return [_record(x) for x in self._query(query, *astuple(key), *chosen, limit)]
+        query = f"{_RECORDS} AND seconds IS NOT NULL {among} ORDER BY standing = 'beaten', seconds LIMIT ?"
+        return [Record(*x) for x in self._query(query, *astuple(key), *chosen, limit)]
 
     def recipe(self, key: Key, candidate: str) -> str:
         query = f"SELECT recipe FROM recipes JOIN records ON id = record WHERE {_UNDER_KEY} AND candidate = ?"
@@ -115,7 +115,8 @@ class Store:
         one = "" if fingerprint is None else "WHERE workload = (SELECT id FROM workloads WHERE fingerprint = ?)"
         rows = self._query(
             f"""SELECT fingerprint, attributes, device, workloads.name, targets.name, operations, trials, best
-                FROM (SELECT workload, target, device, count(*) AS trials, min(seconds) AS best
+                FROM (SELECT workload, target, device, count(*) AS trials,
+                             coalesce(min(iif(standing = 'beaten', NULL, seconds)), min(seconds)) AS best
                       FROM records {one} GROUP BY workload, target, device)
                 JOIN workloads ON workloads.id = workload JOIN targets ON targets.id = target
                 ORDER BY workloads.name, targets.name, device""",
@@ -140,11 +141,6 @@ class Store:
         except (sqlite3.Error, zlib.error, ValueError, IndexError) as error:
             code = "_".join(getattr(error, "sqlite_errorname", "SQLITE_CORRUPT").split("_")[:2])
             raise TunespaceError(f"cannot use the store {self.path}: {_REMEDIES.get(code, error)}") from None
-
-
-def _record(row: tuple[Any, ...]) -> Record:
-    record = Record(*row)
-    return replace(record, confirmed=bool(record.confirmed))
 
 
 def _inflate(data: bytes) -> str:

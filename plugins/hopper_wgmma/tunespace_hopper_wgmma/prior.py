@@ -4,16 +4,17 @@ from math import ceil, log2, prod
 
 from tunespace.api import ir
 from tunespace_hopper_wgmma.instruction import ROW_BYTES
+from tunespace_hopper_wgmma.problem import Matrix
 from tunespace_hopper_wgmma.tiling import Tiling, ceil_div
 
 # Rates are in bytes a cycle, and the rest in cycles.
 _LAUNCH = 2500
 _BLOCK_LOAD_RATE = 60
 _BLOCK_STORE_RATE = 40
-_L2_RATE = 3200
-_MEMORY_RATE = 2100
+_L2_RATE = 6000
+_MEMORY_RATE = 1800
 _LOAD_LATENCY = 1100
-_CLUSTER_BARRIERS = 1200
+_CLUSTER_BARRIERS = 2500
 
 
 def _slowest(*times: float) -> float:
@@ -38,10 +39,18 @@ def _step(tiling: Tiling) -> float:
     multiply: float = m // 64 * max(2 * n, 64 + n)  # a narrow wgmma waits for shared memory
     if problem.wgmma.promotes:
         multiply *= 1.1 if tiling.consumers > 1 and not tiling.pingpong else 1.6
-    lines = sum(x.is_row_major and x.row_stride * ir.bytes_of(x.dtype) % ROW_BYTES != 0 for x in (problem.a, problem.b))
+    # TMA fetches a line that starts inside a sector of L2 at less than half the rate.
+    a_lines, b_lines = (
+        rows * (1 if _line_stride(matrix) % 32 == 0 else 2.4)
+        for rows, matrix in ((m / tiling.cluster_n, problem.a), (n / tiling.cluster_m, problem.b))
+    )
     blocks = min(tiling.blocks, tiling.target.cores)
-    from_l2 = blocks * (m / tiling.cluster_n + n / tiling.cluster_m) * ROW_BYTES * (1 + 0.15 * lines) / _L2_RATE
-    return _slowest(multiply, tiling.stage_bytes / _BLOCK_LOAD_RATE, from_l2, _LOAD_LATENCY / (tiling.stages - 1))
+    fetch = (a_lines + b_lines) * ROW_BYTES / min(_BLOCK_LOAD_RATE, _L2_RATE / blocks)
+    return _slowest(multiply, fetch, _LOAD_LATENCY / (tiling.stages - 1.5))
+
+
+def _line_stride(matrix: Matrix) -> int:
+    return max(matrix.row_stride, matrix.column_stride) * ir.bytes_of(matrix.dtype)
 
 
 def _epilogue(tiling: Tiling) -> float:

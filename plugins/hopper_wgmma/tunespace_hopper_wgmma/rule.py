@@ -25,7 +25,7 @@ from tunespace_hopper_wgmma.prior import estimate
 from tunespace_hopper_wgmma.problem import Problem, find_problems
 from tunespace_hopper_wgmma.tiling import Tiling, ceil_div
 
-_CLUSTERS = {"1x1": (1, 1), "2x1": (2, 1), "1x2": (1, 2)}
+_CLUSTERS = {"1x1": (1, 1), "2x1": (2, 1), "1x2": (1, 2), "2x2": (2, 2), "4x1": (4, 1), "1x4": (1, 4)}
 _POSSIBLE: dict[str, Sequence[int | str]] = {
     "tile_m": (64, 128, 192, 256),
     "tile_n": (8, 24, *range(16, 257, 16)),
@@ -61,11 +61,11 @@ class HopperGemm(KernelRule):
     name: str = "hopper-gemm"
     tile_m: tuple[int, ...] = (64, 128, 192, 256)
     tile_n: tuple[int, ...] = (8, 16, 32, 48, 64, 96, 112, 128, 144, 160, 176, 192, 208, 224, 256)
-    stages: tuple[int, ...] = (2, 3, 4, 5, 6, 7, 8, 10, 12, 16)
+    stages: tuple[int, ...] = (3, 4, 5, 6, 7, 8, 10, 12)
     """Steps of K in shared memory at once."""
-    clusters: tuple[str, ...] = ("1x1", "2x1", "1x2")
+    clusters: tuple[str, ...] = tuple(_CLUSTERS)
     """Blocks along M and N that share their loads."""
-    raster: tuple[int, ...] = (2, 4, 8, 16)
+    raster: tuple[int, ...] = (4, 8, 16)
     """The height, in clusters, of the bands in which tiles are visited."""
     consumers: tuple[str, ...] = ("cooperative", "pingpong")
     """Whether the consumer warpgroups share each tile, or take tiles in turn."""

@@ -42,6 +42,8 @@ class Tiling:
     """Two consumers take whole tiles in turn, so that one's epilogue hides behind the other's multiplications."""
     split_k: int
     """Blocks of a cluster that share one tile's sum."""
+    warm_steps: int = 0
+    promotion: int = 2
 
     @property
     def consumers(self) -> int:
@@ -76,9 +78,7 @@ class Tiling:
     @cached_property
     def waves(self) -> int:
         # A cluster lies within one GPC, of 16 or 18 multiprocessors, so large ones leave some idle.
-        resident = (
-            self.target.cores // self.cluster if self.cluster <= 2 else self.target.cores * 10 // 11 // self.cluster
-        )
+        resident = self.target.cores // self.cluster if self.cluster <= 2 else (self.target.cores - 4) // self.cluster
         return ceil_div(self.problem.extents[0] * prod(self.units), max(1, resident))
 
     @property

@@ -1,21 +1,35 @@
 // One thread keeps the ring full, running ahead of the consumers from one tile into the next.
 
-// Blocks that share an operand each load a part of its tile, for all of them.
-template <class Operand>
-DEVICE void load_tile(const void* map, unsigned to, unsigned barrier, int batch, int row, int k) {
-  const int part = cluster_rank() % Operand::BLOCKS;
+// Blocks that share an operand each load one `part` of its tile, for all of them. `visit` gets each box of
+// that part: its offset in the tile's shared memory, its first row, and its first k.
+template <class Operand, class Visit> DEVICE void for_each_box(int part, int row, int step, Visit visit) {
   if constexpr (Operand::ALONG_K) {
     constexpr int ROWS = Operand::ROWS / Operand::BLOCKS;
-    Operand::load(map, to + part * ROWS * LINE, barrier, batch, row + part * ROWS, k);
+    visit(part * ROWS * LINE, row + part * ROWS, step * TILE_K);
   } else {  // a line is 64 rows at one k, so a slab is a box of its own
     constexpr int LINES = TILE_K / Operand::BLOCKS;
 #pragma unroll
     for (int slab = 0; slab < Operand::ROWS / 64; ++slab)
-      Operand::load(map, to + slab * SLAB_BYTES + part * LINES * LINE, barrier, batch, row + slab * 64, k + part * LINES);
+      visit(slab * SLAB_BYTES + part * LINES * LINE, row + slab * 64, step * TILE_K + part * LINES);
+  }
+}
+
+// While the kernel before this one ends, its results may not be read, but anything may be brought into L2.
+DEVICE void warm_cache(const void* a, const void* b) {
+  const Tile tile = tile_of(first_unit());
+#pragma unroll 1
+  for (int step = first_step(); step < min(end_step(), first_step() + WARM_STEPS); ++step) {
+    for_each_box<OperandA>(cluster_column(), tile.row, step,
+                           [&](int, int row, int k) { OperandA::prefetch(a, tile.batch, row, k); });
+    for_each_box<OperandB>(cluster_row(), tile.column, step,
+                           [&](int, int row, int k) { OperandB::prefetch(b, tile.batch, row, k); });
   }
 }
 
 DEVICE void produce(const Shared& shared, const void* a, const void* b) {
+  // The blocks of this one's row in the cluster need the same A, and those of its column the same B.
+  constexpr int COLUMN_MASK = (1 << CLUSTER_M) - 1, ROW_MASK = ((1 << SHARERS) - 1) / COLUMN_MASK;
+  const int a_mask = ROW_MASK << cluster_row(), b_mask = COLUMN_MASK << cluster_column() * CLUSTER_M;
   Cursor at;
   for (int unit = first_unit(); unit < UNITS; unit += CLUSTERS) {
     const Tile tile = tile_of(unit);
@@ -24,8 +38,12 @@ DEVICE void produce(const Shared& shared, const void* a, const void* b) {
       const unsigned full = shared.full(at.stage);
       barrier_wait(shared.empty(at.stage), at.parity ^ 1);
       barrier_expect(full, STAGE_BYTES);
-      load_tile<OperandA>(a, shared.a(at.stage), full, tile.batch, tile.row, step * TILE_K);
-      load_tile<OperandB>(b, shared.b(at.stage), full, tile.batch, tile.column, step * TILE_K);
+      for_each_box<OperandA>(cluster_column(), tile.row, step, [&](int offset, int row, int k) {
+        OperandA::load(a, shared.a(at.stage) + offset, full, a_mask, tile.batch, row, k);
+      });
+      for_each_box<OperandB>(cluster_row(), tile.column, step, [&](int offset, int row, int k) {
+        OperandB::load(b, shared.b(at.stage) + offset, full, b_mask, tile.batch, row, k);
+      });
     }
   }
 }

@@ -8,6 +8,8 @@ struct Tile {
 
 DEVICE int first_unit() { return blockIdx.x / (SHARERS * SPLIT_K); }
 DEVICE int cluster_rank() { return blockIdx.x % (SHARERS * SPLIT_K); }
+DEVICE int cluster_row() { return blockIdx.x % CLUSTER_M; }
+DEVICE int cluster_column() { return blockIdx.x / CLUSTER_M % CLUSTER_N; }
 
 // Units go down a band of RASTER rows, then across it, so that those in flight share operands in L2.
 // Every other band goes back the way that the last one came, and finds its columns still there.
@@ -19,8 +21,7 @@ DEVICE Tile tile_of(unsigned unit) {
   const unsigned m = band * RASTER + (is_full ? place % RASTER : place % LAST_HEIGHT);
   const unsigned across = is_full ? place / RASTER : place / LAST_HEIGHT;
   const unsigned n = band % 2 ? UNITS_N - 1 - across : across;
-  const unsigned rank = cluster_rank();
-  return {int(batch), int((m * CLUSTER_M + rank % CLUSTER_M) * TILE_M), int((n * CLUSTER_N + rank % CLUSTER_N) * TILE_N)};
+  return {int(batch), int(m * CLUSTER_M + cluster_row()) * TILE_M, int(n * CLUSTER_N + cluster_column()) * TILE_N};
 }
 
 // The steps of K that this block sums.
