@@ -61,6 +61,8 @@ def torch_function(spec):
         steps, rest = list(spec.epilogues), list(others)
         if spec.operator == "softmax":
             result = x.softmax(options.get("axis", 1))
+        elif spec.operator == "transpose":
+            result = x.T.contiguous()
         elif spec.operator == "sum":
             result = x.sum(options.get("axis", 1))
         elif spec.operator == "rms_norm":

@@ -33,8 +33,9 @@ def nvcc():
 
 
 @pytest.fixture
-def git():
-    return shutil.which("git") or lacking("git")
+def tool():
+    """The path of a system tool, by name."""
+    return lambda name: shutil.which(name) or lacking(name)
 
 
 @pytest.fixture

@@ -12,6 +12,15 @@ class NoValidSchedule(TunespaceError):
     """A search ended without one candidate that built and computed the right values."""
 
 
+class LockMismatch(TunespaceError):
+    """What is installed, or what was asked for, does not give the locked space."""
+
+    def __init__(self, path: object, changes: list[str]) -> None:
+        self.changes = changes
+        again = f"To accept the change instead, lock again: tunespace lock -o {path}, with your target and choices"
+        super().__init__("\n  ".join([f"the space no longer matches the lock {path}:", *changes]) + f"\n{again}")
+
+
 def unknown(kind: str, name: str, known: Iterable[str], listing: str = "") -> TunespaceError:
     """The error for a name that is not among `known`. `listing` is the command that lists them."""
     names = sorted(set(known))

@@ -1,6 +1,8 @@
 """Text files as people save them: any common encoding, any line ending."""
 
 import codecs
+import os
+from contextlib import suppress
 from pathlib import Path
 
 from tunespace.errors import TunespaceError
@@ -31,6 +33,23 @@ def read_text(path: Path, what: str) -> str:
         line = data.count(b"\n", 0, error.start) + 1
         raise TunespaceError(f"{what} {path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
     return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff")
+
+
+def write_text(path: Path, text: str, what: str) -> None:
+    """All or nothing: a reader, or a crash, never meets half of the file."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        with draft.open("wb") as file:
+            file.write(text.encode())
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        raise TunespaceError(
+            f"cannot write {what} {path}: {error.strerror}; check the path and the free space"
+        ) from None
 
 
 def _encoding(data: bytes) -> str:

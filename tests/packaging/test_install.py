@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.support.venvs import ROOT, Environment, build_wheel
 
 
@@ -16,3 +18,44 @@ def test_the_root_wheel_tunes_and_each_plugin_comes_and_goes_alone(tmp_path):
         env.run("python", "-m", "pip", "uninstall", "-y", f"tunespace-{project.name}")
     advice = env.run("tunespace", *space, status=2).stderr
     assert "pip install tunespace-simt-tiling tunespace-cross-thread-reduce tunespace-tensorcore-wmma" in advice
+
+
+@pytest.fixture(scope="module")
+def env(tmp_path_factory):
+    env = Environment(tmp_path_factory.mktemp("env"))
+    env.install(ROOT)
+    return env
+
+
+@pytest.mark.parametrize("flag", ["--kind=rule", "--kind=intrinsic", "--kind=kernel", "--cpp"])
+def test_a_new_plugin_installs_passes_its_tests_and_tunes(env, tool, flag):
+    if flag == "--cpp":
+        tool("cmake")
+    name = f"my-{flag.rpartition('=')[2].strip('-')}"
+    project = json.loads(env.run("tunespace", "new-plugin", name, flag, "--json").stdout)
+    env.install(f"./{name}")
+    assert "1 passed" in env.run("python", "-m", "pytest", name).stdout
+    tuned = env.run("tunespace", "tune", project["workload"], "--only", name, "--trials=2", "--json")
+    (task,) = json.loads(tuned.stdout)["tasks"]
+    assert (task["best"]["family"], task["failures"]) == (project["plugin"], {})
+    assert "already exists" in env.run("tunespace", "new-plugin", "bin", status=2).stderr
+
+
+def test_the_mfma_example_compiles_to_matrix_instructions(env):
+    example = ROOT / "examples" / "amd_mfma"
+    assert sum(len(x.read_text().splitlines()) for x in example.glob("*.*")) < 150
+    env.install(example)
+    script = """if True:
+        import tunespace as ts
+        from tunespace.families import open_family
+        from tunespace.testing import check_plugin
+        from tunespace.workloads import load_workload
+        specs = ["dense:256x256x256:f16", "matmul:100x72x40:f16+bias+relu"]
+        check_plugin("amd_mfma", specs, "amd/instinct-mi300x", samples=1)
+        space = ts.resolve("amd/instinct-mi300x", only="amd_mfma")
+        family = open_family(space.families[0], load_workload(specs[0]).func)
+        print(space.backend.build(family.lower(family.draw(0, 0).recipe), family.family.context).source)
+        """
+    assembly = env.run("python", "-c", script).stdout
+    assert "v_mfma_f32_16x16x16_f16" in assembly
+    assert ".private_segment_fixed_size: 0" in assembly  # the fragments are in registers

@@ -26,6 +26,8 @@ def reference_for(text):
         if spec.operator in ("softmax", "sum"):
             axis = options.get("axis", 1)
             return softmax(x, axis) if spec.operator == "softmax" else x.sum(axis)
+        if spec.operator == "transpose":
+            return x.T
         y = rest.pop(0)
         if spec.operator == "rms_norm":
             return x / np.sqrt(np.square(x).mean(1, keepdims=True) + 1e-5) * y

@@ -9,7 +9,7 @@ require_supported_tvm()
 
 from tunespace.api import ir
 from tunespace.api.backend import Backend, Binary, Stopwatch
-from tunespace.api.block import Block, extent_of, inline_consumers, inline_producers, top_blocks
+from tunespace.api.block import Block, extent_of, inline_consumers, inline_producers, producer_of, top_blocks
 from tunespace.api.components import (
     EVERY_FAMILY,
     Component,
@@ -24,6 +24,7 @@ from tunespace.api.components import (
     require_positive,
 )
 from tunespace.api.contraction import Axis, Contraction, Operand, find_contraction
+from tunespace.api.core_tensorization import CoreTensorization
 from tunespace.api.cpu import parallelize
 from tunespace.api.describe import copy_intrinsic, fill_intrinsic, matmul_intrinsic
 from tunespace.api.fusion import FusedContraction, find_fused_contraction
@@ -49,6 +50,7 @@ __all__ = [
     "Component",
     "Context",
     "Contraction",
+    "CoreTensorization",
     "Declined",
     "Fragment",
     "FusedContraction",
@@ -94,6 +96,7 @@ __all__ = [
     "matmul_intrinsic",
     "pad_rows",
     "parallelize",
+    "producer_of",
     "require_positive",
     "spread",
     "tensorize_annotated",

@@ -103,6 +103,12 @@ def annotated_blocks(sch: Schedule, key: str) -> list[SBlockRV]:
     return search(root_block(sch))
 
 
+def producer_of(sch: Schedule, block: SBlockRV, read: int) -> SBlockRV:
+    """The block that writes the `read`-th buffer that `block` reads."""
+    buffer = sch.get(block).reads[read].source
+    return next(x for x in sch.get_producers(block) if sch.get(x).writes[0].source.same_as(buffer))
+
+
 def inline_producers(sch: Schedule, block: SBlockRV) -> None:
     """Fold into `block` every chain of elementwise blocks that feeds it."""
     while any(_try_inline(sch, x, into_producer=False) for x in sch.get_producers(block)):

@@ -86,6 +86,8 @@ class ScheduleRule(Component):
     """An anchor's family is `plugin`, or `plugin/suffix`."""
     whole_function: ClassVar[bool] = False
     """Be offered the root block, once, instead of each block in turn."""
+    needs_intrinsics: ClassVar[bool] = False
+    """Stay out of a space in which no intrinsic group applies to this rule."""
 
     def apply(self, sch: Schedule, block: Block, context: Context) -> Sequence[Schedule] | Declined:
         """One sketch for each way to schedule `block`. `sch` is a private copy, thrown away on a decline."""

@@ -43,14 +43,18 @@ def matmul_intrinsic(
     a_transposed: bool = False,
     b_transposed: bool = False,
 ) -> s_tir.TensorIntrin:
-    """A `compute`: `c += a @ b`. A transposed operand's shape is given as it lies in memory."""
+    """A `compute`: `c += a @ b`. A transposed operand's shape is given as it lies in memory.
+
+    `a` and `c` are both matrices, or both vectors.
+    """
 
     def meaning(axes: Sequence[Var], left: Var, right: Var, total: Var) -> None:
-        i, j, k = axes
-        x, y = left[k, i] if a_transposed else left[i, k], right[j, k] if b_transposed else right[k, j]
-        T.buffer_store(total, total[i, j] + x.astype(c.dtype) * y.astype(c.dtype), [i, j])
+        *i, j, k = axes
+        x, y = left[(k, *i) if a_transposed else (*i, k)], right[j, k] if b_transposed else right[k, j]
+        T.buffer_store(total, total[(*i, j)] + x.astype(c.dtype) * y.astype(c.dtype), [*i, j])
 
-    return _intrinsic([a, b, c], (*c.shape, a.shape[0 if a_transposed else 1]), "SSR", meaning, emit)
+    extents = (*c.shape, b.shape[1 if b_transposed else 0])
+    return _intrinsic([a, b, c], extents, "S" * len(c.shape) + "R", meaning, emit)
 
 
 def _intrinsic(

@@ -80,6 +80,9 @@ class WarpTensorization(ScheduleRule):
     max_padding: float = 8.0
     """Decline an instruction whose tile would multiply the work by more than this."""
 
+    requires = ("tensorize",)
+    needs_intrinsics = True
+
     def __post_init__(self) -> None:
         require_positive(self, "warps", "fragments", "k_fragments", "max_padding")
         if self.prefetch:  # at a depth of 0, TVM would wait for its copies before it commits them
@@ -138,7 +141,7 @@ class WarpTensorization(ScheduleRule):
         m_fragments, m_warps, n_fragments, n_warps = (choose(sch, *x) for x in zip(levels, guess, strict=True))
         k_fragments = choose(sch, k_level, max((x for x in k_level if x <= 4), default=None))
 
-        m, n, k, compute = _isolate_instruction(sch, form, ins)
+        m, n, k, compute = isolate_instruction(sch, form, ins)
         m_block, m_warp, m_fragment = sch.split(m, [None, m_warps, m_fragments])
         n_block, n_warp, n_fragment = sch.split(n, [None, n_warps, n_fragments])
         k_fetch, k_fragment = sch.split(k, [None, k_fragments])
@@ -220,13 +223,14 @@ def _guess(levels: list[tuple[int, ...]], tiles: int, target: Target) -> tuple[i
     return max(product(*levels), key=merit)
 
 
-def _isolate_instruction(sch: Schedule, form: MatmulForm, ins: Instruction) -> tuple[LoopRV, LoopRV, LoopRV, SBlockRV]:
+def isolate_instruction(sch: Schedule, form: MatmulForm, ins: Instruction) -> tuple[LoopRV, LoopRV, LoopRV, SBlockRV]:
     """Make a block of one instruction's work. Returns the loops over such blocks, and the block."""
-    m, m_inner = sch.split(form.m, [None, ins.m])
+    m, *rows = sch.split(form.m, [None, ins.m]) if ins.m > 1 else [form.m]  # a vector instruction has no M
     n, n_inner = sch.split(form.n, [None, ins.n])
     k, k_inner = sch.split(form.k, [None, ins.k])
-    sch.reorder(m, n, k, m_inner, n_inner, k_inner)
-    return m, n, k, sch.blockize(m_inner)
+    inner = [*rows, n_inner, k_inner]
+    sch.reorder(m, n, k, *inner)
+    return m, n, k, sch.blockize(inner[0])
 
 
 def _mark_copy(sch: Schedule, copy: SBlockRV, fragment: Fragment, intrinsic: str | None) -> None:

@@ -7,14 +7,14 @@ from typing import Annotated, Any
 
 import typer
 
-from tunespace.cli import check, db, doctor, plugins, space, targets, tune
+from tunespace.cli import check, db, doctor, explain, lock, new_plugin, plugins, space, targets, tune
 from tunespace.cli.output import emit, note, protect_stdout
 from tunespace.environment import version_of
 from tunespace.errors import TunespaceError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (tune.tune, check.check, space.space, plugins.plugins, targets.targets, doctor.doctor):
-    app.command()(command)
+for module in (tune, check, explain, space, lock, plugins, targets, doctor, new_plugin):
+    app.command()(getattr(module, module.__name__.rpartition(".")[2]))
 app.add_typer(db.app, name="db")
 
 

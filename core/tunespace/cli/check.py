@@ -11,7 +11,8 @@ from tunespace.cli.output import emit, note, say
 
 def check(
     workload: Annotated[str, typer.Argument(metavar="WORKLOAD", help=flags.WORKLOAD_HELP)],
-    target: flags.Target = "host",
+    target: flags.Target = None,
+    lock: flags.Lock = None,
     samples: Annotated[int, typer.Option(metavar="N", help="Candidates in all, in turn from each plugin.")] = 16,
     seed: flags.Seed = 0,
     jobs: flags.Jobs = None,
@@ -26,7 +27,7 @@ def check(
     from tunespace.workers import nursery
 
     nursery()
-    found = flags.resolved(target, rule_set, space, only, without, settings)
+    found = flags.resolved(target, lock, rule_set, space, only, without, settings)
     from tunespace.operations import checking
     from tunespace.workloads import load_workload
 

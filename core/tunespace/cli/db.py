@@ -1,6 +1,7 @@
 """`tunespace db ...`"""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -82,3 +83,18 @@ def show(
             if name in x:
                 say(f"--- {name} ---\n{x[name]}")
         say()
+
+
+@app.command()
+def lock(
+    space: Annotated[str, typer.Argument(metavar="SPACE", help="The start of a space's hash, from `db show`.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE")] = Path("tunespace.lock"),
+    db: flags.Db = DEFAULT_PATH,
+    json: flags.Json = False,
+) -> None:
+    """Write out the lock of the space that a record came from."""
+    from tunespace.operations.browsing import write_stored_lock
+
+    with Store(db) as store:
+        found = write_stored_lock(store, space, output)
+    emit({"hash": found, "file": output}) if json else say(f"wrote {output}: space {found}")

@@ -22,9 +22,12 @@ Jobs = Annotated[
     int | None, typer.Option("--jobs", "-j", metavar="N", help="Builder processes; by default, one a core.")
 ]
 Target = Annotated[
-    str,
-    typer.Option("--target", metavar="TARGET", help="A name from `tunespace targets`, JSON, or 'cuda -arch=sm_80'."),
+    str | None,
+    typer.Option(
+        "--target", metavar="TARGET", help="A name from `tunespace targets` (host), JSON, or 'cuda -arch=sm_80'."
+    ),
 ]
+Lock = Annotated[Path | None, typer.Option("--lock", metavar="FILE", help="Use exactly the space that a lock pins.")]
 RuleSet = Annotated[str | None, typer.Option(metavar="NAME", help="Start from a named selection of components.")]
 SpaceFile = Annotated[Path | None, typer.Option("--space", metavar="FILE", help="A space file (TOML).")]
 Only = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Keep only this plugin's or rule's families.")]
@@ -46,7 +49,8 @@ def load_tvm() -> None:
 
 
 def resolved(
-    target: str,
+    target: str | None,
+    lock: Path | None,
     rule_set: str | None,
     space: Path | None,
     only: list[str] | None,
@@ -70,7 +74,14 @@ def resolved(
     from tunespace.space import resolve
 
     found = resolve(
-        target, rule_set=rule_set, space=space, only=only, without=without, options=options, numerics=numerics
+        target,
+        rule_set=rule_set,
+        space=space,
+        lock=lock,
+        only=only,
+        without=without,
+        options=options,
+        numerics=numerics,
     )
     found = replace(found, search={**found.search, **{key(k): v for k, v in search.items()}})
     search_options(found, {})  # a mistake in them is reported by whichever command reads the file

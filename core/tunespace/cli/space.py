@@ -7,7 +7,8 @@ from tunespace.cli.output import emit, say, table
 
 
 def space(
-    target: flags.Target = "host",
+    target: flags.Target = None,
+    lock: flags.Lock = None,
     rule_set: flags.RuleSet = None,
     space: flags.SpaceFile = None,
     only: flags.Only = None,
@@ -16,7 +17,7 @@ def space(
     json: flags.Json = False,
 ) -> None:
     """Show the resolved space: its families, and every component with its options."""
-    found = flags.resolved(target, rule_set, space, only, without, settings)
+    found = flags.resolved(target, lock, rule_set, space, only, without, settings)
     from tunespace.operations.tuning import search_options
     from tunespace.options import options_of
 

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 def tune(
     workloads: Annotated[list[str], typer.Argument(metavar="WORKLOAD...", help=flags.WORKLOAD_HELP)],
-    target: flags.Target = "host",
+    target: flags.Target = None,
+    lock: flags.Lock = None,
     trials: Annotated[int | None, typer.Option(metavar="N", help="Trials in all; stored ones count.")] = None,
     time: Annotated[str | None, typer.Option(metavar="60s", help="Start no candidate after this long.")] = None,
     seed: flags.Seed = 0,
@@ -38,7 +39,7 @@ def tune(
 
     started = clock.monotonic()
     nursery()
-    found = flags.resolved(target, rule_set, space, only, without, settings)
+    found = flags.resolved(target, lock, rule_set, space, only, without, settings)
     from tunespace.cli.progress import SearchProgress
     from tunespace.operations.tuning import search_options, tune_tasks
     from tunespace.workloads import load_workloads

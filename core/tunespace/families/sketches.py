@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tvm.s_tir import Schedule
+from tvm.s_tir import Schedule, analysis
 from tvm.s_tir.schedule import SBlockRV
 from tvm.tirx import PrimFunc
 
@@ -84,6 +84,17 @@ def _apply(
             return Verdict(rule.name, name, applied=False, reason=answer.reason), []
         if not isinstance(answer, Sequence) or not answer or not all(isinstance(x, Schedule) for x in answer):
             raise TypeError(f"it returned {answer!r:.80}; return a list of schedules, or Declined with a reason")
+        for result in answer:
+            _require_continuation(sch, result)
     except Exception as error:
         return Verdict(rule.name, name, False, family.fault(rule, error, f" on block {name}"), is_fault=True), []
     return Verdict(rule.name, name, applied=True), answer
+
+
+def _require_continuation(before: Schedule, after: Schedule) -> None:
+    """Candidates are replayed from traces, so a schedule must be all that its trace says, and no more."""
+    earlier, later = before.trace.insts, () if after.trace is None else after.trace.insts
+    if len(later) < len(earlier) or not later[len(earlier) - 1].same_as(earlier[-1]):
+        raise ValueError("it returned a schedule that does not continue the one that it was given")
+    if not analysis.verify_well_formed(after.mod, assert_mode=False):
+        raise ValueError("it left the function malformed")

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tunespace.errors import TunespaceError, unknown
 from tunespace.store import Store, Summary
+from tunespace.textfiles import write_text
 
 if TYPE_CHECKING:
     from tunespace.results import Result
@@ -55,3 +57,18 @@ def best_result(store: Store, summary: Summary) -> Result:
     provenance = Provenance(store)
     workload = provenance.workload(summary.key.workload, summary.name)
     return result_of(store, provenance, summary.key, workload, store.fastest(summary.key)[0])
+
+
+def write_stored_lock(store: Store, prefix: str, path: Path) -> str:
+    """Needs none of the space's plugins. Returns its whole hash."""
+    from tunespace.space.locks import lock_text
+
+    spaces = store.spaces()
+    if len(found := [x for x in spaces if x.startswith(prefix.strip().lower())]) != 1:
+        known = ", ".join(x[:12] for x in found or spaces) or "none"
+        raise TunespaceError(
+            f'{"several spaces start" if found else "no space starts"} with "{prefix}"; {store.path} has: {known}'
+        )
+    description = spaces[found[0]]
+    write_text(path, lock_text(found[0], description, description["noted"]), "lock")
+    return found[0]

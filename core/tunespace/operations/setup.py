@@ -17,7 +17,7 @@ def space_for(target: TargetLike | Space | None, space: Any, **choices: Any) -> 
     ready = next((x for x in (space, target) if isinstance(x, Space)), None)
     if ready is None:
         assert not isinstance(target, Space)
-        return resolve("host" if target is None else target, space=space, **given)
+        return resolve(target, space=space, **given)
     if given or (ready is target and space is not None):
         raise TunespaceError(f"a Space is already resolved; pass {', '.join(given) or 'space'} to resolve instead")
     if (

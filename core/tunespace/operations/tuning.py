@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tunespace.api import Context
+from tunespace.api import Component, Context
 from tunespace.errors import NoValidSchedule, TunespaceError
 from tunespace.measure import Runner
 from tunespace.operations.lookup import result_of
@@ -58,11 +58,13 @@ def tune(
     db: str | Path = DEFAULT_PATH,
     jobs: int | None = None,
     space: str | Path | Space | None = None,
+    lock: str | Path | None = None,
     rule_set: str | None = None,
     only: str | Iterable[str] | None = None,
     without: str | Iterable[str] | None = None,
     options: Mapping[str, Mapping[str, Any]] | None = None,
     numerics: Mapping[str, bool] | None = None,
+    components: Iterable[Component] = (),
     **search: Any,
 ) -> Result:
     """Search for the fastest kernel of `func` on `target` (by default `host`), and return it.
@@ -74,9 +76,8 @@ def tune(
     Raises NoValidSchedule, with the commonest reasons, if no candidate builds and gives the right values.
     """
     nursery()
-    resolved = space_for(
-        target, space, rule_set=rule_set, only=only, without=without, options=options, numerics=numerics
-    )
+    choices = {"only": only, "without": without, "options": options, "numerics": numerics, "components": components}
+    resolved = space_for(target, space, lock=lock, rule_set=rule_set, **choices)
     settings = search_options(resolved, {**search, "trials": trials, "time": time})
     run = tune_tasks([(load_workload(func), 1.0)], resolved, settings, seed=seed, db=db, jobs=jobs)
     if run.interrupted:

@@ -1,8 +1,9 @@
 """A digest of a plugin's source that is the same wherever and however the plugin is installed."""
 
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, FunctionType, ModuleType
 
 _BUILT_HERE = {".pyc", ".pyo", ".so", ".dylib", ".dll", ".pyd", ".o", ".a", ".cubin", ".swp"}
 
@@ -19,3 +20,20 @@ def source_digest(*modules: ModuleType) -> str:
                 content = path.read_bytes().replace(b"\r\n", b"\n")  # a checkout may have changed line ends
                 digest.update(f"{name}\0{len(content)}\0".encode() + content)
     return digest.hexdigest()[:32]
+
+
+def class_digest(classes: Iterable[type]) -> str:
+    """For classes that have no file, as in a notebook: covers the compiled code of their own methods."""
+
+    def parts(code: CodeType) -> list[object]:
+        # A set's order follows the hash seed.
+        plain = (sorted(map(repr, x)) if isinstance(x, frozenset) else x for x in code.co_consts)
+        return [code.co_code, code.co_names, *(parts(x) if isinstance(x, CodeType) else x for x in plain)]
+
+    methods = [
+        (cls.__qualname__, name, parts(value.__code__))
+        for cls in classes
+        for name, value in vars(cls).items()
+        if isinstance(value, FunctionType) and not name.startswith("__")
+    ]
+    return hashlib.sha256(repr(methods).encode()).hexdigest()[:32]

@@ -14,7 +14,7 @@ from tunespace import api
 from tunespace.api import hooks
 from tunespace.environment import version_of
 from tunespace.errors import TunespaceError, summary
-from tunespace.plugins.digest import source_digest
+from tunespace.plugins.digest import class_digest, source_digest
 
 C = TypeVar("C", bound=api.Component)
 
@@ -65,6 +65,19 @@ class Registry:
                         f"{plugin}; rename one, or uninstall its plugin"
                     )
                 self._components[spelling(component.name)] = component, plugin
+
+    def with_local(self, components: Iterable[api.Component]) -> "Registry":
+        """With components that belong to no package, as the plugin `local`."""
+        given = tuple(components)
+        try:
+            for component in given:
+                if not isinstance(component, api.Component):
+                    raise TypeError(f"{component!r:.60} is no instance of a component")
+                checked(component)
+        except (TypeError, ValueError) as error:
+            raise TunespaceError(f"bad component: {error}") from None
+        local = Plugin("local", "no package", "0", class_digest(map(type, given)), components=given)
+        return Registry([*self.plugins, local]) if given else self
 
     def plugin(self, name: str) -> Plugin | None:
         return self._plugins.get(spelling(name))

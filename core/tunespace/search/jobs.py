@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -23,11 +23,14 @@ class Survey:
     size: int
     is_enumerated: bool
     verdicts: list[Verdict]
+    refusals: Mapping[str, int] = field(default_factory=dict)
+    """How many settings a kernel rule's constraint ruled out, by reason."""
 
 
 def survey(assignment: Assignment) -> Survey:
     opened = assignment.opened
-    return Survey(opened.size, opened.is_enumerated, opened.verdicts)
+    refusals = opened.table.refusals if isinstance(opened, KnobFamily) else {}
+    return Survey(opened.size, opened.is_enumerated, opened.verdicts, refusals)
 
 
 def draw(assignment: Assignment, seed: int, index: int) -> Candidate | Failure:

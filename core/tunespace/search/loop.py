@@ -21,6 +21,7 @@ from tunespace.search.provenance import Provenance
 from tunespace.search.sampler import Sampler, faults_of
 from tunespace.search.task import Task
 from tunespace.space import Space
+from tunespace.space.locks import tools_of
 from tunespace.store import Key, Record, Store
 from tunespace.workers import Pool, WorkerError
 from tunespace.workloads import Workload
@@ -42,7 +43,9 @@ class Search:
     started: float
 
     def __post_init__(self) -> None:
-        self.store.add_space(self.space.hash, self.space.target.key, self.space.description)
+        self.store.add_space(
+            self.space.hash, self.space.target.key, {**self.space.description, "noted": tools_of(self.space)}
+        )
         self.provenance = Provenance(self.store, self.space)
         self.tasks: list[Task] = []
         self._building: dict[Future[Binary | Failure], tuple[Task, Candidate]] = {}
@@ -58,11 +61,11 @@ class Search:
         reference = self.builders.submit(
             self.options.build_timeout, build_reference, workload, space.backend, space.target
         )
-        stored = self.store.records(key)
-        task = Task(workload, weight, key, proposers, reference, {x.candidate for x in stored})
+        task = Task(workload, weight, key, proposers, reference, set())
         families, spaces = {x.name for x in space.families}, self.provenance.allowed_spaces()
-        for record in stored:
-            if record.family in families and record.space in spaces:
+        for record in self.store.records(key):
+            if record.family in families and record.space in spaces and record.candidate not in task.known:
+                task.known.add(record.candidate)
                 task.add(record)
         self.tasks.append(task)
         self.observer(task, None)

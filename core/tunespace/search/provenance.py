@@ -15,7 +15,12 @@ class Provenance:
         self._current = current
 
     def allowed_spaces(self, numerics: frozenset[str] | None = None) -> set[str]:
-        """Those that lose no precision that `numerics`, by default the current space's, does not allow."""
+        """Those that lose no precision that `numerics`, by default the current space's, does not allow.
+
+        Under a lock, only the locked one.
+        """
+        if self._current is not None and self._current.is_locked:
+            return {self._current.hash}
         if numerics is None:
             numerics = self._current.numerics.enabled if self._current else frozenset()
         return {
@@ -52,6 +57,8 @@ class Provenance:
                 return family
         name = record.family.partition("/")[0]
         plugin = self._descriptions[record.space]["plugins"].get(name, {})
+        if name == "local":
+            raise TunespaceError("this record comes from a component outside any package; pass its Space as the target")
         package = f"{plugin.get('distribution', name)}=={plugin.get('version', '*')}"
         raise TunespaceError(
             f"this record comes from family {record.family} of plugin {name}, which is not installed or no "

@@ -64,8 +64,6 @@ class Sampler:
         while len(taken) < count and not self.is_spent:
             self.request(max(count - len(taken), min(missed, self._pool.size)))
             drawn = self._next()
-            if isinstance(drawn, Failure):
-                self.rejections[drawn.component, drawn.reason] += 1
             if isinstance(drawn, Candidate) and drawn.id not in self._drawn:
                 self._drawn.add(drawn.id)
                 self._misses = 0
@@ -77,14 +75,22 @@ class Sampler:
             missed += 1
         return taken
 
+    def probe(self) -> None:
+        """Wait for the draws that have been requested, for the sake of their rejections."""
+        while self._ahead:
+            self._next()
+
     def _next(self) -> Candidate | Failure:
         future = self._ahead.popleft()
         self.draws += 1
         try:
-            return future.result()
+            drawn = future.result()
         except WorkerError as error:
             self._crashes += 1
-            return Failure("rejected", f"drawing a candidate failed: {error.reason}", self.family.anchor.name)
+            drawn = Failure("rejected", f"drawing a candidate failed: {error.reason}", self.family.anchor.name)
+        if isinstance(drawn, Failure):
+            self.rejections[drawn.component, drawn.reason] += 1
+        return drawn
 
 
 def faults_of(samplers: Sequence[Sampler]) -> list[str]:

@@ -28,21 +28,23 @@ def family_name(anchor: Component, registry: Registry) -> str:
     return f"{plugin.name}/{suffix}" if suffix else plugin.name
 
 
+def joins(shared: Component, anchor: Component, registry: Registry) -> bool:
+    """Whether a component is part of an anchor's family."""
+    if is_anchor(shared) or (isinstance(anchor, KernelRule) and not isinstance(shared, IntrinGroup)):
+        return False
+    reach = {registry.owner(shared).name, *shared.applies_to}
+    names = "*", family_name(anchor, registry), registry.owner(anchor).name
+    return shared.name in anchor.requires or bool(reach.intersection(names))
+
+
 def competing_families(
     components: Sequence[Component], registry: Registry, target: Target, numerics: Numerics
 ) -> list[Family]:
     """One for each anchor, with the shared components that apply to it."""
     families = []
     for anchor in filter(is_anchor, components):
+        members = [x for x in components if x is anchor or joins(x, anchor, registry)]
         name, plugin = family_name(anchor, registry), registry.owner(anchor).name
-
-        def joins(shared: Component, anchor: Component = anchor, names: tuple[str, ...] = (name, plugin)) -> bool:
-            if is_anchor(shared) or (isinstance(anchor, KernelRule) and not isinstance(shared, IntrinGroup)):
-                return False
-            reach = {registry.owner(shared).name, *shared.applies_to}
-            return shared.name in anchor.requires or bool(reach.intersection(("*", *names)))
-
-        members = [x for x in components if x is anchor or joins(x)]
         families.append(one_family(name, plugin, members, registry, target, numerics))
     return sorted(families, key=lambda x: x.name)
 

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from tunespace.api import Component, KernelRule, NamedTarget, Numerics, RuleSet, Target
-from tunespace.errors import TunespaceError, unknown
+from tunespace.errors import LockMismatch, TunespaceError, unknown
 from tunespace.families.family import is_anchor
-from tunespace.options import option_types, with_options
+from tunespace.options import key, option_types, options_of, with_options
 from tunespace.plugins import Registry, installed
+from tunespace.plugins.registry import spelling
 from tunespace.space.choices import Choices, read_space_file
 from tunespace.space.grouping import competing_families, one_family
+from tunespace.space.locks import choice_changes, environment_changes, read_lock, tools_of
 from tunespace.space.order import ordered
 from tunespace.space.selection import select
 from tunespace.space.space import Space
@@ -25,64 +27,107 @@ GPU_PLUGINS = {"simt_tiling": "gpu", "cross_thread_reduce": "gpu", "tensorcore_w
 
 
 def resolve(
-    target: TargetLike = "host",
+    target: TargetLike | None = None,
     *,
     rule_set: str | None = None,
     space: str | Path | None = None,
+    lock: str | Path | None = None,
     only: Names = None,
     without: Names = None,
     options: Mapping[str, Mapping[str, Any]] | None = None,
     numerics: Mapping[str, bool | str] | None = None,
+    components: Iterable[Component] = (),
 ) -> Space:
-    """The tuning space for `target`.
+    """The tuning space for `target`: by default the lock's, or else `host`.
 
     A rule set's choices come first, the space file's overrule them, and the arguments overrule both.
     `only` and `without` take names of plugins, families or components. `options` holds values by
-    component name, and `numerics` turns on `tf32`, `tf32x3` or `fast_math`.
+    component name, and `numerics` turns on `tf32`, `tf32x3` or `fast_math`. `components` join the installed
+    ones, as the plugin `local`. With a `lock`, the space is the locked one, and any other choice must agree.
     """
-    registry = installed()
+    registry = installed().with_local(components)
+    choices = Choices() if space is None else read_space_file(Path(space))
+    choices = choices.then(Choices(rule_set, _names(only), _names(without), options or {}, numerics or {}))
+    if lock is not None:
+        return _locked(Path(lock), target, choices, registry)
     for plugin in registry.plugins:
         if plugin.error:
             warnings.warn(f"{plugin} failed to load, and is left out: {plugin.error}", stacklevel=2)
-    found = find_target(target, registry)
-    choices = Choices() if space is None else read_space_file(Path(space))
-    choices = choices.then(Choices(rule_set, _names(only), _names(without), options or {}, numerics or {}))
-    chosen_set = _rule_set(choices.rule_set, found, registry)
-    if chosen_set is not None:
-        choices = Choices(options=chosen_set.options, search=chosen_set.search).then(choices)
+    return _chosen(find_target("host" if target is None else target, registry), choices, registry)
 
-    selection = select(registry, found, choices, chosen_set)
+
+def _chosen(target: Target, choices: Choices, registry: Registry) -> Space:
+    rule_set = _rule_set(choices.rule_set, target, registry)
+    if rule_set is not None:
+        choices = Choices(options=rule_set.options, search=rule_set.search).then(choices)
+    selection = select(registry, target, choices, rule_set)
     if not any(map(is_anchor, selection.components)):
-        raise _no_rules(
-            found, registry, selection.left_out, narrowed=bool(chosen_set or choices.only or choices.without)
-        )
-    allowed = with_options(Numerics(), choices.numerics, "numerics")
-    if chosen_set is not None and chosen_set.ordered:
+        narrowed = bool(rule_set or choices.only or choices.without)
+        raise _no_rules(target, registry, selection.left_out, narrowed=narrowed)
+    numerics = with_options(Numerics(), choices.numerics, "numerics")
+    if rule_set is not None and rule_set.ordered:
         if any(isinstance(x, KernelRule) for x in selection.components):
-            raise TunespaceError(f"rule set {chosen_set.name} is one ordered family, which cannot hold a kernel rule")
-        family = f"{registry.owner(chosen_set).name}/{chosen_set.name}"
-        resolved = _assemble(selection.components, family, registry, found, allowed)
+            raise TunespaceError(f"rule set {rule_set.name} is one ordered family, which cannot hold a kernel rule")
+        family = f"{registry.owner(rule_set).name}/{rule_set.name}"
+        resolved = _assemble(selection.components, family, registry, target, numerics)
     else:
-        resolved = _assemble(ordered(selection.components, registry), "", registry, found, allowed)
+        resolved = _assemble(ordered(selection.components, registry), "", registry, target, numerics)
     unused = {x.name: "applies to none of the families" for x in selection.components if x not in resolved.components}
     return replace(resolved, search=choices.search, left_out={**selection.left_out, **unused})
 
 
-def restore(description: Mapping[str, Any]) -> Space:
+def _locked(path: Path, target: TargetLike | None, choices: Choices, registry: Registry) -> Space:
+    lock = read_lock(path)
+    if changes := list(environment_changes(lock, registry)):
+        raise LockMismatch(path, changes)
+    found = None if target is None else find_target(target, registry)
+    registry = Registry(x for x in registry.plugins if x.name in lock["plugins"])  # later plugins stay out
+    locked = restore(lock, registry)
+    if locked.hash != lock["hash"].lower():
+        edited = [
+            f"option {option} of {x.name} is {value} there, which is not its default"
+            for x in locked.components
+            for option, value in options_of(x).items()
+            if value != options_of(registry.component(x.name))[option]
+        ]
+        raise LockMismatch(path, ["the lock has been edited: its contents no longer have its hash", *edited])
+
+    if choices.rule_set or choices.only or choices.without:
+        wanted = _chosen(found or locked.target, choices, registry)
+    else:
+        numerics = with_options(locked.numerics, choices.numerics, "numerics")
+        for name in choices.options:
+            if registry.component(name) is None:
+                raise unknown("component", name, [x.name for x in locked.components])
+        changed = tuple(with_options(x, choices.options.get(spelling(x.name), {}), x.name) for x in locked.components)
+        wanted = replace(
+            locked, target=found or locked.target, numerics=numerics, components=changed, search=choices.search
+        )
+    if changes := list(choice_changes(locked, wanted)):
+        raise LockMismatch(path, changes)
+    for tool, version in tools_of(locked).items():
+        if lock["noted"].get(tool, version) != version:
+            warnings.warn(
+                f"the {tool} is {version}, and was {lock['noted'][tool]} when {path} was written", stacklevel=3
+            )
+    return replace(locked, search=wanted.search, is_locked=True)
+
+
+def restore(description: Mapping[str, Any], registry: Registry | None = None) -> Space:
     """The space that `description` records, as far as today's plugins still have its components and options."""
-    registry, components = installed(), []
+    registry, components = registry or installed(), []
     for entry in description["components"]:
         if (component := registry.component(entry["name"])) is not None:
-            kept = {k: v for k, v in entry["options"].items() if k in option_types(type(component))}
+            kept = {k: v for k, v in entry["options"].items() if key(k) in option_types(type(component))}
             components.append(with_options(component, kept, component.name))
-    target = Target(description["target"]["name"], description["target"]["attributes"])
+    target = replace(find_target(description["target"]["attributes"], registry), name=description["target"]["name"])
     numerics = with_options(Numerics(), description["numerics"], "numerics")
     return _assemble(components, description["single_family"], registry, target, numerics)
 
 
 def missing_packages(target: Target, registry: Registry) -> list[str]:
     """The first-party distributions for `target` that are not installed."""
-    wanted = [name for name, key in GPU_PLUGINS.items() if key in (*target.tvm.keys, target.attributes.get("arch"))]
+    wanted = [name for name, kind in GPU_PLUGINS.items() if kind in (*target.tvm.keys, target.attributes.get("arch"))]
     return [f"tunespace-{x.replace('_', '-')}" for x in wanted if registry.plugin(x) is None]
 
 

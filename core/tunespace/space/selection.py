@@ -20,7 +20,7 @@ from tunespace.options import with_options
 from tunespace.plugins import Registry
 from tunespace.plugins.registry import spelling
 from tunespace.space.choices import Choices
-from tunespace.space.grouping import family_name
+from tunespace.space.grouping import family_name, joins
 
 SELECTABLE = (ScheduleRule, KernelRule, Postproc, Mutator, IntrinGroup)
 
@@ -73,6 +73,12 @@ def select(registry: Registry, target: Target, choices: Choices, rule_set: RuleS
     for name in names:
         if name not in banned:
             admit(name)
+    for rule in [x for x in chosen.values() if isinstance(x, ScheduleRule) and x.needs_intrinsics]:
+        groups = [x for x in pool.values() if isinstance(x, IntrinGroup) and joins(x, rule, registry)]
+        if not any(x.name in chosen for x in groups):
+            reasons = "; ".join(dict.fromkeys(left_out[x.name] for x in groups))
+            left_out[rule.name] = f"has no intrinsic group for the target: {reasons or 'none is installed'}"
+            del chosen[rule.name]
     for component in list(chosen.values()):
         for replaced in filter(chosen.__contains__, component.replaces):
             del chosen[replaced]

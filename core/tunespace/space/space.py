@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from tvm.s_tir import meta_schedule as ms
@@ -16,6 +17,8 @@ from tunespace.families import Family
 from tunespace.families.meta_schedule import space_generator
 from tunespace.options import options_of
 from tunespace.plugins import Plugin
+from tunespace.space.locks import lock_text, tools_of
+from tunespace.textfiles import write_text
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +38,8 @@ class Space:
     """Search options from the rule set and the space file. They are no part of the space's identity."""
     left_out: Mapping[str, str] = field(default_factory=dict)
     """Why each installed component that is not here is not."""
+    is_locked: bool = False
+    """It comes from a lock, and so only its own records count."""
 
     def __repr__(self) -> str:
         return f"<Space {self.hash[:12]} for {self.target.name}: {', '.join(x.name for x in self.families)}>"
@@ -69,6 +74,10 @@ class Space:
         """The space's identity. What the target happens to be called is not part of it."""
         identity = {**self.description, "target": self.target.key}
         return hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+    def write_lock(self, path: str | Path) -> None:
+        """Pin this space. The file is the same, byte for byte, wherever the same things are installed."""
+        write_text(Path(path), lock_text(self.hash, self.description, tools_of(self)), "lock")
 
     def meta_schedule(self) -> ms.SpaceGenerator:
         """The schedule-rule families, for `ms.tune_tir(func, space.target.tvm, ..., space=...)`.

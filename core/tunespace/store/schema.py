@@ -42,7 +42,7 @@ CREATE TABLE records (
     code TEXT NOT NULL,
     elapsed REAL NOT NULL,
     created REAL NOT NULL,
-    UNIQUE (workload, target, device, candidate)
+    UNIQUE (workload, target, device, candidate, space)
 );
 CREATE INDEX records_by_time ON records (workload, target, device, standing, seconds);
 CREATE TABLE recipes (

@@ -78,10 +78,12 @@ class Store:
             for x in records:
                 self._query(
                     f"""UPDATE records SET outcome = ?, seconds = ?, standing = ?, reason = ?, component = ?,
-                        code = ? WHERE {_UNDER_KEY} AND candidate = ?""",
+                        code = ? WHERE {_UNDER_KEY}
+                        AND candidate = ? AND space = (SELECT id FROM spaces WHERE hash = ?)""",
                     *(x.outcome, x.seconds, x.standing, x.reason, x.component, x.code),
                     *astuple(key),
                     x.candidate,
+                    x.space,
                 )
 
     def records(self, key: Key) -> list[Record]:

@@ -129,6 +129,11 @@ def row_sum(types: Types, m: int, n: int, *, axis: int = 1) -> Made:
     return [x], topi.sum(wide, _axis(axis))
 
 
+def transpose(types: Types, m: int, n: int) -> Made:
+    x, wide = _rows(types, m, n, floats_only=False)
+    return [x], te.compute((n, m), lambda i, j: wide[j, i], "transposed")
+
+
 def _axis(axis: int) -> int:
     if axis > 1:
         raise TunespaceError(f"axis must be 0 or 1, not {axis}")
@@ -145,4 +150,5 @@ OPERATORS = {
     "rms_norm": Operator("MxN", rms_norm),
     "layer_norm": Operator("MxN", layer_norm),
     "sum": Operator("MxN", row_sum),
+    "transpose": Operator("MxN", transpose),
 }

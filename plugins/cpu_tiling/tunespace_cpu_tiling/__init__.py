@@ -1,6 +1,7 @@
 """Schedules for CPUs: tiles, vectors and threads, sized for the target's own instruction set."""
 
-from tunespace.api import Rule, hookimpl
+from tunespace.api import IntrinGroup, Rule, hookimpl
+from tunespace_cpu_tiling.dot_products import GROUPS, DotProductTiling
 from tunespace_cpu_tiling.loops import VectorLoops
 from tunespace_cpu_tiling.microkernel import Microkernel
 
@@ -9,4 +10,9 @@ TUNESPACE_API = 1
 
 @hookimpl
 def tunespace_rules() -> list[Rule]:
-    return [Microkernel(), VectorLoops()]
+    return [Microkernel(), VectorLoops(), DotProductTiling()]
+
+
+@hookimpl
+def tunespace_intrin_groups() -> list[IntrinGroup]:
+    return list(GROUPS)

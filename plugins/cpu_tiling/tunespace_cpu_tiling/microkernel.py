@@ -19,6 +19,7 @@ from tunespace.api import (
     find_contraction,
     inline_consumers,
     inline_producers,
+    producer_of,
     require_positive,
     to_matmul,
     vector_lanes,
@@ -103,7 +104,7 @@ class Microkernel(ScheduleRule):
 
         self._write_back(sch, form.block, m_tile, lanes, target)
         self._pack(sch, form.block, form.b, task, lanes, target)
-        copy_of_a = _producer(sch, form.block, form.a)  # for a convolution, this is im2col
+        copy_of_a = producer_of(sch, form.block, form.a)  # for a convolution, this is im2col
         inline_producers(sch, copy_of_a)
         if len(con.m) == len(con.k) == 1 and isinstance(sch.get(copy_of_a).body.value, TensorLoad):
             sch.compute_inline(copy_of_a)  # no padding and no arithmetic: read A where it lies
@@ -132,8 +133,3 @@ class Microkernel(ScheduleRule):
 def _vectorize_rows(sch: Schedule, block: SBlockRV, lanes: int) -> None:
     if lanes > 1:
         sch.vectorize(sch.split(sch.get_loops(block)[-1], [None, lanes])[1])
-
-
-def _producer(sch: Schedule, block: SBlockRV, read: int) -> SBlockRV:
-    buffer = sch.get(block).reads[read].source
-    return next(x for x in sch.get_producers(block) if sch.get(x).writes[0].source.same_as(buffer))

@@ -15,7 +15,5 @@ class WmmaTiling(WarpTensorization):
     write_scope: str = "shared.dyn"
     prefetch: tuple[int, ...] = (1, 2, 3)
 
-    requires = ("tensorize",)
-
     def serves(self, target: Target) -> bool | Declined:
         return needs_sm(target, 70)

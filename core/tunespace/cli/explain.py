@@ -1,0 +1,53 @@
+"""`tunespace explain`"""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from tunespace.cli import flags
+from tunespace.cli.output import emit, say
+
+_REASONS_SHOWN = 3
+
+
+def explain(
+    workload: Annotated[str, typer.Argument(metavar="WORKLOAD", help=flags.WORKLOAD_HELP)],
+    target: flags.Target = None,
+    lock: flags.Lock = None,
+    samples: Annotated[int, typer.Option(metavar="N", help="Samples of each family to postprocess.")] = 12,
+    seed: flags.Seed = 0,
+    jobs: flags.Jobs = None,
+    rule_set: flags.RuleSet = None,
+    space: flags.SpaceFile = None,
+    only: flags.Only = None,
+    without: flags.Without = None,
+    settings: flags.Set = None,
+    json: flags.Json = False,
+) -> None:
+    """Say what each rule did with each block, or why not. Needs no device."""
+    from tunespace.workers import nursery
+
+    nursery()
+    found = flags.resolved(target, lock, rule_set, space, only, without, settings)
+    from tunespace.operations import explaining
+    from tunespace.workloads import load_workload
+
+    loaded = load_workload(workload)
+    answer = explaining.explain(loaded, found, samples=samples, seed=seed, jobs=jobs)
+    if json:
+        emit({"workload": loaded.name, "target": found.target.name, "space": found.hash, **asdict(answer)})
+        return
+    say(f"{loaded.name} for {found.target.name}")
+    width = max(len(x.rule) + len(x.plugin) for x in answer.rules) + 3
+    for block in dict.fromkeys(x.block for x in answer.rules):
+        say("\n" + {explaining.EVERY_BLOCK: "not in the space", "root": "whole function"}.get(block, f"block {block}"))
+        for x in (x for x in answer.rules if x.block == block):
+            say(f"  {f'{x.rule} ({x.plugin})':{width}}  {'applied' if x.applied else f'no: {x.reason}'}")
+    say()
+    for family in answer.families:
+        say(f"family {family.name}: {'' if family.exact else 'at most '}{family.size:,} candidates")
+        for judge in family.postprocessors:
+            say(f"  {judge.component} ({judge.plugin}) rejects {judge.share:.0%} of {family.samples:,}")
+            for reason in judge.reasons[:_REASONS_SHOWN]:
+                say("    {count:,} x {reason}".format_map(reason))

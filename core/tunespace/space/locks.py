@@ -1,0 +1,118 @@
+"""A space's description as a TOML file, and how it differs from what is installed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tunespace.environment import version_of
+from tunespace.errors import TunespaceError
+from tunespace.options import key, option_types, options_of
+from tunespace.plugins import Registry
+from tunespace.space.choices import read_toml
+
+if TYPE_CHECKING:
+    from tunespace.space.space import Space
+
+FORMAT = 1
+
+_HEADER = "# A tunespace lock: use it with --lock, and compare it with an environment by `tunespace lock --check`.\n"
+_SHAPE = {
+    "hash": str,
+    "tvm": str,
+    "backend": str,
+    "single_family": str,
+    "target": {"name": str, "attributes": dict},
+    "numerics": dict,
+    "plugins": dict,
+    "components": list,
+}
+_PLUGIN = {"distribution": str, "version": str, "digest": str, "libraries": dict}
+_COMPONENT = {"name": str, "kind": str, "plugin": str, "options": dict}
+
+
+def tools_of(space: Space) -> dict[str, str]:
+    """What shapes a search's results but not its space. A lock notes these, and a change only warns."""
+    compiler = space.backend.compiler(space.target)
+    xgboost = version_of("xgboost-cpu") or version_of("xgboost")
+    return {name: x for name, x in (("compiler", compiler), ("xgboost", xgboost)) if isinstance(x, str)}
+
+
+def lock_text(space_hash: str, description: Mapping[str, Any], tools: Mapping[str, str]) -> str:
+    import tomli_w
+
+    def without_null(value: Any) -> Any:  # TOML has none
+        if isinstance(value, Mapping):
+            return {k: without_null(v) for k, v in value.items()}
+        return [without_null(x) for x in value] if isinstance(value, list) else "none" if value is None else value
+
+    document = {"format": FORMAT, "hash": space_hash, **{x: description[x] for x in _SHAPE if x != "hash"}}
+    return _HEADER + tomli_w.dumps(without_null({**document, "noted": dict(tools)}))
+
+
+def read_lock(path: Path) -> dict[str, Any]:
+    def checked(table: Any, shape: Mapping[str, Any], where: str) -> dict[str, Any]:
+        table = {key(k): v for k, v in table.items()} if isinstance(table, dict) else {}
+        for name, kind in shape.items():
+            if isinstance(kind, dict):
+                table[name] = checked(table.get(name), kind, f"{where}{name}.")
+            elif not isinstance(table.get(name), kind):
+                raise TunespaceError(
+                    f"{path} is not a whole lock: {where}{name} is missing or of the wrong type; restore the "
+                    f"file, or write it again with `tunespace lock -o {path}`"
+                )
+        return table
+
+    lock = checked(read_toml(path, "lock", FORMAT), _SHAPE, "")
+    lock["plugins"] = {name: checked(x, _PLUGIN, f"plugins.{name}.") for name, x in lock["plugins"].items()}
+    lock["components"] = [checked(x, _COMPONENT, "components.") for x in lock["components"]]
+    lock["noted"] = lock["noted"] if isinstance(lock.get("noted"), dict) else {}
+    return lock
+
+
+def environment_changes(lock: Mapping[str, Any], registry: Registry) -> Iterator[str]:
+    """Each way in which what is installed cannot give the locked space, with how to restore it."""
+    if (tvm := version_of("apache-tvm")) != lock["tvm"]:
+        yield f"TVM is {tvm}, and was {lock['tvm']}; run: pip install 'apache-tvm=={lock['tvm']}'"
+    for name, locked in lock["plugins"].items():
+        plugin, pin = registry.plugin(name), f"'{locked['distribution']}=={locked['version']}'"
+        if plugin is None:
+            remedy = "pass its components to resolve again" if name == "local" else f"run: pip install {pin}"
+            yield f"plugin {name} is missing; {remedy}"
+            continue
+        if plugin.error:
+            yield f"plugin {name} failed to load ({plugin.error}); run: pip install --force-reinstall {pin}"
+            continue
+        if (plugin.distribution, plugin.version) != (locked["distribution"], locked["version"]):
+            yield f"plugin {name} is version {plugin.version}, and was {locked['version']}; run: pip install {pin}"
+        elif plugin.digest != locked["digest"]:
+            yield f"the code of plugin {name} has changed at version {plugin.version}; restore it, or run: pip install --force-reinstall {pin}"
+        for library, version in locked["libraries"].items():
+            if (found := plugin.libraries.get(library)) != version:
+                yield f"plugin {name} generates from {library} {found}, and did from {version}; run: pip install '{library}=={version}'"
+        for entry in (x for x in lock["components"] if x["plugin"] == name):
+            yield from _component_changes(entry, registry)
+
+
+def _component_changes(entry: Mapping[str, Any], registry: Registry) -> Iterator[str]:
+    if (component := registry.component(entry["name"])) is None:
+        yield f"plugin {entry['plugin']} no longer has {entry['name']}"
+        return
+    now, then = option_types(type(component)).keys(), set(map(key, entry["options"]))
+    for option in sorted(now ^ then):
+        yield f"option {option} of {entry['name']} is {'new' if option in now else 'gone'}"
+
+
+def choice_changes(locked: Space, wanted: Space) -> Iterator[str]:
+    """How one space differs from another, in what a user can choose."""
+    for name in sorted(locked.target.attributes.keys() | wanted.target.attributes.keys()):
+        if (then := locked.target.attributes.get(name)) != (now := wanted.target.attributes.get(name)):
+            yield f"target attribute {name} is {now}, and is {then} in the lock"
+    before, after = ({"numerics": x.numerics, **{c.name: c for c in x.components}} for x in (locked, wanted))
+    for name in sorted(before.keys() ^ after.keys()):
+        yield f"{name} is {'in the lock, and left out' if name in before else 'asked for, and not in the lock'}"
+    for name in (x for x in before if x in after):
+        old, new = options_of(before[name]), options_of(after[name])
+        for option in (x for x in old if old[x] != new[x]):
+            yield f"option {option} of {name} is {new[option]}, and is {old[option]} in the lock"

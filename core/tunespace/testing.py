@@ -1,0 +1,131 @@
+"""The conformance kit. A plugin's tests call `check_plugin` with workloads that it should have candidates for."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from tunespace.api import Component, Context, Declined
+
+from tvm_ffi import structural_equal  # isort: skip - after tunespace.api, which checks its version
+
+from tunespace.families import Candidate, Failure, TraceFamily, open_family, recipes
+from tunespace.measure import Assignment, Runner
+from tunespace.measure.reference import build_reference
+from tunespace.operations.setup import require_compiler, worker_count
+from tunespace.plugins import installed
+from tunespace.search import jobs
+from tunespace.search.options import SearchOptions
+from tunespace.search.sampler import RULE_TIMEOUT, Sampler, faults_of, reasons_of
+from tunespace.space import Space, resolve
+from tunespace.targets import TargetLike, find_target
+from tunespace.workers import Pool, WorkerError
+from tunespace.workloads import Workload, WorkloadLike, load_workload
+
+__all__ = ["check_plugin"]
+
+# Functions and targets that a rule was probably not written for, and has to turn down politely.
+_STRANGERS = ("softmax:3x5:f32", "matmul:1x7x3:i32", "conv2d:1x5x5x2x3x3x3:f64+relu")
+_TARGETS = ("host", "nvidia/nvidia-a100", "opencl")
+
+
+def check_plugin(
+    plugin: str | Iterable[Component],
+    workloads: Iterable[WorkloadLike],
+    target: TargetLike = "host",
+    *,
+    samples: int = 3,
+    numerics: Mapping[str, bool] | None = None,
+) -> None:
+    """Raise an AssertionError that lists what is wrong with an installed plugin, or with loose components.
+
+    For `samples` candidates of each of its families and each workload: they are the same when drawn again,
+    they replay, they build and, if this machine has the device, they compute the right values. Every family
+    has candidates for some workload, and every "no" comes with a reason.
+    """
+    __tracebackhide__ = True
+    name, local = (plugin, ()) if isinstance(plugin, str) else ("local", tuple(plugin))
+    space = resolve(target, only=name, numerics=numerics, components=local)
+    require_compiler(space)
+    registry = installed().with_local(local)
+    owner = registry.plugin(name)
+    problems = [
+        problem
+        for component in (owner.components if owner else ())
+        for each in _TARGETS
+        if (problem := _serves_problem(component, find_target(each, registry)))
+    ]
+    given, offering = [load_workload(x) for x in workloads], set()
+    context = Context(space.target, space.numerics)
+    with Pool(worker_count(None)) as pool, Runner(space.backend, context, SearchOptions().run_timeout) as runner:
+        for workload in (*given, *map(load_workload, _STRANGERS)):
+            samplers = [Sampler(x, workload, space.backend, pool, seed=0) for x in space.families]
+            found = faults_of(samplers)
+            found += [
+                f"{x.rule} declines block {x.block} without a reason"
+                for sampler in samplers
+                for x in sampler.survey.verdicts
+                if not x.applied and not str(x.reason or "").strip()
+            ]
+            if workload in given:
+                drawn = [(x, candidate) for x in samplers for candidate in x.take(samples)]
+                offering |= {x.family.name for x, _ in drawn}
+                found += [] if drawn else ["there is no candidate: " + "; ".join(reasons_of(samplers))]
+                found += [why for x in samplers for _, why in x.rejections if " of plugin " in why or "replay" in why]
+                found += _candidate_problems(space, workload, drawn, samples, pool, runner)
+            problems += [f"{workload.name}: {x}" for x in dict.fromkeys(found)]
+    idle = [x.name for x in space.families if x.name not in offering]
+    problems += [f"family {x} has no candidate for any of the workloads; add one that it serves" for x in idle]
+    if problems:
+        raise AssertionError("\n  ".join([f"plugin {name} does not conform:", *dict.fromkeys(problems)]))
+
+
+def _serves_problem(component: Component, target: Any) -> str | None:
+    try:
+        answer = component.serves(target)
+    except Exception as error:
+        return f"{component.name}.serves raised {error!r} for {target.name}"
+    if answer is True or (isinstance(answer, Declined) and str(answer.reason).strip()):
+        return None
+    return f"{component.name}.serves answers {answer!r} for {target.name}; return True, or Declined with a reason"
+
+
+def _candidate_problems(
+    space: Space, workload: Workload, drawn: list[tuple[Sampler, Candidate]], samples: int, pool: Pool, runner: Runner
+) -> Iterator[str]:
+    timeout = SearchOptions().build_timeout
+    repeats = {x: pool.submit(RULE_TIMEOUT, _repeat, x.assignment, samples) for x in dict.fromkeys(x for x, _ in drawn)}
+    builds = [pool.submit(timeout, jobs.build, x.assignment, candidate.recipe) for x, candidate in drawn]
+    for sampler, future in repeats.items():
+        try:
+            problem = future.result()
+        except WorkerError as error:
+            problem = f"does not replay: {error.reason}"
+        if problem:
+            yield f"family {sampler.family.name} {problem}"
+    has_device = bool(drawn and space.backend.device_name(space.target))
+    reference = build_reference(workload, space.backend, space.target) if has_device else None
+    for (sampler, candidate), build in zip(drawn, builds, strict=True):
+        outcome: Any = jobs.built(build, sampler.family.anchor.name)
+        if reference is not None and not isinstance(outcome, Failure):
+            runner.load(workload, reference)
+            outcome = runner.measure(outcome, sampler.family.anchor.name, to_beat=0)
+        if isinstance(outcome, Failure):
+            yield f"candidate {candidate.id} of family {candidate.family} fails ({outcome.kind}): {outcome.reason}"
+
+
+def _repeat(assignment: Assignment, samples: int) -> str | None:
+    """In a worker: open the family afresh, more than once, and compare."""
+    first, *others = (open_family(assignment.opened.family, assignment.opened.func) for _ in range(3))
+    for other in others:
+        if other.size != first.size:
+            return "is not deterministic: its size differs when its rules run again"
+        for index in range(min(samples, first.size)):
+            if (candidate := first.draw(0, index)) != other.draw(0, index):
+                return "is not deterministic: the same seed gives other candidates when its rules run again"
+            recipe = candidate.recipe if isinstance(candidate, Candidate) else None
+            if recipe and not structural_equal(first.lower(recipe).mod, other.lower(recipe).mod):
+                return "is not deterministic: one candidate lowers to different code each time"
+    if isinstance(first, TraceFamily):
+        for sketch in first.sketches:
+            if not structural_equal(first.schedule(recipes.encode(sketch.trace)).mod, sketch.mod):
+                return "has a trace that does not replay to its schedule; change it only through primitives"
+    return None

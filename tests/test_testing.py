@@ -1,0 +1,108 @@
+"""The conformance kit passes the first-party plugins, and catches a broken rule of each kind."""
+
+import random
+from dataclasses import dataclass
+
+import pytest
+import tvm
+import tvm.tirx.script.builder as T
+from tvm import te
+
+from tests.support.plugins import add_one
+from tunespace import api
+from tunespace.testing import check_plugin
+
+H100 = "nvidia/nvidia-h100"
+
+
+@pytest.mark.parametrize(
+    ("plugin", "workloads", "target"),
+    [
+        ("cpu_tiling", ["dense:20x40x24:u8i8"], "host"),
+        ("cpu_tiling", ["dense:20x40x24:i8"], "llvm -mtriple=aarch64-linux-gnu -mcpu=neoverse-n1"),
+        ("simt_tiling", ["matmul:33x64x20:f32+bias"], H100),
+        ("cross_thread_reduce", ["softmax:8x300:f32"], H100),
+        ("tensorcore_wmma", ["dense:40x64x72:f16+relu"], H100),
+        ("hopper_wgmma", ["dense:200x136x72:bf16+bias"], H100),
+    ],
+)
+def test_first_party_plugins_conform(nvcc, plugin, workloads, target):
+    check_plugin(plugin, workloads, target, samples=2)
+
+
+def schedule_rule(body, serves=lambda _: True):
+    @dataclass(frozen=True)
+    class Broken(api.ScheduleRule):
+        def serves(self, target):
+            return serves(target)
+
+        def apply(self, sch, block, context):
+            return body(sch, block)
+
+    return [Broken("broken")]
+
+
+def unseeded(sch, block):
+    sch.split(block.loops[0], [None, random.SystemRandom().randrange(2, 900)])
+    return [sch]
+
+
+def behind_the_trace(sch, block):
+    store = block.stmt.body
+    changed = api.ir.replace_block(
+        block.stmt, body=tvm.tirx.BufferStore(store.buffer, store.value * 1.0 + 1, store.indices)
+    )
+    sch.state.replace(sch.get_sref(block.rv), changed, {block.stmt: changed})
+    return [sch]
+
+
+def kernel_rule(value):
+    @dataclass(frozen=True)
+    class Broken(api.KernelRule):
+        def match(self, func, context):
+            return (len(func.params) == 2 and len(func.params[0].shape) == 1) or api.Declined("is not x + 1")
+
+        def knobs(self, match, context):
+            return api.KnobSpace({"only": [1]})
+
+        def lower(self, match, knobs, context):
+            x = te.placeholder((1000,), "float32", "x")
+            return api.Lowered(
+                tvm.IRModule({"main": te.create_prim_func([x, te.compute((1000,), lambda i: value(x, i))])})
+            )
+
+    return [Broken("broken")]
+
+
+@pytest.mark.parametrize(
+    ("components", "problem"),
+    [
+        (schedule_rule(unseeded), "is not deterministic"),
+        (schedule_rule(behind_the_trace), "does not replay to its schedule"),
+        (schedule_rule(lambda sch, block: api.Declined("")), "declines block y without a reason"),
+        (schedule_rule(lambda sch, block: None), "broken of plugin local failed on block y"),
+        (schedule_rule(lambda sch, block: [tvm.s_tir.Schedule(sch.mod)]), "does not continue the one"),
+        (schedule_rule(lambda sch, block: [sch], lambda target: target.is_cpu), "serves answers False"),
+        (kernel_rule(lambda x, i: x[i] + 2), r"fails \(wrong\): y\[0\]"),
+        (kernel_rule(lambda x, i: tvm.tirx.call_llvm_pure_intrin("float32", "llvm.none", x[i])), r"fails \(build\)"),
+        (kernel_rule(lambda x, i: x[i] + 1 + random.SystemRandom().random() * 1e-7), "lowers to different code"),
+    ],
+)
+def test_a_broken_rule_is_caught(components, problem):
+    with pytest.raises(AssertionError, match=problem):
+        check_plugin(components, [add_one()], samples=1)
+
+
+def test_an_intrinsic_that_does_not_do_what_it_describes_is_caught():
+    @dataclass(frozen=True)
+    class Lazy(api.IntrinGroup):
+        def intrinsics(self, read_scope, write_scope):
+            def emit(a, b, c):
+                for j in range(4):
+                    T.buffer_store(c, c[j] + a[0] * b[j, 0], [j])  # forgets the second term
+
+            a, b, c = (api.Fragment("global", "float32", x) for x in ((2,), (4, 2), (4,)))
+            return [api.Intrinsics(api.matmul_intrinsic(a, b, c, emit, b_transposed=True))]
+
+    with pytest.raises(AssertionError, match=r"fails \(wrong\)"):
+        check_plugin([Lazy("lazy"), api.CoreTensorization("tiling")], ["dense:8x8x8:f32"], samples=1)
