@@ -21,7 +21,7 @@ from tunespace.api import (
     ir,
     matmul_intrinsic,
 )
-from tunespace.builtin.postprocs import ResourceCheck, Tensorize
+from tunespace.builtin.postprocs import ResourceCheck, SplitInit, Tensorize
 from tunespace.builtin.rules import DefaultSchedule, InlineElementwise
 from tunespace.families import Failure, Family, open_family
 from tunespace.workloads import load_workload
@@ -71,7 +71,7 @@ class Abacus(IntrinGroup):
 
 def opened(spec, group, target="opencl", postprocs=(), **options):
     rules = (InlineElementwise(), WarpTensorization("tensorization", **options), DefaultSchedule())
-    postprocs = (*postprocs, Tensorize(), ResourceCheck())
+    postprocs = (SplitInit(), *postprocs, Tensorize(), ResourceCheck())
     context = Context(ts.resolve(target).target, intrin_groups=(group,))
     family = Family("test", "test", rules, postprocs, (), context, {x.name: "test" for x in rules + postprocs})
     return open_family(family, load_workload(spec).func)

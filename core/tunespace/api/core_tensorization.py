@@ -17,7 +17,7 @@ from tunespace.api.ir import dtype_of
 from tunespace.api.matmul_form import to_matmul
 from tunespace.api.sampling import choose, common_tile, fit_levels
 from tunespace.api.target import Target
-from tunespace.api.tensorization import TENSORIZE, isolate_instruction, matching_instructions
+from tunespace.api.tensorization import isolate_instruction, matching_instructions
 from tunespace.api.vectors import vector_lanes
 
 
@@ -34,7 +34,7 @@ class CoreTensorization(ScheduleRule):
     """The same along N."""
     k_unroll: tuple[int, ...] = (1, 2, 4)
 
-    requires = ("tensorize",)
+    requires = ("split-init", "tensorize")
     needs_intrinsics = True
 
     def __post_init__(self) -> None:
@@ -91,12 +91,6 @@ class CoreTensorization(ScheduleRule):
         sch.parallel(task)
         for loop in (k_inner, row, column):
             sch.unroll(loop)
-        init = sch.decompose_reduction(compute, k_outer)
-        sch.annotate(compute, TENSORIZE, ins.members["compute"])
-        if "init" in ins.members:
-            sch.annotate(init, TENSORIZE, ins.members["init"])
-        else:
-            sch.vectorize(sch.get_loops(sch.get_child_blocks(init)[0])[-1])
         return None
 
 

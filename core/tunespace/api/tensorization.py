@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 from math import ceil, gcd, prod
 
+from tvm import tirx
 from tvm.s_tir import Schedule, ScheduleError
 from tvm.s_tir.schedule import LoopRV, SBlockRV
 
@@ -21,18 +22,30 @@ from tunespace.api.vectors import vector_lanes
 from tunespace.errors import summary
 
 TENSORIZE = "tunespace.tensorize"
-"""The annotation that names the intrinsic which a block is to become."""
+"""The annotation that names the intrinsic which a block, or a copy's two innermost loops, are to become."""
+
+TENSORIZE_INIT = "tunespace.tensorize_init"
+"""The same for a reduction's initial store, once that is a block of its own. Empty: it stays as it is."""
 
 _ROW_GRANULE_BYTES = 16  # matrix loads and stores move 128 bits of a row at a time
 
 
 def tensorize_annotated(sch: Schedule) -> Declined | None:
-    """Replace each annotated block by its intrinsic. One that will not match rejects the schedule."""
+    """Replace each annotated block by its intrinsic. One that will not match rejects the schedule.
+
+    Rules leave this, and splitting off initial stores, to the end: either makes TVM prove again that every
+    producer covers its consumers, and where it cannot, it refuses to move any further block.
+    """
     for block in annotated_blocks(sch, TENSORIZE):
-        intrinsic = str(sch.get(block).annotations[TENSORIZE])
-        sch.unannotate(block, TENSORIZE)
+        stmt = sch.get(block)
+        # Splitting a reduction gives both halves its annotations. The initial store is the one that reads nothing.
+        intrinsic = str(stmt.annotations[TENSORIZE if stmt.reads else TENSORIZE_INIT])
+        for key in (x for x in (TENSORIZE, TENSORIZE_INIT) if x in stmt.annotations):
+            sch.unannotate(block, key)
         try:
-            sch.tensorize(block, intrinsic)
+            if intrinsic:
+                is_copy = isinstance(stmt.body, tirx.BufferStore)
+                sch.tensorize(sch.get_loops(block)[-2] if is_copy else block, intrinsic)
         except (ScheduleError, RuntimeError, ValueError) as error:
             return Declined(f"lost its tensor instruction {intrinsic}: {summary(error)}")
     return None
@@ -80,7 +93,7 @@ class WarpTensorization(ScheduleRule):
     max_padding: float = 8.0
     """Decline an instruction whose tile would multiply the work by more than this."""
 
-    requires = ("tensorize",)
+    requires = ("split-init", "tensorize")
     needs_intrinsics = True
 
     def __post_init__(self) -> None:
@@ -168,11 +181,7 @@ class WarpTensorization(ScheduleRule):
                 _mark_copy(sch, load, fragment, ins.members.get(role))
         self._write_back(sch, compute, n_warp, ins, target)
 
-        init = sch.decompose_reduction(compute, k_fetch)
-        for rv, role in ((init, "init"), (compute, "compute")):
-            if role in ins.members:
-                sch.annotate(rv, TENSORIZE, ins.members[role])
-        for loop in (*sch.get_loops(init)[-2:], k_fragment, m_fragment, n_fragment):
+        for loop in (k_fragment, m_fragment, n_fragment):
             sch.unroll(loop)
         self._pipeline(sch, k_fetch, ceil(k_tiles / max(k_level)), target)
         return None
@@ -224,13 +233,16 @@ def _guess(levels: list[tuple[int, ...]], tiles: int, target: Target) -> tuple[i
 
 
 def isolate_instruction(sch: Schedule, form: MatmulForm, ins: Instruction) -> tuple[LoopRV, LoopRV, LoopRV, SBlockRV]:
-    """Make a block of one instruction's work. Returns the loops over such blocks, and the block."""
+    """Make a block of one instruction's work, marked to become it. Returns the loops over such blocks, and the block."""
     m, *rows = sch.split(form.m, [None, ins.m]) if ins.m > 1 else [form.m]  # a vector instruction has no M
     n, n_inner = sch.split(form.n, [None, ins.n])
     k, k_inner = sch.split(form.k, [None, ins.k])
     inner = [*rows, n_inner, k_inner]
     sch.reorder(m, n, k, *inner)
-    return m, n, k, sch.blockize(inner[0])
+    compute = sch.blockize(inner[0])
+    sch.annotate(compute, TENSORIZE, ins.members["compute"])
+    sch.annotate(compute, TENSORIZE_INIT, ins.members.get("init", ""))
+    return m, n, k, compute
 
 
 def _mark_copy(sch: Schedule, copy: SBlockRV, fragment: Fragment, intrinsic: str | None) -> None:
@@ -242,4 +254,4 @@ def _mark_copy(sch: Schedule, copy: SBlockRV, fragment: Fragment, intrinsic: str
     sch.unroll(rows)
     sch.unroll(columns)
     if intrinsic is not None:
-        sch.annotate(sch.blockize(row), TENSORIZE, intrinsic)
+        sch.annotate(copy, TENSORIZE, intrinsic)

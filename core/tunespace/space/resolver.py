@@ -81,7 +81,8 @@ def _locked(path: Path, target: TargetLike | None, choices: Choices, registry: R
     if changes := list(environment_changes(lock, registry)):
         raise LockMismatch(path, changes)
     found = None if target is None else find_target(target, registry)
-    registry = Registry(x for x in registry.plugins if x.name in lock["plugins"])  # later plugins stay out
+    # Plugins outside the lock bring nothing, but may still be named in `without`.
+    registry = Registry(x if x.name in lock["plugins"] else replace(x, components=()) for x in registry.plugins)
     locked = restore(lock, registry)
     if locked.hash != lock["hash"].lower():
         edited = [

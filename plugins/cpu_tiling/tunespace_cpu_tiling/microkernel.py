@@ -112,7 +112,6 @@ class Microkernel(ScheduleRule):
         for loop in (k_inner, row, vector):
             sch.unroll(loop)
         sch.vectorize(lane)
-        sch.decompose_reduction(form.block, k_outer)
         return None
 
     def _write_back(self, sch: Schedule, block: SBlockRV, at: LoopRV, lanes: int, target: Target) -> None:

@@ -122,8 +122,7 @@ class SharedTiling(ScheduleRule):
                 sch, form.block, read, scope=self.read_scope, at=k_fetch, threads=threads, row_lengths=rows
             )
             pad_rows(sch, staged, self.row_padding, granule=16)
-        init = sch.decompose_reduction(form.block, k_fetch)
-        for loop in (*sch.get_loops(init)[-2:], k_inner, m_inner, n_inner):
+        for loop in (k_inner, m_inner, n_inner):
             sch.unroll(loop)
         return [sch]
 
