@@ -1,6 +1,6 @@
 """Turn results of `benchmarks.run` into the table and chart of docs/performance.md.
 
-    python -m benchmarks.report results.json [more.json ...]
+python -m benchmarks.report results.json [more.json ...]
 """
 
 import argparse
@@ -25,8 +25,12 @@ def tables(rows):
     lines = ["| part | device | over the fastest peer | lowest | over PyTorch eager |", "| --- " * 5 + "|"]
     for part, group in by_part(rows):
         ratios = [x["ratio"] for x in group]
-        eager = geometric_mean(x["seconds"]["torch"] / x["seconds"]["tunespace"] for x in group if "torch" in x["seconds"])
-        lines.append(f"| {part} | {group[0]['device']} | **{geometric_mean(ratios):.2f}** | {min(ratios):.2f} | {eager:.2f} |")
+        eager = geometric_mean(
+            x["seconds"]["torch"] / x["seconds"]["tunespace"] for x in group if "torch" in x["seconds"]
+        )
+        lines.append(
+            f"| {part} | {group[0]['device']} | **{geometric_mean(ratios):.2f}** | {min(ratios):.2f} | {eager:.2f} |"
+        )
     lines += ["", "![Each workload's ratio to its fastest peer](performance.svg)", "", "Times are in microseconds.", ""]
     lines += [f"| workload | ratio | {' | '.join(columns)} | tuning, s | family |", "| --- " * (len(columns) + 4) + "|"]
     for row in rows:

@@ -233,7 +233,7 @@ def _guess(levels: list[tuple[int, ...]], tiles: int, target: Target) -> tuple[i
 
 
 def isolate_instruction(sch: Schedule, form: MatmulForm, ins: Instruction) -> tuple[LoopRV, LoopRV, LoopRV, SBlockRV]:
-    """Make a block of one instruction's work, marked to become it. Returns the loops over such blocks, and the block."""
+    """Mark a block of one instruction's work to become it. Returns the loops over such blocks, and the block."""
     m, *rows = sch.split(form.m, [None, ins.m]) if ins.m > 1 else [form.m]  # a vector instruction has no M
     n, n_inner = sch.split(form.n, [None, ins.n])
     k, k_inner = sch.split(form.k, [None, ins.k])

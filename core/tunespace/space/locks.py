@@ -87,10 +87,12 @@ def environment_changes(lock: Mapping[str, Any], registry: Registry) -> Iterator
         if (plugin.distribution, plugin.version) != (locked["distribution"], locked["version"]):
             yield f"plugin {name} is version {plugin.version}, and was {locked['version']}; run: pip install {pin}"
         elif plugin.digest != locked["digest"]:
-            yield f"the code of plugin {name} has changed at version {plugin.version}; restore it, or run: pip install --force-reinstall {pin}"
+            remedy = f"restore it, or run: pip install --force-reinstall {pin}"
+            yield f"the code of plugin {name} has changed at version {plugin.version}; {remedy}"
         for library, version in locked["libraries"].items():
             if (found := plugin.libraries.get(library)) != version:
-                yield f"plugin {name} generates from {library} {found}, and did from {version}; run: pip install '{library}=={version}'"
+                remedy = f"run: pip install '{library}=={version}'"
+                yield f"plugin {name} generates from {library} {found}, and did from {version}; {remedy}"
         for entry in (x for x in lock["components"] if x["plugin"] == name):
             yield from _component_changes(entry, registry)
 
