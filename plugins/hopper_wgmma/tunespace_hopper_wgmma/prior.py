@@ -7,14 +7,17 @@ from tunespace_hopper_wgmma.instruction import ROW_BYTES
 from tunespace_hopper_wgmma.problem import Matrix
 from tunespace_hopper_wgmma.tiling import Tiling, ceil_div
 
-# Rates are in bytes a cycle, and the rest in cycles.
-_LAUNCH = 2500
-_BLOCK_LOAD_RATE = 60
-_BLOCK_STORE_RATE = 40
-_L2_RATE = 6000
-_MEMORY_RATE = 1800
-_LOAD_LATENCY = 1100
-_CLUSTER_BARRIERS = 2500
+# Fitted to timings on an H100. Rates are in bytes a cycle, and the rest in cycles.
+_BLOCK_FETCH_RATE = 70
+_BLOCK_RECEIVE_RATE = 72
+_BLOCK_STORE_RATE = 64
+_L2_RATE = 9000
+_MEMORY_RATE = 1700
+_LAUNCH = 4000
+_LOAD_LATENCY = 800
+_MULTICAST_LATENCY = 450
+_CLUSTER_BARRIERS = 6000
+_DEEP = 12  # stages; more hide no further latency
 
 
 def _slowest(*times: float) -> float:
@@ -45,8 +48,10 @@ def _step(tiling: Tiling) -> float:
         for rows, matrix in ((m / tiling.cluster_n, problem.a), (n / tiling.cluster_m, problem.b))
     )
     blocks = min(tiling.blocks, tiling.target.cores)
-    fetch = (a_lines + b_lines) * ROW_BYTES / min(_BLOCK_LOAD_RATE, _L2_RATE / blocks)
-    return _slowest(multiply, fetch, _LOAD_LATENCY / (tiling.stages - 1.5))
+    fetch = (a_lines + b_lines) * ROW_BYTES / min(_BLOCK_FETCH_RATE, _L2_RATE / blocks)
+    receive = tiling.stage_bytes / _BLOCK_RECEIVE_RATE  # multicast saves fetching, and not receiving
+    latency = _LOAD_LATENCY + _MULTICAST_LATENCY * log2(tiling.cluster_m * tiling.cluster_n)
+    return _slowest(multiply, fetch, receive, latency / (tiling.stages - 1.5))
 
 
 def _line_stride(matrix: Matrix) -> int:
@@ -88,5 +93,5 @@ def _taste(tiling: Tiling) -> float:
     square = (clusters * tiling.tile_n * tiling.cluster_n / (tiling.tile_m * tiling.cluster_m)) ** 0.5
     matters = tiling.waves > 1 and tiling.units[1] > 1
     off_square = abs(log2(min(tiling.raster, tiling.units[0]) / min(square, tiling.units[0]))) if matters else 0
-    unused = 1 - tiling.stages * tiling.stage_bytes / tiling.target.max_shared_bytes
-    return 1 + 0.04 * max(0.0, off_square - 0.5) + 0.15 * max(0.0, unused - 0.2)
+    shallow = tiling.has_room_for_a_stage and tiling.stages < min(_DEEP, tiling.waves * tiling.problem.k_steps)
+    return 1 + 0.05 * (off_square > 0.5) + 0.02 * off_square + 0.05 * shallow + 0.05 * (tiling.cluster > 2)

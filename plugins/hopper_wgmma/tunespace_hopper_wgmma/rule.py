@@ -136,6 +136,8 @@ class HopperGemm(KernelRule):
             return Declined("a smaller tile already covers the matrix")
         if tiling.tiles[0] < tiling.cluster_m or tiling.tiles[1] < tiling.cluster_n:
             return Declined("a block of the cluster would have no tile")
+        if tiling.pingpong and tiling.waves == 1 and "cooperative" in self.consumers:
+            return Declined("the second consumer would have no tile")
         heights = [x for x in rasters if x < tiling.raster]
         if heights and (tiling.waves == 1 or tiling.units[1] == 1 or tiling.units[0] <= max(heights)):
             return Declined("a lower band visits the same tiles at the same time")

@@ -135,6 +135,10 @@ class Tiling:
         return self._ring_bytes + self.staging_buffers * self._buffer_bytes
 
     @property
+    def has_room_for_a_stage(self) -> bool:
+        return self._ring_bytes + self.stage_bytes + self._buffer_bytes <= self.target.max_shared_bytes
+
+    @property
     def spare_registers(self) -> int:
         sums = (self.slabs + self.problem.wgmma.promotes) * self.tile_n // 2
         temporaries = min(16, self.problem.epilogue_cost // 2) + 8 * self.epilogue.streams
