@@ -4,11 +4,11 @@ import re
 import subprocess
 
 import pytest
-from tvm import te, tirx
+from tvm import te, tirx, topi
 
 import tunespace as ts
 from tests.support import hopper
-from tests.support.cases import CASES, product
+from tests.support.cases import product
 from tunespace.families import open_family
 from tunespace.workloads import load_workload
 
@@ -76,6 +76,11 @@ def with_epilogue(element):
     return te.create_prim_func([a, b, te.compute(c.shape, lambda i, j: element(c, i, j), "out")])
 
 
+def batch_of_nchw_images():
+    x, w = te.placeholder((2, 32, 16, 16), "float16"), te.placeholder((64, 32, 3, 3), "float16")
+    return te.create_prim_func([x, w, topi.nn.conv2d_nchw(x, w, 1, 1, 1, "float32")])
+
+
 def padded_with(value, first=1):
     x, w, k = te.placeholder((64, 64), "float16"), te.placeholder((64, 64), "float16"), te.reduce_axis((0, 64))
     padded = te.compute((65, 64), lambda i, j: tirx.if_then_else(i >= first, x[i - 1, j], tirx.const(value, "float16")))
@@ -89,7 +94,7 @@ def padded_with(value, first=1):
         ("matmul:64x64x64:i8", "B is not contiguous along K, which wgmma needs of int8"),
         ("dense:64x64x64:f32", "numerics.tf32"),
         ("softmax:64x64:f16", "has 2 reductions"),
-        (CASES["conv_nchw"].make(), "needs to be NHWC"),
+        (batch_of_nchw_images(), "needs to be NHWC"),
         (with_epilogue(lambda c, i, j: c[i, j] + c[j, i]), "reads other sums than its own"),
         (with_epilogue(lambda c, i, j: tirx.call_pure_extern("float32", "j0f", c[i, j])), "no translation"),
         (padded_with(1), "cannot prove"),

@@ -29,7 +29,6 @@ class TensorMap:
     dimensions: list[Dimension]
     """Innermost first."""
     is_operand: bool
-    promotion: int = 2
 
     @property
     def coordinates(self) -> str:
@@ -40,7 +39,7 @@ class TensorMap:
         size, dimensions = ir.bytes_of(self.matrix.dtype), self.dimensions
         numbers = [x.extent for x in dimensions] + [x.stride * size for x in dimensions[1:]]
         numbers += [x.box * x.step for x in dimensions] + [x.step for x in dimensions]
-        numbers += [0, _SWIZZLES[dimensions[0].box * size], self.promotion, 0]  # no interleave; zero fill
+        numbers += [0, _SWIZZLES[dimensions[0].box * size], _L2_PROMOTION_128B, 0]  # no interleave; zero fill
         if self.is_operand and self.matrix.dtype == "float32":
             return "float32", [*numbers, _AS_TF32]
         return f"uint{8 * size}", numbers
@@ -59,8 +58,8 @@ def tensor_maps(tiling: Tiling) -> dict[str, TensorMap]:
         b = _operand(problem, problem.b, n, window.channels, tiling.tile_n, tiling.cluster_m, "channel(k)")
         b.append(Dimension(window.taps, window.channels * problem.b.column_stride, 1, "tap(k)"))
     maps = {
-        "a": TensorMap(problem.a, a, is_operand=True, promotion=tiling.promotion),
-        "b": TensorMap(problem.b, b, is_operand=True, promotion=tiling.promotion),
+        "a": TensorMap(problem.a, a, is_operand=True),
+        "b": TensorMap(problem.b, b, is_operand=True),
     }
     if tiling.is_staged:
         maps["out"] = TensorMap(problem.out, _output(tiling), is_operand=False)

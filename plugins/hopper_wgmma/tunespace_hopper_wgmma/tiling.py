@@ -42,8 +42,6 @@ class Tiling:
     """Two consumers take whole tiles in turn, so that one's epilogue hides behind the other's multiplications."""
     split_k: int
     """Blocks of a cluster that share one tile's sum."""
-    warm_steps: int = 0
-    promotion: int = 2
 
     @property
     def consumers(self) -> int:
@@ -77,8 +75,10 @@ class Tiling:
 
     @cached_property
     def waves(self) -> int:
-        # A cluster lies within one GPC, of 16 or 18 multiprocessors, so large ones leave some idle.
-        resident = self.target.cores // self.cluster if self.cluster <= 2 else (self.target.cores - 4) // self.cluster
+        # A cluster lies within one GPC, and GPCs differ in size, so large ones reach about 120 multiprocessors of 132.
+        resident = (
+            self.target.cores // self.cluster if self.cluster <= 2 else self.target.cores * 10 // 11 // self.cluster
+        )
         return ceil_div(self.problem.extents[0] * prod(self.units), max(1, resident))
 
     @property
@@ -149,7 +149,10 @@ class Tiling:
         """How many chunks of the epilogue's inputs are loaded into registers before they are needed."""
         chunks = self.slabs * self.columns // self.chunk
         registers = self.epilogue.registers(self.chunk)
-        return min(chunks, self.spare_registers // registers) if registers else chunks
+        if not registers:
+            return chunks
+        # Without a whole matrix among them they are in cache, and a second slab's would only make ptxas spill.
+        return min(chunks if self.epilogue.streams else chunks // self.slabs, self.spare_registers // registers)
 
     def refusal(self) -> Declined | None:
         problem = self.problem

@@ -20,7 +20,6 @@ DEVICE void run(void* pool, const void* a, const void* b, void* destination, Inp
   if (warp < 4) {
     if constexpr (CONSUMERS > 1) shrink_registers<CONSUMERS == 2 ? 40 : 32>();
     if (threadIdx.x == 0) {
-      warm_cache(a, b);
       await_earlier_kernels();
       produce(shared, a, b);
     }

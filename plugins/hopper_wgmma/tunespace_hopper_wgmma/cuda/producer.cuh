@@ -14,18 +14,6 @@ template <class Operand, class Visit> DEVICE void for_each_box(int part, int row
   }
 }
 
-// While the kernel before this one ends, its results may not be read, but anything may be brought into L2.
-DEVICE void warm_cache(const void* a, const void* b) {
-  const Tile tile = tile_of(first_unit());
-#pragma unroll 1
-  for (int step = first_step(); step < min(end_step(), first_step() + WARM_STEPS); ++step) {
-    for_each_box<OperandA>(cluster_column(), tile.row, step,
-                           [&](int, int row, int k) { OperandA::prefetch(a, tile.batch, row, k); });
-    for_each_box<OperandB>(cluster_row(), tile.column, step,
-                           [&](int, int row, int k) { OperandB::prefetch(b, tile.batch, row, k); });
-  }
-}
-
 DEVICE void produce(const Shared& shared, const void* a, const void* b) {
   // The blocks of this one's row in the cluster need the same A, and those of its column the same B.
   constexpr int COLUMN_MASK = (1 << CLUSTER_M) - 1, ROW_MASK = ((1 << SHARERS) - 1) / COLUMN_MASK;
