@@ -46,7 +46,8 @@ def explain(
             say(f"  {f'{x.rule} ({x.plugin})':{width}}  {'applied' if x.applied else f'no: {x.reason}'}")
     say()
     for family in answer.families:
-        say(f"family {family.name}: {'' if family.exact else 'at most '}{family.size:,} candidates")
+        size = f"{family.size:,} candidate{'' if family.size == 1 else 's'}"
+        say(f"family {family.name}: {'' if family.exact else 'at most '}{size}")
         for judge in family.postprocessors:
             say(f"  {judge.component} ({judge.plugin}) rejects {judge.share:.0%} of {family.samples:,}")
             for reason in judge.reasons[:_REASONS_SHOWN]:

@@ -94,5 +94,6 @@ def _show(task: dict[str, Any]) -> None:
     for name in ("script", "trace", "source"):
         if name in best:
             say(f"--- {name} of {task['name']} ---\n{best[name]}\n")
-    speed = f"{rate(best['throughput'], 'FLOP')}, {rate(best['bandwidth'], 'B')}"
+    rates = [(best["throughput"], "FLOP"), (best["bandwidth"], "B")]
+    speed = ", ".join(rate(amount, unit) for amount, unit in rates if amount)
     say(f"{task['name']}: {duration(best['seconds'])}, {speed}, family {best['family']}, {trials}")
