@@ -97,4 +97,4 @@ def build_dlight(workload, space):
     rules = dlight.gpu.Matmul(), dlight.gpu.GEMV(), dlight.gpu.Reduction(), dlight.gpu.GeneralReduction()
     with tvm.target.Target({**target.export(), "arch": target.arch.removesuffix("a")}):
         mod = dlight.ApplyDefaultSchedule(*rules, dlight.gpu.Fallback())(workload.mod)
-    return space.backend.package(tvm.tirx.build(mod, target))
+    return space.backend.package(tvm.tirx.build(mod, target), space.target)

@@ -68,7 +68,7 @@ def main():
     context = Context(space.target)
     binaries = [
         space.backend.build(Lowered(ours.schedule.mod), context),
-        space.backend.package(tvm.tirx.build(theirs.mod, tvm.target.Target(tag))),
+        space.backend.package(tvm.tirx.build(theirs.mod, tvm.target.Target(tag)), space.target),
     ]
     with Runner(space.backend, context, timeout=60) as runner:
         runner.load(workload, build_reference(workload, space.backend, space.target))

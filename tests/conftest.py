@@ -1,4 +1,5 @@
 import importlib
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -36,6 +37,11 @@ def nvcc():
 def tool():
     """The path of a system tool, by name."""
     return lambda name: shutil.which(name) or lacking(name)
+
+
+@pytest.fixture(scope="session")
+def torch():
+    return importlib.import_module("torch") if importlib.util.find_spec("torch") else lacking("PyTorch")
 
 
 @pytest.fixture

@@ -1,10 +1,13 @@
-"""What is installed around tunespace, found without importing any of it."""
+"""What is installed around tunespace."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib import metadata
+from importlib import import_module, metadata
+from pathlib import Path
+from typing import Any
 
 from packaging.requirements import Requirement
 
@@ -29,6 +32,14 @@ def unmet(requirement: Requirement) -> str | None:
     return f"{requirement.name} {state}, but tunespace needs {requirement}; run: pip install '{requirement}'"
 
 
+def optional(module: str, purpose: str) -> Any:
+    """Import a library that only some users need."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise TunespaceError(f"{purpose} needs {module} ({error}); run: pip install {module}") from None
+
+
 @cache
 def require_supported_tvm() -> None:
     """Refuse early: outside the pin, tvm-ffi fails by segmentation fault, far from the cause."""
@@ -51,3 +62,19 @@ def hidden(*modules: str) -> Iterator[None]:
     finally:
         for name in absent:
             del sys.modules[name]
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Drop what a library prints to stderr, unless `TUNESPACE_DEBUG` is set."""
+    sys.stderr.flush()
+    kept = os.dup(2)
+    try:
+        if not os.environ.get("TUNESPACE_DEBUG"):
+            with Path(os.devnull).open("w") as nowhere:
+                os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        sys.stderr.flush()
+        os.dup2(kept, 2)
+        os.close(kept)

@@ -12,6 +12,10 @@ class NoValidSchedule(TunespaceError):
     """A search ended without one candidate that built and computed the right values."""
 
 
+class NotFullyTuned(TunespaceError):
+    """A model was required to be tuned, and some of its functions would get the default schedule."""
+
+
 class LockMismatch(TunespaceError):
     """What is installed, or what was asked for, does not give the locked space."""
 

@@ -3,18 +3,18 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from tunespace.api import Component, Context, Declined
+from tunespace.api import Component, Declined
 
 from tvm_ffi import structural_equal  # isort: skip - after tunespace.api, which checks its version
 
 from tunespace.families import Candidate, Failure, TraceFamily, open_family, recipes
 from tunespace.measure import Assignment, Runner
 from tunespace.measure.reference import build_reference
-from tunespace.operations.setup import require_compiler, worker_count
 from tunespace.plugins import installed
 from tunespace.search import jobs
 from tunespace.search.options import SearchOptions
 from tunespace.search.sampler import RULE_TIMEOUT, Sampler, faults_of, reasons_of
+from tunespace.sites import require_compiler, worker_count
 from tunespace.space import Space, resolve
 from tunespace.targets import TargetLike, find_target
 from tunespace.workers import Pool, WorkerError
@@ -54,8 +54,7 @@ def check_plugin(
         if (problem := _serves_problem(component, find_target(each, registry)))
     ]
     given, offering = [load_workload(x) for x in workloads], set()
-    context = Context(space.target, space.numerics)
-    with Pool(worker_count(None)) as pool, Runner(space.backend, context, SearchOptions().run_timeout) as runner:
+    with Pool(worker_count(None)) as pool, Runner(space.backend, space.context, SearchOptions().run_timeout) as runner:
         for workload in (*given, *map(load_workload, _STRANGERS)):
             samplers = [Sampler(x, workload, space.backend, pool, seed=0) for x in space.families]
             found = faults_of(samplers)
@@ -126,6 +125,6 @@ def _repeat(assignment: Assignment, samples: int) -> str | None:
                 return "is not deterministic: one candidate lowers to different code each time"
     if isinstance(first, TraceFamily):
         for sketch in first.sketches:
-            if not structural_equal(first.schedule(recipes.encode(sketch.trace)).mod, sketch.mod):
+            if not structural_equal(first.schedule(recipes.encode(sketch.trace, first.func)).mod, sketch.mod):
                 return "has a trace that does not replay to its schedule; change it only through primitives"
     return None

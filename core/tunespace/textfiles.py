@@ -1,14 +1,19 @@
 """Text files as people save them: any common encoding, any line ending."""
 
 import codecs
+import io
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tunespace.errors import TunespaceError
 
 MAX_BYTES = 16 << 20
 """The largest space file, target file or workload script that is read."""
+
+MAX_LINE = 64 << 20
+"""Characters in one line of an imported database, which may be of any size."""
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -35,21 +40,50 @@ def read_text(path: Path, what: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff")
 
 
-def write_text(path: Path, text: str, what: str) -> None:
-    """All or nothing: a reader, or a crash, never meets half of the file."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+def read_lines(path: Path, what: str) -> Iterator[tuple[int, str]]:
+    """Each line that is not blank, with its number, without holding the file. A bad byte spoils only its line."""
     try:
-        with draft.open("wb") as file:
-            file.write(text.encode())
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        with path.open("rb") as raw:
+            text = io.TextIOWrapper(raw, _encoding(raw.peek(4)), errors="replace")
+            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):
+                if len(line) > MAX_LINE:
+                    raise TunespaceError(f"{what} {path}, line {number}: longer than the limit of {MAX_LINE >> 20} MiB")
+                if line := line.lstrip("\ufeff").strip():
+                    yield number, line
     except OSError as error:
-        with suppress(OSError):
-            draft.unlink()
+        raise TunespaceError(f"cannot read {what} {path}: {error.strerror}; check the path") from None
+
+
+def write_text(path: Path, text: str, what: str) -> None:
+    with replacing(path, what) as draft:
+        draft.write_bytes(text.encode(errors="backslashreplace"))
+
+
+@contextmanager
+def replacing(path: Path, what: str) -> Iterator[Path]:
+    """A draft to write, which then becomes `path`. A reader, or a crash, never meets half of the file."""
+    require_writable(path, what)
+    real = path.resolve()  # a link stays a link
+    draft = real.with_name(f".{real.name[:100]}.{os.getpid()}.part")
+    try:
+        yield draft
+        with draft.open("rb") as file:
+            os.fsync(file.fileno())
+        draft.replace(real)
+    except OSError as error:
         raise TunespaceError(
             f"cannot write {what} {path}: {error.strerror}; check the path and the free space"
         ) from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def require_writable(path: Path, what: str) -> None:
+    if not path.resolve().parent.is_dir():
+        raise TunespaceError(f"cannot write {what} {path}: its folder does not exist; check the path")
+    if path.exists() and not path.is_file():
+        raise TunespaceError(f"cannot write {what} {path}: it is not a regular file; name one")
 
 
 def _encoding(data: bytes) -> str:

@@ -85,11 +85,14 @@ class AmdAssembly(api.Backend):
     def serves(self, target: api.Target) -> bool | api.Declined:
         return _needs_gfx942(target)
 
+    def linker(self, target: api.Target) -> str | api.Declined:
+        return api.Declined("it stops at assembly")
+
     def build(self, lowered: api.Lowered, context: api.Context) -> api.Binary:
         tvm.register_global_func("tvm_callback_rocm_bitcode_path", list, override=True)
         tvm.register_global_func("tvm_callback_rocm_link", lambda code: code, override=True)
         module = self.generate(lowered, context.target.tvm)
-        return replace(self.package(module, link=False), source=module.imports[0].inspect_source("asm"))
+        return replace(self.package(module, context.target), source=module.imports[0].inspect_source("asm"))
 
 
 @api.hookimpl

@@ -19,7 +19,7 @@ def first_error(workload, compute):
         *inputs, out = arguments
         out.copyfrom(compute(*(x.numpy() for x in inputs), out.numpy()).astype(out.numpy().dtype))
 
-    return Checker(workload, reference, tvm.cpu(), Context(space.target)).first_error(kernel)
+    return Checker(workload, reference.load(), tvm.cpu(), Context(space.target)).first_error(kernel)
 
 
 def wide(x):

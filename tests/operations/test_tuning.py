@@ -9,6 +9,8 @@ import tunespace as ts
 from tests.support.cases import CASES
 from tests.support.plugins import FAULTY, add_one, rule
 from tests.support.values import arguments_for, assert_matches
+from tunespace.model import load_model
+from tunespace.operations.tasks import plan
 from tunespace.operations.tuning import search_options, tune_tasks
 from tunespace.plugins import installed
 from tunespace.search.proposer import Proposer
@@ -71,7 +73,9 @@ def test_the_evolutionary_search_proposes_once_there_is_something_to_learn(db, m
 def test_the_budget_is_shared_and_every_task_gets_a_schedule(db):
     space = ts.resolve()
     specs = ["softmax:8x256:f32", "matmul:32x32x32:f32", "sum:64x64:f32", "MATMUL:32x32x32:f32"]
-    run = tune_tasks([(load_workload(x), 1.0) for x in specs], space, search_options(space, {"trials": 7}), db=db)
+    run = tune_tasks(
+        plan([load_model(x, space.target) for x in specs]), space, search_options(space, {"trials": 7}), db=db
+    )
     assert [x.weight for x in run.tasks] == [1, 2, 1]
     assert sum(x.trials for x in run.tasks) == 7
     assert all(x.best for x in run.tasks)

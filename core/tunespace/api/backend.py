@@ -4,7 +4,7 @@ import hashlib
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,7 +13,9 @@ import tvm
 from tunespace.api.components import Component, Context, Declined
 from tunespace.api.ir import blocks_of, dtype_of, find_all
 from tunespace.api.kernel_rule import Lowered
+from tunespace.api.linkers import find_linker
 from tunespace.api.target import Target
+from tunespace.errors import TunespaceError
 
 Call = Callable[[], object]
 
@@ -80,24 +82,48 @@ class Backend(Component):
         return 0
 
     def build(self, lowered: Lowered, context: Context) -> Binary:
-        return self.package(self.generate(lowered, context.target.tvm))
+        """A kernel in a library of its own, to be checked and timed."""
+        module = self.compile(lowered, context)
+        digest = self.digest(module, lowered, context)  # first: emitting machine code changes LLVM's module
+        return replace(self.package(module, context.target), digest=digest)
+
+    def compile(self, lowered: Lowered, context: Context) -> tvm.runtime.Module:
+        """A kernel's code, not yet linked. Several threads may call this at once."""
+        return self.generate(lowered, context.target.tvm)
 
     def generate(self, lowered: Lowered, target: tvm.target.Target) -> tvm.runtime.Module:
         """Run TVM's lowering and code generation."""
         with tvm.transform.PassContext(config=_pass_options(lowered.mod)), target:
             return tvm.tirx.build(lowered.mod, target, pipeline=lowered.pipeline)
 
-    def package(self, module: tvm.runtime.Module, *, link: bool = True, salt: str = "") -> Binary:
-        """Link `module`. `salt` is whatever else decides the machine code, such as compiler flags."""
-        host = module.inspect_source()
-        device = "\n".join(x.inspect_source() for x in module.imports)
-        digest = hashlib.sha256("\0".join((host, device, salt)).encode()).hexdigest()[:32]
-        if not link:
-            return Binary(device or host, None, digest)
+    def linker(self, target: Target) -> str | Declined:
+        """The compiler that links a shared library for `target`, or what to install."""
+        return find_linker(target)
+
+    def link(self, module: tvm.runtime.Module, target: Target, path: Path) -> None:
+        if isinstance(linker := self.linker(target), Declined):
+            raise TunespaceError(f"cannot link a library for {target.name}: {linker.reason}")
+        module.export_library(str(path), cc=linker)
+
+    def digest(self, module: tvm.runtime.Module, lowered: Lowered, context: Context) -> str:
+        """Of the generated source, and of whatever else decides the machine code."""
+        return _digest(*_sources(module), *lowered.flags, *(["fast_math"] if context.numerics.fast_math else []))
+
+    def package(self, module: tvm.runtime.Module, target: Target) -> Binary:
+        """Link `module`, if this machine can."""
+        host, *device = _sources(module)
         with tempfile.TemporaryDirectory(prefix="tunespace-") as folder:
             path = Path(folder, "kernel.so")
-            module.export_library(str(path))
-            return Binary(device or host, path.read_bytes(), digest)
+            if self.linker(target):
+                self.link(module, target, path)
+            elif module.kind == "llvm":  # selecting instructions can still fail
+                module.inspect_source("asm")
+            library = path.read_bytes() if path.exists() else None
+        return Binary("\n".join(device) or host, library, _digest(host, *device))
+
+    def load(self, binary: Binary, target: Target) -> tvm.runtime.Module:
+        """Put a library where the device can run it."""
+        return binary.load()
 
     def stopwatch(self, calls: Sequence[Call], target: Target) -> Stopwatch:
         """Prepare to time `calls`, which are one kernel on several sets of buffers."""
@@ -113,6 +139,15 @@ class Backend(Component):
             return (time.perf_counter() - start) / (repeats * len(calls))
 
         return run
+
+
+def _sources(module: tvm.runtime.Module) -> list[str]:
+    """The host's, and then each device module's."""
+    return [x.inspect_source() for x in (module, *module.imports)]
+
+
+def _digest(*texts: str) -> str:
+    return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:32]
 
 
 def _pass_options(mod: tvm.IRModule) -> dict[str, bool]:

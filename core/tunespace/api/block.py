@@ -78,6 +78,11 @@ def _is_alone(sch: Schedule, block: Block) -> bool:
     return not any(isinstance(sch.get(x).body, tirx.SeqStmt) for x in block.loops)
 
 
+def schedule_of_copy(func: tirx.PrimFunc) -> Schedule:
+    """TVM edits in place what it takes for unshared, and overlooks a body that two functions share."""
+    return Schedule(s_tir.renew_defs(func).with_attr("global_symbol", "main"))
+
+
 def root_block(sch: Schedule) -> SBlockRV:
     return sch.get_sblock(sch.mod["main"].body.block.name_hint)
 

@@ -94,6 +94,11 @@ def instructions_of(group: IntrinGroup, read_scope: str, write_scope: str) -> tu
     return tuple(found)
 
 
+def is_group_member(name: str) -> bool:
+    """Whether TVM has the intrinsic of this name only after `instructions_of` has registered it."""
+    return _SEPARATOR in name
+
+
 def register_named(name: str, groups: Iterable[IntrinGroup]) -> None:
     """Make the intrinsic that a stored trace names known to TVM, if it is a member of one of `groups`."""
     group_name, *scopes = name.split(_SEPARATOR)[:3]

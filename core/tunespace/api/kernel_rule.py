@@ -1,7 +1,7 @@
 """Rules for what schedule primitives cannot express: they write the whole kernel, from knob settings."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, ClassVar
 
@@ -38,6 +38,12 @@ class Lowered:
     """TVM's lowering pipeline: `s_tir` for scheduled TIR, `tirx` for TIRx."""
     flags: tuple[str, ...] = ()
     """Further flags for the device compiler."""
+
+    def named(self, symbol: str) -> "Lowered":
+        """With `main` exported as `symbol`, so that many kernels can share a library."""
+        functions = {x.name_hint: func for x, func in self.mod.functions_items()}
+        functions[symbol] = functions.pop("main").with_attr("global_symbol", symbol)
+        return replace(self, mod=tvm.IRModule(functions, attrs=self.mod.attrs))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """NVIDIA GPUs: nvcc compiles, and CUDA graphs time."""
 
 import re
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,9 +9,14 @@ from typing import Any
 
 import tvm
 
-from tunespace.api import Backend, Binary, Context, Declined, Lowered, Stopwatch, Target
+from tunespace.api import Backend, Context, Declined, Lowered, Stopwatch, Target
 from tunespace.builtin import cuda_driver, nvcc
 from tunespace.builtin.cards import SHARED_KIB_BY_SM, cuda_attributes
+
+_CALLBACK = "tvm_callback_cuda_compile"
+_lock = threading.Lock()
+_compilers: dict[int | None, Callable[[str], bytes]] = {}
+"""By thread; under None, TVM's own."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,7 @@ class CudaBackend(Backend):
         card = cuda_driver.first_card()
         return 0 if isinstance(card, Declined) else card.l2_bytes
 
-    def build(self, lowered: Lowered, context: Context) -> Binary:
+    def compile(self, lowered: Lowered, context: Context) -> tvm.runtime.Module:
         flags = [*lowered.flags, *(["--use_fast_math"] if context.numerics.fast_math else [])]
         compiled = []
 
@@ -68,8 +74,7 @@ class CudaBackend(Backend):
         if not compiled:  # without a driver TVM stops at source, which proves little
             for device_module in module.imports:
                 compile_source(device_module.inspect_source())
-        native = "host" not in context.target.attributes or bool(self.device_name(context.target))
-        return self.package(module, link=native, salt=" ".join(flags))
+        return module
 
     def stopwatch(self, calls: Sequence[Callable[[], object]], target: Target) -> Stopwatch:
         return cuda_driver.Graph(calls)
@@ -77,10 +82,20 @@ class CudaBackend(Backend):
 
 @contextmanager
 def _as_cuda_compiler(compiler: Callable[[str], bytes]) -> Iterator[None]:
-    name = "tvm_callback_cuda_compile"
-    stock = tvm.get_global_func(name)
-    tvm.register_global_func(name, compiler, override=True)
+    """TVM has one callback for the process. While any thread needs it, it asks the calling thread's compiler."""
+    with _lock:
+        if not _compilers:
+            _compilers[None] = tvm.get_global_func(_CALLBACK)
+            tvm.register_global_func(_CALLBACK, _compile_for_this_thread, override=True)
+        _compilers[threading.get_ident()] = compiler
     try:
         yield
     finally:
-        tvm.register_global_func(name, stock, override=True)
+        with _lock:
+            del _compilers[threading.get_ident()]
+            if len(_compilers) == 1:
+                tvm.register_global_func(_CALLBACK, _compilers.pop(None), override=True)
+
+
+def _compile_for_this_thread(source: str) -> bytes:
+    return _compilers.get(threading.get_ident(), _compilers[None])(source)

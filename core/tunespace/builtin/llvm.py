@@ -2,7 +2,6 @@
 
 import os
 import platform
-import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ import psutil
 import tvm
 from tvm.target import codegen
 
-from tunespace.api import Backend, Binary, Context, Declined, Lowered, Target
+from tunespace.api import Backend, Context, Declined, Lowered, Target
 
 
 @dataclass(frozen=True)
@@ -46,8 +45,8 @@ class LlvmBackend(Backend):
         return completed
 
     def compiler(self, target: Target) -> str | Declined:
-        if self.device_name(target) and not any(map(shutil.which, ("g++", "gcc", "clang++", "clang", "c++", "cc"))):
-            return Declined("no C++ compiler is on PATH to link kernels; install g++ or clang")
+        if self.device_name(target) and isinstance(linker := self.linker(target), Declined):
+            return linker
         return f"LLVM {codegen.llvm_version_major()}"
 
     def device_name(self, target: Target) -> str | Declined:
@@ -63,15 +62,11 @@ class LlvmBackend(Backend):
         # TVM would take half the logical cores, whatever the target says. The pool reads this as it starts.
         os.environ.setdefault("TVM_NUM_THREADS", str(target.cores))
 
-    def build(self, lowered: Lowered, context: Context) -> Binary:
+    def compile(self, lowered: Lowered, context: Context) -> tvm.runtime.Module:
         target = context.target.tvm
         if context.numerics.fast_math:
             target = tvm.target.Target({**target.export(), "fast-math": True})
-        module = self.generate(lowered, target)
-        native = bool(self.device_name(context.target))
-        if not native:
-            module.inspect_source("asm")  # nothing links here, but selecting instructions can still fail
-        return self.package(module, link=native)
+        return self.generate(lowered, target)
 
 
 def _computes(feature: str) -> bool:

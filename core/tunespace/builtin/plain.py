@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tunespace.api import Backend, Binary, Context, Lowered, Phase, Target
+from tunespace.api import Backend, Phase, Target
 
 _MINIMUMS = {"max_threads_per_block": 256, "max_shared_memory_per_block": 16 << 10}
 
@@ -21,7 +21,3 @@ class PlainBackend(Backend):
         target = Target("", attributes).tvm
         lacking = [x for x in _MINIMUMS if x in target.kind.options and x not in target.attrs]
         return {**attributes, **{x: _MINIMUMS[x] for x in lacking}}
-
-    def build(self, lowered: Lowered, context: Context) -> Binary:
-        module = self.generate(lowered, context.target.tvm)
-        return self.package(module, link=bool(self.device_name(context.target)))

@@ -7,13 +7,27 @@ from typing import Annotated, Any
 
 import typer
 
-from tunespace.cli import check, db, doctor, explain, lock, new_plugin, plugins, space, targets, tune
+from tunespace.cli import (
+    check,
+    db,
+    doctor,
+    explain,
+    export,
+    lock,
+    new_plugin,
+    plugins,
+    report,
+    space,
+    targets,
+    tasks,
+    tune,
+)
 from tunespace.cli.output import emit, note, protect_stdout
 from tunespace.environment import version_of
-from tunespace.errors import TunespaceError
+from tunespace.errors import NotFullyTuned, TunespaceError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in (tune, check, explain, space, lock, plugins, targets, doctor, new_plugin):
+for module in (tune, tasks, export, report, check, explain, space, lock, plugins, targets, doctor, new_plugin):
     app.command()(getattr(module, module.__name__.rpartition(".")[2]))
 app.add_typer(db.app, name="db")
 
@@ -47,4 +61,4 @@ def main() -> None:
         note(f"error: {error}")
         if as_json:
             emit({"error": str(error)})
-        sys.exit(2)
+        sys.exit(1 if isinstance(error, NotFullyTuned) else 2)

@@ -21,6 +21,9 @@ def check(
     only: flags.Only = None,
     without: flags.Without = None,
     settings: flags.Set = None,
+    task: flags.OneTask = None,
+    shape: flags.Shape = None,
+    dim: flags.Dim = None,
     json: flags.Json = False,
 ) -> None:
     """Compile a sample of candidates to machine code. Needs no device."""
@@ -29,13 +32,12 @@ def check(
     nursery()
     found = flags.resolved(target, lock, rule_set, space, only, without, settings)
     from tunespace.operations import checking
-    from tunespace.workloads import load_workload
 
     def show(x: checking.Checked) -> None:
         if not json:
             say(f"{x.id}  {x.family}  {'built' if x.built else f'FAILED: {x.reason}'}")
 
-    loaded = load_workload(workload)
+    loaded = flags.workload(workload, found, task, shape, dim)
     report = checking.check(loaded, found, samples=samples, seed=seed, jobs=jobs, observer=show)
     for fault in report.faults:
         note(f"error: {fault}")

@@ -1,5 +1,6 @@
 """`tunespace db ...`"""
 
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,10 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from tunespace.cli import flags
-from tunespace.cli.output import duration, emit, say, table
+from tunespace.cli.output import emit, say, table
 from tunespace.store import DEFAULT_PATH, Store, Summary
+from tunespace.units import duration
 
-app = typer.Typer(no_args_is_help=True, help="Look into a store.", rich_markup_mode=None)
+app = typer.Typer(no_args_is_help=True, help="Look into a store, and share it.", rich_markup_mode=None)
 
 
 def _describe(x: Summary) -> dict[str, Any]:
@@ -98,3 +100,87 @@ def lock(
     with Store(db) as store:
         found = write_stored_lock(store, space, output)
     emit({"hash": found, "file": output}) if json else say(f"wrote {output}: space {found}")
+
+
+@app.command()
+def merge(
+    sources: Annotated[list[Path], typer.Argument(metavar="STORE...", help="The stores to copy from.")],
+    db: flags.Db = DEFAULT_PATH,
+    json: flags.Json = False,
+) -> None:
+    """Add other stores' records to this one, all or nothing."""
+    with ExitStack() as stack:
+        others = [stack.enter_context(Store(x)) for x in sources]
+        store = stack.enter_context(Store(db, writable=True))
+        with store.transaction():
+            added = sum(store.merge(x) for x in others if not x.path.samefile(store.path))
+    emit({"added": added}) if json else say(f"added {added} records to {db}")
+
+
+@app.command()
+def prune(
+    keep: Annotated[int, typer.Option("--keep", "-k", metavar="K", min=1, help="How many of the best to keep.")] = 1,
+    db: flags.Db = DEFAULT_PATH,
+    json: flags.Json = False,
+) -> None:
+    """Delete all but the best records of each workload, target and device."""
+    with Store(db):  # a store that is not there is an error, and is not made
+        pass
+    with Store(db, writable=True) as store:
+        removed = store.prune(keep)
+        kept = sum(x.records for x in store.summaries())
+    emit({"removed": removed, "kept": kept}) if json else say(f"removed {removed} records from {db}, and kept {kept}")
+
+
+@app.command("import")
+def import_database(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="MetaSchedule's work_dir, or one of its two files.")],
+    target: Annotated[
+        str | None,
+        typer.Option("--target", metavar="TARGET", help="File the records under this target, not their own."),
+    ] = None,
+    db: flags.Db = DEFAULT_PATH,
+    json: flags.Json = False,
+) -> None:
+    """Add the records of MetaSchedule's JSON database."""
+    flags.load_tvm()
+    from tunespace.operations.importing import import_database
+
+    done = import_database(folder, db, target)
+    if json:
+        emit(asdict(done))
+    else:
+        _show_skipped([f"{x.file}, line {x.line}: {x.reason}" for x in done.skipped])
+        say(f"added {done.added} records to {db} ({done.present} were there), and skipped {len(done.skipped)}")
+    if done.skipped and not done.added + done.present:
+        raise typer.Exit(1)
+
+
+@app.command("export")
+def export_database(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where to write MetaSchedule's two files.")],
+    target: Annotated[
+        str | None, typer.Option("--target", metavar="TARGET", help="Only this target's records.")
+    ] = None,
+    top: Annotated[int, typer.Option(metavar="K", min=1, help="The most records for each workload.")] = 10,
+    force: Annotated[bool, typer.Option("--force", help="Replace a database that is there.")] = False,
+    db: flags.Db = DEFAULT_PATH,
+    json: flags.Json = False,
+) -> None:
+    """Write the best records as MetaSchedule's JSON database, which stock TVM applies."""
+    flags.load_tvm()
+    from tunespace.operations.stock_export import export_database
+
+    done = export_database(db, folder, target, top, replace=force)
+    if json:
+        emit(asdict(done))
+    else:
+        _show_skipped([f"{x.workload}, {x.records} of family {x.family}: {x.reason}" for x in done.skipped])
+        say(f"wrote {done.records} records of {done.workloads} workloads to {folder}")
+    if not done.records:
+        raise typer.Exit(1)
+
+
+def _show_skipped(lines: list[str]) -> None:
+    for line in lines:
+        say(f"skipped {line}")

@@ -23,6 +23,9 @@ def explain(
     only: flags.Only = None,
     without: flags.Without = None,
     settings: flags.Set = None,
+    task: flags.OneTask = None,
+    shape: flags.Shape = None,
+    dim: flags.Dim = None,
     json: flags.Json = False,
 ) -> None:
     """Say what each rule did with each block, or why not. Needs no device."""
@@ -31,9 +34,8 @@ def explain(
     nursery()
     found = flags.resolved(target, lock, rule_set, space, only, without, settings)
     from tunespace.operations import explaining
-    from tunespace.workloads import load_workload
 
-    loaded = load_workload(workload)
+    loaded = flags.workload(workload, found, task, shape, dim)
     answer = explaining.explain(loaded, found, samples=samples, seed=seed, jobs=jobs)
     if json:
         emit({"workload": loaded.name, "target": found.target.name, "space": found.hash, **asdict(answer)})

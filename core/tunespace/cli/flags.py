@@ -13,7 +13,10 @@ from tunespace.environment import hidden
 from tunespace.errors import TunespaceError
 
 if TYPE_CHECKING:
+    from tunespace.api import Target as ApiTarget
+    from tunespace.model import Model
     from tunespace.space import Space
+    from tunespace.workloads import Workload
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Db = Annotated[Path, typer.Option("--db", metavar="FILE", help="The store.")]
@@ -40,7 +43,18 @@ Script = Annotated[bool, typer.Option("--script", help="Show the best kernel as 
 Trace = Annotated[bool, typer.Option("--trace", help="Show its trace, or its knobs.")]
 Source = Annotated[bool, typer.Option("--source", help="Show its generated source.")]
 
-WORKLOAD_HELP = "A spec such as matmul:512x512x512:f32, or file.py:name."
+Shape = Annotated[
+    list[str] | None, typer.Option("--shape", metavar="INPUT=1x128", help="Fix the shape of a model's input.")
+]
+Dim = Annotated[
+    list[str] | None, typer.Option("--dim", metavar="NAME=1,128", help="Sizes to tune a symbolic dimension for.")
+]
+Tasks = Annotated[list[str] | None, typer.Option("--task", metavar="NAME", help="Only these tasks; * is a wildcard.")]
+OneTask = Annotated[str | None, typer.Option("--task", metavar="NAME", help="Which of a model's tasks.")]
+Weight = Annotated[list[str] | None, typer.Option("--weight", metavar="TASK=W", help="Override a task's weight.")]
+RequireTuned = Annotated[bool, typer.Option("--require-tuned", help="Fail if a function would get no tuned kernel.")]
+
+WORKLOAD_HELP = "A spec such as matmul:512x512x512:f32, file.py:name, model.onnx or model.pt2."
 
 
 def load_tvm() -> None:
@@ -91,3 +105,28 @@ def resolved(
 def texts(result: object, **wanted: bool) -> dict[str, str]:
     """Those of a result's script, trace and source that were asked for."""
     return {name: getattr(result, name) for name, asked in wanted.items() if asked}
+
+
+def pairs(given: list[str] | None, flag: str, example: str) -> dict[str, str]:
+    """Names may hold `=` themselves, as `task@seq=128` does, so the value is what follows the last."""
+    found: dict[str, str] = {}
+    for text in given or ():
+        name, _, value = (x.strip() for x in text.rpartition("="))
+        if not name or not value:
+            raise TunespaceError(f'cannot read {flag} "{text}"; write it as {flag} {example}')
+        if found.setdefault(name, value) != value:
+            raise TunespaceError(f"{flag} gives {name} twice; give it once")
+    return found
+
+
+def models(given: list[str], target: ApiTarget, shape: list[str] | None, dim: list[str] | None) -> list[Model]:
+    from tunespace.model import load_model
+
+    shapes, dims = pairs(shape, "--shape", "input=1x3x224x224"), pairs(dim, "--dim", "seq=1,128,512")
+    return [load_model(x, target, shapes=shapes, dims=dims) for x in given]
+
+
+def workload(given: str, space: Space, task: str | None, shape: list[str] | None, dim: list[str] | None) -> Workload:
+    from tunespace.operations.tasks import one_workload
+
+    return one_workload(models([given], space.target, shape, dim)[0], task)

@@ -42,15 +42,3 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     widths = [max(len(row[i]) for row in cells) for i in range(len(header))]
     for row in cells:
         say("  ".join(x.ljust(width) for x, width in zip(row, widths, strict=True)).rstrip())
-
-
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return "-"
-    scale, unit = next((x for x in ((1.0, "s"), (1e-3, "ms")) if seconds >= x[0]), (1e-6, "us"))
-    return f"{seconds / scale:.4g} {unit}"
-
-
-def rate(per_second: float, unit: str) -> str:
-    scale, prefix = next((x for x in ((1e12, "T"), (1e9, "G")) if per_second >= x[0]), (1e6, "M"))
-    return f"{per_second / scale:.4g} {prefix}{unit}/s"

@@ -7,9 +7,10 @@ from math import inf
 from typing import TYPE_CHECKING, Self
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from tunespace.cli.output import duration, note, printable
+from tunespace.cli.output import note, printable
+from tunespace.units import duration
 
 if TYPE_CHECKING:
     from tunespace.search.task import Task
@@ -19,10 +20,13 @@ _QUIET_SECONDS = 10.0
 
 
 class SearchProgress:
-    def __init__(self, trials: int | None, started: float) -> None:
+    """One task has a bar of its own. Many share one, whose status is their weighted time."""
+
+    def __init__(self, trials: int | None, tasks: int, started: float) -> None:
         console = Console(stderr=True)
-        self._trials, self._started, self._last_line = trials, started, started
-        self._rows: dict[Task, TaskID] = {}
+        self._count, self._started, self._last_line = tasks, started, started
+        self._states: dict[Task, tuple[int, float]] = {}
+        """Each task's trials and weighted time."""
         self._bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=20),
@@ -33,6 +37,7 @@ class SearchProgress:
             refresh_per_second=2,  # drawing competes with the kernels that are being timed
             disable=not console.is_interactive,
         )
+        self._bar = self._bars.add_task(f"{tasks} tasks", total=trials, status="")
 
     def __enter__(self) -> Self:
         if not self._bars.disable:
@@ -47,16 +52,22 @@ class SearchProgress:
         failed = sum(x.outcome != "ok" for x in task.records)
         status = "".join(f"best {duration(x.seconds)} ({x.family})" for x in task.fastest(1)) or "no result yet"
         status += f", {failed} failed" if failed else ""
-        if task not in self._rows:
-            self._rows[task] = self._bars.add_task(printable(task.workload.name), total=None, status="")
-        total = self._trials if len(self._rows) == 1 else None
-        self._bars.update(self._rows[task], completed=len(task.records), total=total, status=printable(status))
+        self._states[task] = len(task.records), task.weight * task.best
+        done = sum(x for x, _ in self._states.values())
+        if self._count == 1:
+            self._bars.update(
+                self._bar, completed=done, description=printable(task.workload.name), status=printable(status)
+            )
+        else:
+            times = [x for _, x in self._states.values() if x < inf]
+            overall = f"{len(times)} of {self._count} tasks have a kernel, {duration(sum(times))} in all"
+            self._bars.update(self._bar, completed=done, status=overall)
         now = time.monotonic()
         improved = record is not None and (record.seconds or inf) <= task.best < inf
         if (
             self._bars.disable
             and task.records
-            and (record is None or improved or now > self._last_line + _QUIET_SECONDS)
+            and ((record is None and self._count == 1) or improved or now > self._last_line + _QUIET_SECONDS)
         ):
             self._last_line = now
             step = f"trial {len(task.records)}" if record else f"{len(task.records)} trials in the store"

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import time as clock
+from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tunespace.cli import flags
-from tunespace.cli.output import duration, emit, rate, say
+from tunespace.cli.export import show_export
+from tunespace.cli.output import emit, say
+from tunespace.errors import TunespaceError
 from tunespace.store import DEFAULT_PATH
+from tunespace.units import duration, rate
 
 if TYPE_CHECKING:
     from tunespace.operations.tuning import TaskReport
@@ -29,6 +34,20 @@ def tune(
     only: flags.Only = None,
     without: flags.Without = None,
     settings: flags.Set = None,
+    shape: flags.Shape = None,
+    dim: flags.Dim = None,
+    task: flags.Tasks = None,
+    weight: flags.Weight = None,
+    schedule: Annotated[
+        list[str] | None, typer.Option(metavar="TASK=file.py:name", help="A hand-written schedule that competes.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Then export a library.")
+    ] = None,
+    require_tuned: flags.RequireTuned = False,
+    rpc: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Measure behind TVM's RPC tracker.")] = None,
+    rpc_key: Annotated[str | None, typer.Option(metavar="KEY", help="The key of the tracker's devices.")] = None,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Build and measure on a Ray cluster.")] = None,
     script: flags.Script = False,
     trace: flags.Trace = False,
     source: flags.Source = False,
@@ -41,29 +60,55 @@ def tune(
     nursery()
     found = flags.resolved(target, lock, rule_set, space, only, without, settings)
     from tunespace.cli.progress import SearchProgress
+    from tunespace.operations import exporting
+    from tunespace.operations.lookup import Lookup
+    from tunespace.operations.tasks import plan
     from tunespace.operations.tuning import search_options, tune_tasks
-    from tunespace.workloads import load_workloads
+    from tunespace.sites import Remote
+    from tunespace.workloads.scripts import function_from_script
 
     options = search_options(found, {"trials": trials, "time": time})
-    weighted = [(x, 1.0) for given in workloads for x in load_workloads(given)]
-    with SearchProgress(options.trials if len(weighted) == 1 else None, started) as progress:
-        run = tune_tasks(weighted, found, options, seed=seed, db=db, jobs=jobs, observer=progress, started=started)
+    if output is not None:
+        if len(workloads) > 1:
+            raise TunespaceError("--output makes a library of one model or workload; put several in one IRModule")
+        exporting.require_exportable(Lookup.of(found, db, None, None), output)
+    schedules = {
+        k: function_from_script(v) for k, v in flags.pairs(schedule, "--schedule", "TASK=file.py:name").items()
+    }
+    models = flags.models(workloads, found.target, shape, dim)
+    planned = plan(models, task, flags.pairs(weight, "--weight", "TASK=2"))
+    with SearchProgress(options.trials, len(planned.tasks), started) as progress:
+        run = tune_tasks(
+            planned,
+            found,
+            options,
+            seed=seed,
+            db=db,
+            jobs=jobs,
+            remote=Remote(rpc, rpc_key, ray),
+            schedules=schedules,
+            observer=progress,
+            started=started,
+        )
     tasks = [_describe(x, script=script, trace=trace, source=source) for x in run.tasks]
-    if json:
-        context = {
-            "target": found.target.name,
-            "device": run.device,
-            "space": found.hash,
-            "seconds": run.seconds,
-        }
-        emit({**context, "interrupted": run.interrupted, "tasks": tasks})
-    for task in tasks:
-        if not json or task["best"] is None:  # under --json, `say` writes to stderr
-            _show(task)
+    for each in tasks:
+        if not json or each["best"] is None:  # under --json, `say` writes to stderr
+            _show(each)
+    for function in run.not_tuned:
+        say(f"{function.name} is not tuned: it {function.reason}")
     if not json:
         ending = "Interrupted after" if run.interrupted else "Took"
         say(f"{ending} {run.seconds:.1f} s on {run.device}; records are in {db}")
-    if run.interrupted or any(x.best is None for x in run.tasks):
+    document = {"target": found.target.name, "device": run.device, "space": found.hash, "seconds": run.seconds}
+    document |= {"interrupted": run.interrupted, "tasks": tasks, "not_tuned": [asdict(x) for x in run.not_tuned]}
+    if output is not None and not run.interrupted and any(x.best for x in run.tasks):
+        exported = exporting.export(models[0], output, found, db=db, require_tuned=require_tuned, jobs=jobs)
+        document["export"] = asdict(exported)
+        if not json:
+            show_export(exported)
+    if json:
+        emit(document)
+    if run.interrupted or any(x.best is None for x in run.tasks) or (require_tuned and run.not_tuned and not output):
         raise typer.Exit(130 if run.interrupted else 1)
 
 

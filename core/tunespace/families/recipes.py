@@ -2,32 +2,61 @@
 
 import json
 from collections.abc import Iterable
+from importlib import import_module
 from typing import Any
 
 from tvm import tirx
-from tvm.s_tir import Schedule, Trace
+from tvm.s_tir import Schedule, TensorIntrin, Trace
 
 from tunespace.api import IntrinGroup, ir
-from tunespace.api.intrinsics import register_named
+from tunespace.api.intrinsics import is_group_member, register_named
+from tunespace.api.names import names_of, with_names
+from tunespace.families.sketches import new_schedule
+from tunespace.families.vetting import require_harmless
 
 
-def encode(trace: Trace) -> str:
-    """The whole trace, postprocessing included, so that replaying it needs no rule."""
+def encode(trace: Trace, func: tirx.PrimFunc) -> str:
+    """The whole trace, postprocessing included, so that replaying it needs no rule.
+
+    It has the names of `func` beside it, and so replays on any function of the same fingerprint.
+    """
+    return from_instructions(instructions_of(trace), names_of(func))
+
+
+def from_instructions(instructions: Any, names: list[str]) -> str:
+    return json.dumps({"trace": instructions, "names": names}, separators=(",", ":"))
+
+
+def instructions_of(trace: Trace) -> Any:
+    """Plain JSON values. A number that has a type is a table of `dtype` and `value`."""
 
     def typed_number(value: Any) -> dict[str, Any]:
         return {"dtype": ir.dtype_of(value), "value": value.value}
 
-    instructions = trace.simplified(remove_postproc=False).as_json()
-    return json.dumps({"trace": instructions}, default=typed_number, separators=(",", ":"))
+    return json.loads(json.dumps(trace.simplified(remove_postproc=False).as_json(), default=typed_number))
 
 
-def replay(recipe: str, sch: Schedule, groups: Iterable[IntrinGroup]) -> Schedule:
-    def typed_number(value: dict[str, Any]) -> Any:
-        return tirx.const(value["value"], value["dtype"]) if value.keys() == {"dtype", "value"} else value
+def replay(recipe: str, func: tirx.PrimFunc, groups: Iterable[IntrinGroup]) -> Schedule:
+    parts = json.loads(recipe)
+    return apply(parts["trace"], new_schedule(with_names(func, parts["names"])), groups)
 
-    trace = json.loads(recipe, object_hook=typed_number)["trace"]
-    for kind, _, attributes, _ in trace[0]:
+
+def apply(instructions: Any, sch: Schedule, groups: Iterable[IntrinGroup] = ()) -> Schedule:
+    def typed(value: Any) -> Any:
+        if isinstance(value, dict) and value.keys() == {"dtype", "value"}:
+            return tirx.const(value["value"], value["dtype"])
+        return [typed(x) for x in value] if isinstance(value, list) else value
+
+    require_harmless(instructions)
+    for kind, _, attributes, _ in instructions[0]:
         if kind == "Tensorize":
-            register_named(attributes[0], groups)
-    Trace.apply_json_to_schedule(trace, sch)
+            _make_known(attributes[0], groups)
+    Trace.apply_json_to_schedule(typed(instructions), sch)
     return sch
+
+
+def _make_known(intrinsic: str, groups: Iterable[IntrinGroup]) -> None:
+    if is_group_member(intrinsic):
+        register_named(intrinsic, groups)
+    elif TensorIntrin.get(intrinsic, allow_missing=True) is None:
+        import_module("tvm.s_tir.tensor_intrin")  # half a minute, for traces that stock TVM made

@@ -8,7 +8,7 @@ from math import comb, prod
 from tvm.s_tir import Schedule, Trace
 from tvm.s_tir.schedule import Instruction
 
-from tunespace.api import Declined, Lowered, ScheduleRule
+from tunespace.api import Declined, IntrinGroup, Lowered, ScheduleRule
 from tunespace.errors import summary
 from tunespace.families import recipes
 from tunespace.families.candidates import Candidate, Failure, Opened, Verdict
@@ -90,7 +90,7 @@ class TraceFamily(Opened):
         except Exception as error:
             return Failure("rejected", f"its trace does not replay: {summary(error)}", self.family.anchor.name)
         sch.enter_postproc()
-        return finish(self.family, sch) or self.candidate(recipes.encode(sch.trace))
+        return finish(self.family, sch) or self.candidate(recipes.encode(sch.trace, self.func))
 
     def _shuffled(self, seed: int) -> list[tuple[Trace, tuple[int, ...]]]:
         """Every setting but the guesses, in a random order that favours the likelier ones."""
@@ -110,9 +110,13 @@ class TraceFamily(Opened):
     def _orders(self) -> dict[int, list[tuple[Trace, tuple[int, ...]]]]:
         return {}
 
-    def schedule(self, recipe: str) -> Schedule:
+    @property
+    def groups(self) -> list[IntrinGroup]:
         own = [x for rule in self.family.rules if isinstance(rule, ScheduleRule) for x in rule.intrin_groups()]
-        return recipes.replay(recipe, new_schedule(self.func), [*self.family.context.intrin_groups, *own])
+        return [*self.family.context.intrin_groups, *own]
+
+    def schedule(self, recipe: str) -> Schedule:
+        return recipes.replay(recipe, self.func, self.groups)
 
     def lower(self, recipe: str) -> Lowered:
         return Lowered(self.schedule(recipe).mod)

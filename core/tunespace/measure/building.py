@@ -29,8 +29,12 @@ class Assignment:
     def backend(self) -> Backend:
         return _unpack(self.payload)[1]
 
+    @property
+    def symbol(self) -> str:
+        return _unpack(self.payload)[2]
+
 
 @lru_cache(maxsize=32)
-def _unpack(payload: bytes) -> tuple[Opened, Backend]:
+def _unpack(payload: bytes) -> tuple[Opened, Backend, str]:
     family, workload, backend = pickle.loads(payload)
-    return open_family(family, workload.func), backend
+    return open_family(family, workload.func), backend, workload.symbol

@@ -8,7 +8,7 @@ import numpy as np
 import tvm
 from numpy.typing import NDArray
 
-from tunespace.api import Binary, Context, ir
+from tunespace.api import Context, ir
 from tunespace.measure.inputs import Style, coarsest_spacing, longest_float_sum, make_inputs, spacing
 from tunespace.measure.reference import NO_MISMATCH, scanners
 from tunespace.workloads import Workload
@@ -41,9 +41,11 @@ class _Case:
 class Checker:
     """Runs the reference once; then each kernel on the same inputs, which stay on the device."""
 
-    def __init__(self, workload: Workload, reference: Binary, device: tvm.runtime.Device, context: Context) -> None:
+    def __init__(
+        self, workload: Workload, reference: tvm.runtime.Module, device: tvm.runtime.Device, context: Context
+    ) -> None:
         self._workload, self._device, self._context = workload, device, context
-        self._module = reference.load()
+        self._module = reference
         case, finite = self._case("normal")
         self._cases = [case]
         if finite < 1:  # perhaps a logarithm or a root: NaN would equal NaN, and prove nothing

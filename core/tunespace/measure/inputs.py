@@ -55,7 +55,7 @@ def make_inputs(workload: Workload, style: Style) -> list[Value]:
             values.append(_poison(parameter))
             continue
         count = min(parameter.elements, _PERIOD)
-        if ir.is_float(parameter.dtype):
+        if ir.is_float(parameter.dtype) and var not in bounds:
             pool = _floats(rng, count, style, density if parameter.elements > 1 else 1.0)
         else:
             pool = _integers(rng, count, parameter, bounds.get(var), style)
@@ -97,4 +97,8 @@ def _index_bounds(workload: Workload) -> dict[Any, int]:
         for extent, index in zip(buffer.shape, indices, strict=True):
             for source in (*(x.source for x in ir.loads(index)), *ir.variables(index)):
                 bounds[source] = min(bounds.get(source, 2**31), ir.constant(extent) or 1)
+    for store in reversed(ir.find_all(workload.func, tirx.BufferStore)):  # an index may be computed in a block before
+        sources = {x.source for x in ir.loads(store.value) if not x.source.same_as(store.buffer)}
+        for source in sources if store.buffer in bounds else ():
+            bounds[source] = min(bounds.get(source, 2**31), max(1, bounds[store.buffer] // len(sources)))
     return bounds

@@ -12,7 +12,7 @@ from tvm.ir import Expr, TensorLoad, Var
 from tvm.s_tir import Schedule
 
 from tunespace.api import Backend, Binary, Block, Context, Lowered, Target, extent_of, ir, top_blocks
-from tunespace.api.block import leading_spatial_loops
+from tunespace.api.block import leading_spatial_loops, schedule_of_copy
 from tunespace.workloads import Parameter, Workload
 
 NO_MISMATCH = 2**31 - 1
@@ -29,10 +29,7 @@ def build_reference(workload: Workload, backend: Backend, target: Target) -> Bin
         if parameter.is_written:
             functions[f"mismatch_{index}"] = _mismatch(parameter, scanners(parameter, target))
     mod = tvm.IRModule(
-        {
-            name: s_tir.renew_defs(_parallel(func, target)).with_attr("global_symbol", name)
-            for name, func in functions.items()
-        }
+        {name: plainly_parallel(func, target).with_attr("global_symbol", name) for name, func in functions.items()}
     )
     return backend.build(Lowered(mod), Context(target))
 
@@ -138,8 +135,9 @@ def _mismatch(parameter: Parameter, parts: int) -> tirx.PrimFunc:
     return te.create_prim_func([got, want, relative, absolute, te.compute((parts,), index_if_wrong, "first")])
 
 
-def _parallel(func: tirx.PrimFunc, target: Target) -> tirx.PrimFunc:
-    sch = Schedule(func.with_attr("global_symbol", "main"))
+def plainly_parallel(func: tirx.PrimFunc, target: Target) -> tirx.PrimFunc:
+    """Each block's outer loops run side by side, and every sum keeps its order."""
+    sch = schedule_of_copy(func)
     for rv in top_blocks(sch):
         block = Block.of(sch, rv)
         if block.is_scheduled:

@@ -7,10 +7,10 @@ from itertools import groupby, islice
 
 from tunespace.errors import TunespaceError
 from tunespace.families import Candidate, Failure
-from tunespace.operations.setup import require_compiler, worker_count
 from tunespace.search import jobs as builder
 from tunespace.search.options import SearchOptions
 from tunespace.search.sampler import Sampler, faults_of, reasons_of
+from tunespace.sites import require_compiler, worker_count
 from tunespace.space import Space
 from tunespace.workers import Pool
 from tunespace.workloads import Workload

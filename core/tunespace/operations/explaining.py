@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from tunespace.api import Component
 from tunespace.errors import TunespaceError
 from tunespace.families.family import is_anchor
-from tunespace.operations.setup import worker_count
 from tunespace.plugins import installed
 from tunespace.search.sampler import Sampler, commonest
+from tunespace.sites import worker_count
 from tunespace.space import Space
 from tunespace.space.resolver import missing_packages
 from tunespace.workers import Pool

@@ -1,9 +1,11 @@
 """Results from the store, without measuring."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from tunespace.api import Binary, Numerics
+from tunespace.api import Backend, Binary, Numerics, Target
+from tunespace.families.given import IMPORTED
 from tunespace.operations.setup import space_for
 from tunespace.options import with_options
 from tunespace.plugins import installed
@@ -26,25 +28,49 @@ def best(
     """The fastest stored kernel of `func` for `target`, or None if there is none.
 
     It may come from any space that loses no more precision than `numerics` allows; under a `lock`, only from that
-    one. Records from this
-    machine's model of device come before those from others.
+    one. Records from this machine's model of device come before those from others, and imported ones come last.
     """
     workload = load_workload(func)
-    target = space_for(target, None, lock=lock) if lock is not None else "host" if target is None else target
-    allowed = with_options(target.numerics if isinstance(target, Space) else Numerics(), numerics or {}, "numerics")
-    found = target.target if isinstance(target, Space) else find_target(target, installed())
-    if not Path(db).expanduser().exists():
-        return None
-    here = backend_for(found, installed()).device_name(found)
-    with Store(db) as store:
-        provenance = Provenance(store, target if isinstance(target, Space) else None)
-        spaces = provenance.allowed_spaces(allowed.enabled)
-        keys = [x.key for x in store.summaries(workload.fingerprint) if x.key.target == found.key]
-        leaders = [(key, record) for key in keys for record in store.fastest(key, spaces)]
-        if not leaders:
-            return None
-        key, record = min(leaders, key=lambda x: (x[0].device != here, x[1].rank))
-        return result_of(store, provenance, key, provenance.stored_form(workload), record)
+    return Lookup.of(target, db, lock, numerics).results([workload]).get(workload.fingerprint)
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Which of a store's records may answer."""
+
+    db: Path
+    target: Target
+    space: Space | None
+    numerics: Numerics
+
+    @staticmethod
+    def of(
+        target: TargetLike | Space | None, db: str | Path, lock: str | Path | None, numerics: Mapping[str, bool] | None
+    ) -> "Lookup":
+        target = space_for(target, None, lock=lock) if lock is not None else "host" if target is None else target
+        space = target if isinstance(target, Space) else None
+        allowed = with_options(space.numerics if space else Numerics(), numerics or {}, "numerics")
+        found = target.target if isinstance(target, Space) else find_target(target, installed())
+        return Lookup(Path(db).expanduser(), found, space, allowed)
+
+    @property
+    def backend(self) -> Backend:
+        return self.space.backend if self.space else backend_for(self.target, installed())
+
+    def results(self, workloads: Sequence[Workload]) -> dict[str, Result]:
+        """By fingerprint, for those that have one."""
+        if not self.db.exists():
+            return {}
+        here, found = self.backend.device_name(self.target), {}
+        with Store(self.db) as store:
+            provenance = Provenance(store, self.space)
+            spaces = provenance.allowed_spaces(self.numerics.enabled)
+            for workload in workloads:
+                keys = [x.key for x in store.summaries(workload.fingerprint) if x.key.target == self.target.key]
+                if leaders := [(key, record) for key in keys for record in store.fastest(key, spaces)]:
+                    key, record = min(leaders, key=lambda x: (x[0].device != here, x[0].device == IMPORTED, x[1].rank))
+                    found[workload.fingerprint] = result_of(store, provenance, key, workload, record)
+        return found
 
 
 def result_of(

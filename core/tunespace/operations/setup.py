@@ -2,13 +2,10 @@
 
 from typing import Any
 
-from tunespace.api import Declined
 from tunespace.errors import TunespaceError
 from tunespace.plugins import installed
-from tunespace.search.options import MAX_JOBS
 from tunespace.space import Space, resolve
 from tunespace.targets import TargetLike, find_target
-from tunespace.workers.pool import default_jobs
 
 
 def space_for(target: TargetLike | Space | None, space: Any, **choices: Any) -> Space:
@@ -27,23 +24,3 @@ def space_for(target: TargetLike | Space | None, space: Any, **choices: Any) -> 
     ):
         raise TunespaceError(f"the space was resolved for {ready.target.name}, not {target}; leave target out")
     return ready
-
-
-def require_compiler(space: Space) -> None:
-    if isinstance(compiler := space.backend.compiler(space.target), Declined):
-        raise TunespaceError(f"cannot compile for {space.target.name}: {compiler.reason}")
-
-
-def require_device(space: Space) -> str:
-    if isinstance(device := space.backend.device_name(space.target), Declined):
-        raise TunespaceError(
-            f"cannot measure for {space.target.name}: {device.reason}; tune on a machine that has the device, "
-            "or compile without one by `tunespace check`"
-        )
-    return device
-
-
-def worker_count(jobs: int | None) -> int:
-    if jobs is not None and not 1 <= jobs <= MAX_JOBS:
-        raise TunespaceError(f"jobs must be between 1 and {MAX_JOBS}, not {jobs}")
-    return jobs or default_jobs()

@@ -2,28 +2,34 @@
 
 import re
 import time as clock
+import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tunespace.api import Component, Context
 from tunespace.errors import NoValidSchedule, TunespaceError
-from tunespace.measure import Runner
+from tunespace.families.given import ScheduleLike
+from tunespace.model import ModelLike, ModelTask, Sizes, load_model
+from tunespace.model.tasks import matching
 from tunespace.operations.lookup import result_of
-from tunespace.operations.setup import require_compiler, require_device, space_for, worker_count
+from tunespace.operations.setup import space_for
+from tunespace.operations.tasks import Names, Plan, Untuned, Weights, nothing_to_tune, plan
 from tunespace.options import with_options
 from tunespace.results import Result
 from tunespace.search.loop import Observer, Search
 from tunespace.search.options import SearchOptions
 from tunespace.search.task import Task
+from tunespace.sites import Remote, open_site
 from tunespace.space import Space
 from tunespace.store import DEFAULT_PATH, Store
 from tunespace.targets import TargetLike
-from tunespace.workers import Pool, nursery
+from tunespace.workers import nursery
 from tunespace.workloads import Workload, WorkloadLike, load_workload
 
+_CHOICES = ("lock", "rule_set", "only", "without", "options", "numerics", "components")
+_REMOTE = ("rpc", "rpc_key", "ray")
 _UNITS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 
 
@@ -39,6 +45,10 @@ class TaskReport:
     reasons: list[str]
     """Why there is no best, commonest first."""
 
+    @property
+    def name(self) -> str:
+        return self.workload.name
+
 
 @dataclass(frozen=True)
 class Run:
@@ -46,6 +56,7 @@ class Run:
     device: str
     seconds: float
     interrupted: bool
+    not_tuned: list[Untuned] = field(default_factory=list)
 
 
 def tune(
@@ -58,34 +69,76 @@ def tune(
     db: str | Path = DEFAULT_PATH,
     jobs: int | None = None,
     space: str | Path | Space | None = None,
-    lock: str | Path | None = None,
-    rule_set: str | None = None,
-    only: str | Iterable[str] | None = None,
-    without: str | Iterable[str] | None = None,
-    options: Mapping[str, Mapping[str, Any]] | None = None,
-    numerics: Mapping[str, bool] | None = None,
-    components: Iterable[Component] = (),
-    **search: Any,
+    schedule: ScheduleLike | None = None,
+    **more: Any,
 ) -> Result:
     """Search for the fastest kernel of `func` on `target` (by default `host`), and return it.
 
     `func` is a PrimFunc, an IRModule of one, a spec such as `matmul:512x512x512:f32`, or `file.py:name`.
     Records go to the store `db` as they are measured, and those already there count towards `trials`.
-    `space` is a space file or a resolved Space. Further keywords are search options, such as `population`.
+    `space` is a space file or a resolved Space. A hand-written `schedule` competes with the space's.
+    Further keywords are those of `resolve`; `rpc` and `rpc_key`, or `ray`; and search options, such as `population`.
 
     Raises NoValidSchedule, with the commonest reasons, if no candidate builds and gives the right values.
     """
-    nursery()
-    choices = {"only": only, "without": without, "options": options, "numerics": numerics, "components": components}
-    resolved = space_for(target, space, lock=lock, rule_set=rule_set, **choices)
-    settings = search_options(resolved, {**search, "trials": trials, "time": time})
-    run = tune_tasks([(load_workload(func), 1.0)], resolved, settings, seed=seed, db=db, jobs=jobs)
+    resolved, remote, options = _settle(target, space, {**more, "trials": trials, "time": time})
+    workload = load_workload(func)
+    schedules = {} if schedule is None else {"*": schedule}
+    planned = Plan([ModelTask(workload, 1.0, [workload.name])], [])
+    run = tune_tasks(planned, resolved, options, seed=seed, db=db, jobs=jobs, remote=remote, schedules=schedules)
     if run.interrupted:
         raise KeyboardInterrupt
     (task,) = run.tasks
     if task.best is None:
         raise NoValidSchedule("\n  ".join([f"No valid schedule found for {task.workload.name}", *task.reasons]))
     return task.best
+
+
+def tune_model(
+    model: ModelLike,
+    target: TargetLike | Space | None = None,
+    *,
+    shapes: Sizes | None = None,
+    dims: Sizes | None = None,
+    tasks: Names = None,
+    weights: Weights = None,
+    schedules: Mapping[str, ScheduleLike] | None = None,
+    seed: int = 0,
+    db: str | Path = DEFAULT_PATH,
+    jobs: int | None = None,
+    space: str | Path | Space | None = None,
+    **more: Any,
+) -> Run:
+    """Tune every task of `model` under one budget. Further keywords are those of `tune`, such as `trials` and `time`.
+
+    `model` is a path to `.onnx` or `.pt2`, an ONNX ModelProto, an ExportedProgram, or an IRModule of Relax or TIR
+    functions. `shapes` fixes inputs, by name; `dims` gives sizes to tune each symbolic dimension for. `tasks`,
+    `weights` and `schedules` name tasks as `list_tasks` does, or by patterns with `*`.
+    """
+    started = clock.monotonic()
+    resolved, remote, options = _settle(target, space, more)
+    planned = plan([load_model(model, resolved.target, shapes=shapes, dims=dims)], tasks, weights)
+    run = tune_tasks(
+        planned, resolved, options, seed=seed, db=db, jobs=jobs, remote=remote, schedules=schedules, started=started
+    )
+    if run.interrupted:
+        raise KeyboardInterrupt
+    for function in run.not_tuned:
+        warnings.warn(f"{function.name} is not tuned: it {function.reason}", stacklevel=2)
+    return run
+
+
+def _settle(
+    target: TargetLike | Space | None, space: Any, keywords: Mapping[str, Any]
+) -> tuple[Space, Remote, SearchOptions]:
+    nursery()
+    resolved = space_for(target, space, **{k: v for k, v in keywords.items() if k in _CHOICES})
+    remote = Remote(**{k: v for k, v in keywords.items() if k in _REMOTE})
+    return (
+        resolved,
+        remote,
+        search_options(resolved, {k: v for k, v in keywords.items() if k not in _CHOICES + _REMOTE}),
+    )
 
 
 def search_options(space: Space, given: Mapping[str, Any]) -> SearchOptions:
@@ -103,39 +156,34 @@ def search_options(space: Space, given: Mapping[str, Any]) -> SearchOptions:
 
 
 def tune_tasks(
-    workloads: Sequence[tuple[Workload, float]],
+    planned: Plan,
     space: Space,
     options: SearchOptions,
     *,
     seed: int = 0,
     db: str | Path = DEFAULT_PATH,
     jobs: int | None = None,
+    remote: Remote | None = None,
+    schedules: Mapping[str, ScheduleLike] | None = None,
     observer: Observer = lambda *_: None,
     started: float | None = None,
 ) -> Run:
-    """Tune weighted workloads under one budget. Equal ones become one task. Ctrl-C ends with the best so far."""
+    """Tune weighted tasks under one budget. Ctrl-C ends with the best so far."""
     started = clock.monotonic() if started is None else started
-    require_compiler(space)
-    device = require_device(space)
-    merged: dict[str, tuple[Workload, float]] = {}
-    for workload, weight in workloads:
-        first, earlier = merged.get(workload.fingerprint, (workload, 0.0))
-        merged[workload.fingerprint] = first, earlier + weight
+    if not planned.tasks:
+        raise nothing_to_tune(planned)
+    own = {x.workload: schedule for name, schedule in (schedules or {}).items() for x in matching(planned.tasks, name)}
     interrupted = False
-    with (
-        Pool(worker_count(jobs)) as builders,
-        Store(db, writable=True) as store,
-        Runner(space.backend, Context(space.target, space.numerics), options.run_timeout) as runner,
-    ):
-        search = Search(space, device, store, builders, runner, options, seed, observer, started)
+    with open_site(space, remote or Remote(), jobs, options.run_timeout) as site, Store(db, writable=True) as store:
+        search = Search(space, site, store, options, seed, observer, started)
         try:
-            for workload, weight in merged.values():
-                search.open(workload, weight)
+            for task in planned.tasks:
+                search.open(task.workload, task.weight, own.get(task.workload))
             search.run()
         except KeyboardInterrupt:
             interrupted = True
         reports = [_report(search, x, interrupted) for x in search.tasks]
-    return Run(reports, device, clock.monotonic() - started, interrupted)
+    return Run(reports, site.device, clock.monotonic() - started, interrupted, planned.not_tuned)
 
 
 def _report(search: Search, task: Task, interrupted: bool) -> TaskReport:
@@ -144,5 +192,6 @@ def _report(search: Search, task: Task, interrupted: bool) -> TaskReport:
         binary = task.binaries.get(record.candidate)
         best = result_of(search.store, search.provenance, task.key, task.workload, record, binary)
     failures = Counter(x.outcome for x in task.records if x.outcome != "ok")
-    reasons = [] if best or interrupted else task.reasons() or ["the time ran out before the first measurement"]
+    unreached = [] if task.records or task.is_spent else ["the budget ran out before its first trial"]
+    reasons = [] if best or interrupted else unreached or task.reasons()
     return TaskReport(task.workload, task.weight, len(task.records), task.new_trials, dict(failures), best, reasons)

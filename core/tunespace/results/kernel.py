@@ -70,7 +70,7 @@ class Kernel:
             arguments = [
                 _scalar(p, x) if p.shape is None else x for p, x in zip(self._parameters, arguments, strict=True)
             ]
-        with _on_torch_stream((self._kind, device.index)):
+        with on_torch_stream((self._kind, device.index)):
             self._function(*arguments)
         return True
 
@@ -83,7 +83,7 @@ class Kernel:
         kind = self._kind
         place = next((x.device for x in arrays.values() if x.device[0] == kind), (kind, self._device.index))
         device = tvm.device(*place)
-        with _on_torch_stream(place):
+        with on_torch_stream(place):
             copies = {
                 index: array.copy_to(device, self._parameters[index].name)
                 for index, array in arrays.items()
@@ -128,7 +128,7 @@ def _is_aliased(index: int, arrays: dict[int, Argument]) -> bool:
     return any(arrays[index].overlaps(x) for i, x in arrays.items() if i != index)
 
 
-def _on_torch_stream(place: tuple[int, int]) -> AbstractContextManager[object]:
+def on_torch_stream(place: tuple[int, int]) -> AbstractContextManager[object]:
     torch = sys.modules.get("torch")
     if place[0] != _CUDA or torch is None or not torch.cuda.is_initialized():
         return nullcontext()

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+from tvm.runtime import Module
 from tvm.s_tir import Schedule
 
-from tunespace.api import Binary, Context, Declined, Lowered
+from tunespace.api import Binary, Declined, Lowered
 from tunespace.errors import TunespaceError, summary
 from tunespace.families import Failure, Family, Opened, TraceFamily, open_family
 from tunespace.measure import Runner
@@ -79,9 +80,16 @@ class Result:
         space, _ = self._origin
         if isinstance(device := space.backend.device_name(space.target), Declined):
             raise TunespaceError(f"cannot run a kernel for {space.target.name} here: {device.reason}")
-        if self._binary.digest != self._record.code:
-            self._check_again(space)
+        self._require_checked(self._binary)
         return Kernel(self._binary, self._workload.parameters, space.backend, space.target)
+
+    def module(self) -> Module:
+        """The kernel as TVM's module, not yet linked, for a library that holds many. It is code that was checked."""
+        space, family = self._origin
+        module = self._rebuilding(lambda _: space.backend.compile(self._named, family.context))
+        if space.backend.digest(module, self._named, family.context) != self._record.code:
+            self._require_checked(self._binary)
+        return module
 
     @cached_property
     def _origin(self) -> tuple[Space, Family]:
@@ -95,12 +103,16 @@ class Result:
     def _lowered(self) -> Lowered:
         return self._rebuilding(self._opened.lower)
 
+    @property
+    def _named(self) -> Lowered:
+        return self._lowered.named(self._workload.symbol)
+
     @cached_property
     def _binary(self) -> Binary:
         space, family = self._origin
         if self._measured is None and isinstance(compiler := space.backend.compiler(space.target), Declined):
             raise TunespaceError(compiler.reason)
-        return self._measured or self._rebuilding(lambda _: space.backend.build(self._lowered, family.context))
+        return self._measured or self._rebuilding(lambda _: space.backend.build(self._named, family.context))
 
     def _rebuilding(self, step: Callable[[str], Any]) -> Any:
         try:
@@ -113,12 +125,21 @@ class Result:
                 "plugin version that made it, or tune again"
             ) from error
 
-    def _check_again(self, space: Space) -> None:
-        """TVM, a plugin or a flag has changed the code since it was measured."""
-        with Runner(space.backend, Context(space.target, space.numerics), SearchOptions().run_timeout) as runner:
+    def _require_checked(self, binary: Binary) -> None:
+        """The record may be imported, or TVM, a plugin or a flag may have changed its code since it was measured."""
+        if binary.digest == self._record.code:
+            return
+        space, _ = self._origin
+        state = "now builds to other code" if self._record.code else "was imported, and builds to code"
+        if isinstance(device := space.backend.device_name(space.target), Declined):
+            raise TunespaceError(
+                f"the {self.family} record of {self.name} {state}, which has to be checked on the device "
+                f"({device.reason}); run this where the device is, or tune again"
+            )
+        with Runner(space.backend, space.context, SearchOptions().run_timeout) as runner:
             runner.load(self._workload, build_reference(self._workload, space.backend, space.target))
-            if isinstance(outcome := runner.measure(self._binary, self.family, to_beat=0), Failure):
+            if isinstance(outcome := runner.measure(binary, self.family, to_beat=0), Failure):
                 raise TunespaceError(
-                    f"the {self.family} record of {self.name} now builds to other code, which fails its check "
+                    f"the {self.family} record of {self.name} {state}, which fails its check "
                     f"({outcome.kind}: {outcome.reason}); tune again"
                 )

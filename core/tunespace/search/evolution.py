@@ -1,5 +1,6 @@
 """One island of MetaSchedule's evolutionary search. Islands run side by side, one in each builder."""
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from tvm.s_tir import meta_schedule as ms
 from tunespace.api.stock import tune_context
 from tunespace.families import Candidate, TraceFamily, recipes
 from tunespace.families.meta_schedule import space_generator
+from tunespace.families.sketches import new_schedule
 from tunespace.search.cost_model import Features, ScheduleModel
 from tunespace.search.options import SearchOptions
 
@@ -44,11 +46,14 @@ def evolve(family: TraceFamily, island: Island, options: SearchOptions) -> list[
     database = ms.database.MemoryDatabase()  # its own, or other families' sketches would come back through it
     workload = database.commit_workload(mod)
     for recipe, seconds in island.parents:
-        with suppress(Exception):  # a record of an earlier version of the plugin may no longer replay
-            trace = family.schedule(recipe).trace
+        with suppress(Exception):  # it may be from an earlier plugin, or a function with other names
+            trace = recipes.apply(json.loads(recipe)["trace"], new_schedule(family.func), family.groups).trace
             database.commit_tuning_record(ms.database.TuningRecord(trace, workload, [seconds], target.tvm, []))
     model = ScheduleModel(island.features, island.seconds, target)
     context.pre_tuning(island.population, island.population, family.sketches, database, model)
     schedules = [x.sch for x in context.generate_measure_candidates() or ()]
     scores = model.score(schedules).tolist() if schedules else []
-    return [(-float(s), family.candidate(recipes.encode(x.trace))) for s, x in zip(scores, schedules, strict=True)]
+    return [
+        (-float(s), family.candidate(recipes.encode(x.trace, family.func)))
+        for s, x in zip(scores, schedules, strict=True)
+    ]

@@ -40,7 +40,7 @@ def draw(assignment: Assignment, seed: int, index: int) -> Candidate | Failure:
 def build(assignment: Assignment, recipe: str) -> Binary | Failure:
     family = assignment.opened.family
     try:
-        lowered = assignment.opened.lower(recipe)
+        lowered = assignment.opened.lower(recipe).named(assignment.symbol)
     except Exception as error:
         return Failure("build", family.fault(family.anchor, error), family.anchor.name)
     try:

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-MAX_JOBS = 1024
-
 
 @dataclass(frozen=True)
 class SearchOptions:

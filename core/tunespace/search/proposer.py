@@ -42,6 +42,12 @@ class Proposer:
     def best(self) -> float:
         return min((x.seconds for x in self.records if x.seconds is not None), default=inf)
 
+    def first(self, known: set[str]) -> list[Candidate]:
+        """The family's own first guess, unless it is `known`, to which it is added."""
+        fresh = [x for x in self.sampler.take(1) if x.id not in known]
+        known.update(x.id for x in fresh)
+        return fresh
+
     def request(self, count: int, batch: int, known: set[str]) -> None:
         """Start the work behind `propose`, so that families work side by side."""
         valid = [x for x in self.records if x.seconds is not None]

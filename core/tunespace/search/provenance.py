@@ -2,9 +2,11 @@
 
 from tunespace.errors import TunespaceError, summary
 from tunespace.families import Family
+from tunespace.families.given import HAND_WRITTEN, IMPORTED, given_family
 from tunespace.space import Space, restore
 from tunespace.store import Record, Store
 from tunespace.workloads import Workload
+from tunespace.workloads.normalize import normalize
 
 
 class Provenance:
@@ -29,11 +31,6 @@ class Provenance:
             if all(name in numerics for name, on in description["numerics"].items() if on)
         }
 
-    def stored_form(self, workload: Workload) -> Workload:
-        """The store's copy of the same function. Stored traces use its block names, which may be others."""
-        text = self._store.function(workload.fingerprint)
-        return workload if text in (None, workload.text) else self.workload(workload.fingerprint, workload.name)
-
     def workload(self, fingerprint: str, name: str) -> Workload:
         try:
             stored = Workload.from_text(name, self._store.function(fingerprint) or "")
@@ -43,7 +40,7 @@ class Provenance:
             raise TunespaceError(
                 f"the store {self._store.path} has a damaged copy of {name}: {summary(error)}; tune into a new store"
             ) from None
-        return stored
+        return Workload(name, normalize(stored.func, name))  # its attributes and names are a stranger's
 
     def space_of(self, record: Record) -> Space:
         if record.space not in self._spaces:
@@ -52,6 +49,8 @@ class Provenance:
 
     def family_of(self, record: Record) -> Family:
         """With the options that it had when the record was made."""
+        if record.family in (HAND_WRITTEN, IMPORTED):
+            return given_family(record.family, self.space_of(record).context)
         for family in self.space_of(record).families:
             if family.name == record.family:
                 return family

@@ -1,9 +1,10 @@
 """One workload's part of a search: its families, its records, and who gets its next trials."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import inf
 
 from tunespace.api import Binary
@@ -23,18 +24,23 @@ class Task:
     weight: float
     key: Key
     proposers: list[Proposer]
-    reference: Future[Binary]
-    known: set[str]
+    build_reference: Callable[[], Future[Binary]]
+    known: set[str] = field(default_factory=set)
     """Candidates that are stored, on their way, or duplicates of another's code."""
+    codes: set[str] = field(default_factory=set)
+    """Digests of the programs that have been measured, or are being."""
     records: list[Record] = field(default_factory=list)
     """Those that count for this search, stored or new, in order."""
     new_trials: int = 0
+    pending: int = 0
+    """Candidates that are being built or measured."""
     binaries: dict[str, Binary] = field(default_factory=dict)
     """The fastest of this run, by candidate."""
     _credit: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
 
     def add(self, record: Record) -> None:
         self.records.append(record)
+        self.codes.add(record.code)
         self.proposer(record.family).records.append(record)
 
     def amend(self, changed: Sequence[Record]) -> None:
@@ -47,6 +53,20 @@ class Task:
 
     def fastest(self, count: int) -> list[Record]:
         return sorted((x for x in self.records if x.seconds is not None), key=lambda x: x.rank)[:count]
+
+    @cached_property
+    def reference(self) -> Future[Binary]:
+        """Not built until a candidate needs it."""
+        return self.build_reference()
+
+    @property
+    def trials(self) -> int:
+        """Measured or on their way."""
+        return len(self.records) + self.pending
+
+    @property
+    def needs_finals(self) -> bool:
+        return any(x.standing != "finalist" or self.new_trials for x in self.fastest(1))
 
     @property
     def best(self) -> float:
@@ -68,7 +88,7 @@ class Task:
     @property
     def expected_gain(self) -> float:
         """Seconds of weighted time that its next trial may save: less for each trial that it has had in vain."""
-        return self.weight * self.best / (len(self.records) + self.trials_since_gain + 1)
+        return self.weight * self.best / (self.trials + self.trials_since_gain + 1)
 
     def share(self, batch: int) -> list[tuple[Proposer, int]]:
         """Divide a batch among the families, by their results so far. Fractions carry over to later batches."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from tvm.s_tir import meta_schedule as ms
 
-from tunespace.api import Backend, Component, KernelRule, Numerics, Target
+from tunespace.api import Backend, Component, Context, KernelRule, Numerics, Target
 from tunespace.environment import version_of
 from tunespace.errors import TunespaceError
 from tunespace.families import Family
@@ -43,6 +43,10 @@ class Space:
 
     def __repr__(self) -> str:
         return f"<Space {self.hash[:12]} for {self.target.name}: {', '.join(x.name for x in self.families)}>"
+
+    @property
+    def context(self) -> Context:
+        return Context(self.target, self.numerics)
 
     @cached_property
     def description(self) -> dict[str, Any]:

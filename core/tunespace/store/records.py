@@ -51,5 +51,6 @@ class Summary:
     name: str
     target_name: str
     operations: float
+    weight: float
     records: int
     best_seconds: float | None

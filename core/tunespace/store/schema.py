@@ -14,7 +14,13 @@ CREATE TABLE workloads (
     fingerprint TEXT NOT NULL UNIQUE,
     name TEXT NOT NULL,
     operations REAL NOT NULL,
-    function BLOB NOT NULL  -- TVM's JSON, deflated. Traces refer to the block names in this copy
+    weight REAL NOT NULL,  -- in its latest search
+    function BLOB NOT NULL  -- TVM's JSON, deflated
+);
+CREATE TABLE originals (
+    workload INTEGER NOT NULL REFERENCES workloads,
+    function BLOB NOT NULL,  -- as a user gave it. Stock TVM looks a function up by its exact form
+    UNIQUE (workload, function)
 );
 CREATE TABLE targets (
     id INTEGER PRIMARY KEY,

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tunespace.errors import TunespaceError
+from tunespace.store import bulk
 from tunespace.store.records import Key, Record, Summary
 from tunespace.store.schema import connect
 
@@ -20,9 +21,9 @@ _MAX_INFLATED = 64 << 20
 _UNDER_KEY = """
     workload = (SELECT id FROM workloads WHERE fingerprint = ?)
     AND target = (SELECT id FROM targets WHERE attributes = ?) AND device = ?"""
-_RECORDS = f"""
-    SELECT candidate, family, hash, outcome, seconds, standing, reason, component, code, elapsed
-    FROM records JOIN spaces ON spaces.id = space WHERE {_UNDER_KEY}"""
+_ONE_RECORD = f"{_UNDER_KEY} AND candidate = ? AND space = (SELECT id FROM spaces WHERE hash = ?)"
+_COLUMNS = "candidate, family, hash, outcome, seconds, standing, reason, component, code, elapsed"
+_RECORDS = f"SELECT {_COLUMNS} FROM records JOIN spaces ON spaces.id = space WHERE {_UNDER_KEY}"
 _REMEDIES = {
     "SQLITE_NOTADB": "it is not a tunespace store; name another file",
     "SQLITE_CORRUPT": "it is damaged; restore a copy, or salvage it with sqlite3's .recover",
@@ -45,12 +46,21 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self._db.close()
 
-    def add_workload(self, fingerprint: str, name: str, operations: float, function: str) -> None:
+    def add_workload(
+        self, fingerprint: str, name: str, operations: float, function: str, original: str | None = None
+    ) -> None:
         row = (fingerprint, name, operations, zlib.compress(function.encode()))
-        self._query("INSERT OR IGNORE INTO workloads VALUES (NULL, ?, ?, ?, ?)", *row)
+        with self.transaction():
+            self._query("INSERT OR IGNORE INTO workloads VALUES (NULL, ?, ?, ?, 1, ?)", *row)
+            if original is not None:
+                query = "INSERT OR IGNORE INTO originals SELECT id, ? FROM workloads WHERE fingerprint = ?"
+                self._query(query, zlib.compress(original.encode()), fingerprint)
+
+    def weigh(self, fingerprint: str, weight: float) -> None:
+        self._query("UPDATE workloads SET weight = ? WHERE fingerprint = ?", weight, fingerprint)
 
     def add_space(self, space: str, target: str, description: Mapping[str, Any]) -> None:
-        with self._transaction():
+        with self.transaction():
             self._query("INSERT OR IGNORE INTO targets VALUES (NULL, ?, ?)", target, description["target"]["name"])
             self._query(
                 "INSERT OR IGNORE INTO spaces VALUES (NULL, ?, ?)",
@@ -58,9 +68,9 @@ class Store:
                 json.dumps(description, default=str),
             )
 
-    def add(self, key: Key, record: Record, recipe: str) -> None:
-        """Commit one record. If another process has just measured the same candidate, its record stays."""
-        with self._transaction():
+    def add(self, key: Key, record: Record, recipe: str) -> bool:
+        """Commit one record. False if the store has it already, as when another process has just measured it."""
+        with self.transaction():
             added = self._query(
                 """INSERT OR IGNORE INTO records VALUES (NULL,
                    (SELECT id FROM workloads WHERE fingerprint = ?), (SELECT id FROM targets WHERE attributes = ?),
@@ -71,20 +81,23 @@ class Store:
             )
             for (row,) in added:
                 self._query("INSERT INTO recipes VALUES (?, ?)", row, zlib.compress(recipe.encode()))
+        return bool(added)
 
     def update(self, key: Key, records: Collection[Record]) -> None:
         """Replace the results of candidates that have been timed or checked again."""
-        with self._transaction():
+        with self.transaction():
             for x in records:
                 self._query(
                     f"""UPDATE records SET outcome = ?, seconds = ?, standing = ?, reason = ?, component = ?,
-                        code = ? WHERE {_UNDER_KEY}
-                        AND candidate = ? AND space = (SELECT id FROM spaces WHERE hash = ?)""",
+                        code = ? WHERE {_ONE_RECORD}""",
                     *(x.outcome, x.seconds, x.standing, x.reason, x.component, x.code),
                     *astuple(key),
                     x.candidate,
                     x.space,
                 )
+
+    def remove(self, key: Key, record: Record) -> None:
+        self._query(f"DELETE FROM records WHERE {_ONE_RECORD}", *astuple(key), record.candidate, record.space)
 
     def records(self, key: Key) -> list[Record]:
         """In the order of measuring."""
@@ -107,6 +120,11 @@ class Store:
         with self._explained():
             return _inflate(rows[0][0]) if rows else None
 
+    def originals(self, fingerprint: str) -> list[str]:
+        query = "SELECT originals.function FROM originals JOIN workloads ON id = workload WHERE fingerprint = ?"
+        with self._explained():
+            return [_inflate(x) for (x,) in self._query(query, fingerprint)]
+
     def spaces(self) -> dict[str, dict[str, Any]]:
         """Each space's description, by hash."""
         with self._explained():
@@ -116,7 +134,7 @@ class Store:
         """One for each key that has records: of one workload, or of all."""
         one = "" if fingerprint is None else "WHERE workload = (SELECT id FROM workloads WHERE fingerprint = ?)"
         rows = self._query(
-            f"""SELECT fingerprint, attributes, device, workloads.name, targets.name, operations, trials, best
+            f"""SELECT fingerprint, attributes, device, workloads.name, targets.name, operations, weight, trials, best
                 FROM (SELECT workload, target, device, count(*) AS trials,
                              coalesce(min(iif(standing = 'beaten', NULL, seconds)), min(seconds)) AS best
                       FROM records {one} GROUP BY workload, target, device)
@@ -126,15 +144,42 @@ class Store:
         )
         return [Summary(Key(*x[:3]), *x[3:]) for x in rows]
 
-    def _query(self, statement: str, *values: Any) -> list[Any]:
-        with self._explained():
-            return self._db.execute(statement, values).fetchall()
+    def history(self) -> Iterator[tuple[Key, Record]]:
+        """Every record, in the order of measuring."""
+        query = f"""SELECT fingerprint, attributes, device, {_COLUMNS} FROM records JOIN spaces ON spaces.id = space
+                    JOIN workloads ON workloads.id = workload JOIN targets ON targets.id = target
+                    ORDER BY records.id"""
+        return ((Key(*x[:3]), Record(*x[3:])) for x in self._rows(query))
+
+    def merge(self, other: "Store") -> int:
+        """Copy what `other` has and this store lacks, all or nothing. Returns how many records that was."""
+        with self.transaction():
+            return bulk.merge(self._db, other._rows)
+
+    def prune(self, keep: int) -> int:
+        """Keep the best `keep` valid records under each key. Returns how many were removed."""
+        with self.transaction():
+            removed = bulk.prune(self._db, keep)
+        self._query("VACUUM")
+        return removed
 
     @contextmanager
-    def _transaction(self) -> Iterator[None]:
+    def transaction(self) -> Iterator[None]:
+        """All or nothing. One inside another is part of it."""
+        if self._db.in_transaction:
+            yield
+            return
         self._query("BEGIN IMMEDIATE")
         with self._explained(), self._db:  # commits, or rolls back
             yield
+
+    def _rows(self, statement: str) -> Iterator[Any]:
+        with self._explained():
+            yield from self._db.execute(statement)
+
+    def _query(self, statement: str, *values: Any) -> list[Any]:
+        with self._explained():
+            return self._db.execute(statement, values).fetchall()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -4,6 +4,7 @@ Nothing in this package imports TVM in the calling process.
 """
 
 from tunespace.workers.nursery import Nursery, nursery
-from tunespace.workers.pool import Pool, WorkerError
+from tunespace.workers.pool import Pool
+from tunespace.workers.worker import LocalWorker, Worker, WorkerError
 
-__all__ = ["Nursery", "Pool", "WorkerError", "nursery"]
+__all__ = ["LocalWorker", "Nursery", "Pool", "Worker", "WorkerError", "nursery"]

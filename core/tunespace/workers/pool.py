@@ -3,69 +3,44 @@
 import os
 import pickle
 import queue
-import signal
 import sys
-import threading
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
-from multiprocessing.connection import Connection
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import cloudpickle
 
 from tunespace.errors import TunespaceError
-from tunespace.workers.nursery import nursery
+from tunespace.workers.worker import LocalWorker, Worker, WorkerError
 
 T = TypeVar("T")
-
-
-class WorkerError(Exception):
-    """A job raised, killed its worker, or ran out of time."""
-
-    def __init__(self, kind: Literal["error", "crash", "timeout"], reason: str) -> None:
-        super().__init__(reason)
-        self.kind, self.reason = kind, reason
 
 
 def default_jobs() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class _Worker:
-    def __init__(self) -> None:
-        self._nursery = nursery()
-        self._pid, self.connection = self._nursery.fork()
-        self._lock = threading.Lock()
-        self.ending: tuple[int, str] | None = None
-
-    def stop(self) -> tuple[int, str]:
-        with self._lock:
-            if self.ending is None:
-                self.ending = self._nursery.stop(self._pid)
-            return self.ending
-
-
 class Pool:
     """Up to `size` workers, started when first needed. A worker keeps its caches between jobs."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, make_worker: Callable[[], Worker] = LocalWorker) -> None:
         self.size = size
         self._threads = ThreadPoolExecutor(size)
-        self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
-        self._workers: set[_Worker] = set()
+        self._workers = [make_worker() for _ in range(size)]
+        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
+        for worker in self._workers:
+            self._idle.put(worker)
         self._futures: set[Future[Any]] = set()
         self._warned: set[str] = set()
-        self._closed = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._closed = True
-        self.abandon()
-        self._threads.shutdown(wait=False)
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for worker in self._workers:
+            worker.close()
 
     def submit(self, timeout: float, function: Callable[..., T], *arguments: Any) -> Future[T]:
         """The future raises WorkerError, or a TunespaceError that the job raised."""
@@ -80,59 +55,21 @@ class Pool:
         wait(list(self._futures), timeout)
 
     def abandon(self) -> None:
-        """Drop every job, waiting or running, and every worker."""
+        """Drop every job, waiting or running, and whatever the workers hold."""
         for future in list(self._futures):
             future.cancel()
-        for worker in list(self._workers):
-            self._retire(worker)
-
-    def _retire(self, worker: _Worker) -> tuple[int, str]:
-        self._workers.discard(worker)
-        with suppress(TunespaceError):
-            return worker.stop()
-        return 0, ""
-
-    def _take(self) -> _Worker:
-        with suppress(queue.Empty):
-            while (worker := self._idle.get_nowait()).ending is not None:
-                worker.connection.close()
-            return worker
-        worker = _Worker()
-        self._workers.add(worker)
-        if self._closed:
-            self._retire(worker)
-        return worker
+        for worker in self._workers:
+            worker.restart()
 
     def _run(self, request: bytes, timeout: float) -> Any:
-        worker = self._take()
+        worker = self._idle.get()
         try:
-            outcome, value, notes = _exchange(worker.connection, request, timeout)
-        except TimeoutError:
-            self._retire(worker)
-            worker.connection.close()
-            raise WorkerError("timeout", f"did not finish in {timeout:.3g} s") from None
-        except (EOFError, OSError):
-            ending = self._retire(worker)
-            worker.connection.close()
-            raise WorkerError("crash", _death(*ending)) from None
-        self._idle.put(worker)
+            outcome, value, notes = pickle.loads(worker.ask(request, timeout))
+        finally:
+            self._idle.put(worker)
         for note in set(notes) - self._warned:
             self._warned.add(note)
             warnings.warn(note, stacklevel=1)
         if outcome != "ok":
             raise TunespaceError(value) if outcome == "refused" else WorkerError("error", value)
         return value
-
-
-def _exchange(connection: Connection, request: bytes, timeout: float) -> tuple[str, Any, list[str]]:
-    connection.send_bytes(request)
-    if not connection.poll(timeout):
-        raise TimeoutError
-    return pickle.loads(connection.recv_bytes())
-
-
-def _death(code: int, last_words: str) -> str:
-    if code >= 0:
-        return f"its process exited with status {code}" + (f": {last_words[:200]}" if last_words else "")
-    hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
-    return f"its process died of {signal.Signals(-code).name}{hint}"

@@ -10,6 +10,7 @@ from tvm import s_tir, tirx
 from tvm.ir import TensorLoad
 
 from tunespace.api import ir
+from tunespace.api.names import with_plain_names
 from tunespace.errors import TunespaceError, summary
 from tunespace.workloads.fingerprint import fingerprint
 
@@ -21,7 +22,7 @@ def normalize(func: tirx.PrimFunc, name: str) -> tirx.PrimFunc:
     _require_tunable(func, name)
     attrs = {"global_symbol": "main", "tirx.noalias": True, "s_tir": True}
     func = tirx.PrimFunc(func.params, func.body, func.ret_type).with_attrs(attrs)
-    func = _narrow_indices(_unique_block_names(_total_first(func)))
+    func = _narrow_indices(_unique_block_names(with_plain_names(_total_first(func))))
     try:
         s_tir.Schedule(func)
     except (ValueError, RuntimeError) as error:

@@ -2,6 +2,7 @@
 
 import inspect
 import linecache
+import re
 import sys
 import traceback
 from functools import cache
@@ -9,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import cloudpickle
 import tvm
 
 from tunespace.errors import TunespaceError, summary, unknown
@@ -17,8 +19,28 @@ from tunespace.textfiles import read_text
 _TUNABLE = (tvm.tirx.PrimFunc, tvm.IRModule)
 
 
+def split_script(text: str) -> tuple[Path, str] | None:
+    """The file and the name, which may be empty, in `file.py:name`."""
+    found = re.fullmatch(r"(.+\.py)(?::\s*(\w*))?", text.strip(), re.IGNORECASE)
+    return found and (Path(found[1]).expanduser(), found[2] or "")
+
+
+def script_names(path: Path) -> dict[str, Any]:
+    return {k: v for k, v in vars(_run(path, read_text(path, "Python file"))).items() if k[0] != "_"}
+
+
+def function_from_script(text: str) -> Any:
+    """Whatever `file.py:name` names."""
+    path, name = split_script(text) or (Path(), "")
+    if not name:
+        raise TunespaceError(f'cannot read "{text}"; write file.py:NAME')
+    if name not in (names := script_names(path)):
+        raise unknown(f"function in {path}:", name, [k for k, v in names.items() if inspect.isfunction(v)])
+    return names[name]
+
+
 def from_script(path: Path, name: str) -> tvm.tirx.PrimFunc | tvm.IRModule:
-    names = {k: v for k, v in vars(_run(path, read_text(path, "workload file"))).items() if k[0] != "_"}
+    names = script_names(path)
     offered = [k for k, v in names.items() if isinstance(v, _TUNABLE) or _takes_nothing(v, path)]
     if not name:
         if len(offered) != 1:
@@ -47,6 +69,7 @@ def _run(path: Path, text: str) -> ModuleType:
     module.__file__ = file
     # TVMScript parses a function from its source, which it finds through these two tables.
     sys.modules[module.__name__] = module
+    cloudpickle.register_pickle_by_value(module)  # workers cannot import it
     linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
     sys.path.insert(0, folder := str(path.resolve().parent))  # as `python file.py` would
     try:

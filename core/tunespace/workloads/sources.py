@@ -1,6 +1,5 @@
 """Whatever a user calls a workload."""
 
-import re
 from pathlib import Path
 from typing import TypeAlias
 
@@ -9,7 +8,7 @@ from tvm.tirx import PrimFunc
 
 from tunespace.errors import TunespaceError, summary
 from tunespace.workloads.normalize import normalize
-from tunespace.workloads.scripts import from_script
+from tunespace.workloads.scripts import from_script, split_script
 from tunespace.workloads.specs import parse_spec
 from tunespace.workloads.workload import Workload
 
@@ -23,12 +22,14 @@ def load_workloads(given: WorkloadLike) -> list[Workload]:
     if not isinstance(given, str | Path):
         return _functions(given, "")
     text = str(given).strip()
-    if script := re.fullmatch(r"(.+\.py)(?::\s*(\w*))?", text, re.IGNORECASE):
-        path = Path(script[1]).expanduser()
-        return _functions(from_script(path, script[2]), script[2] or path.stem)
+    if script := split_script(text):
+        return _functions(from_script(*script), script[1] or script[0].stem)
+    if text.lower().endswith((".onnx", ".pt2")):
+        raise TunespaceError(f"{text} is a whole model, and one function is needed here; use tune_model or export")
     if ":" not in text and (Path(text).suffix or "/" in text):
         raise TunespaceError(
-            f'cannot read "{text}" as a workload; write file.py:NAME, or a spec such as matmul:512x512x512:f32'
+            f'cannot read "{text}" as a workload; write model.onnx, model.pt2, file.py:NAME, '
+            "or a spec such as matmul:512x512x512:f32"
         )
     spec = parse_spec(text)
     try:
@@ -48,7 +49,7 @@ def load_workload(given: WorkloadLike) -> Workload:
 def _functions(found: object, name: str) -> list[Workload]:
     if isinstance(found, PrimFunc):
         name = name or str((found.attrs or {}).get("global_symbol", "main"))
-        return [Workload(name, normalize(found, name))]
+        return [Workload(name, normalize(found, name), found)]
     if not isinstance(found, tvm.IRModule):
         raise TunespaceError(f"cannot tune a {type(found).__name__}; pass a PrimFunc, an IRModule or a spec")
     functions = {x.name_hint: f for x, f in found.functions_items() if isinstance(f, PrimFunc)}

@@ -35,6 +35,8 @@ class Parameter:
 class Workload:
     name: str
     func: tirx.PrimFunc
+    original: tirx.PrimFunc | None = None
+    """As it was given, before normalising. Stock TVM finds a record only by this exact form."""
 
     @staticmethod
     def from_text(name: str, text: str) -> "Workload":
@@ -48,9 +50,19 @@ class Workload:
         """The function in TVM's JSON, which is data and not a script."""
         return tvm.ir.save_json(self.func)
 
+    @property
+    def texts(self) -> tuple[str, str | None]:
+        """`text`, and the same of the original."""
+        return self.text, None if self.original is None else tvm.ir.save_json(self.original)
+
     @cached_property
     def fingerprint(self) -> str:
         return fingerprint(self.func)
+
+    @property
+    def symbol(self) -> str:
+        """Its kernel's name in a library. It is timed under this name too, so that the code that ships is the same."""
+        return f"tunespace_{self.fingerprint[:16]}"
 
     @property
     def mod(self) -> tvm.IRModule:

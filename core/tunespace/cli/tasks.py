@@ -1,0 +1,51 @@
+"""`tunespace tasks`"""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from tunespace.cli import flags
+from tunespace.cli.output import emit, say, table
+
+
+def tasks(
+    workloads: Annotated[list[str], typer.Argument(metavar="WORKLOAD...", help=flags.WORKLOAD_HELP)],
+    target: flags.Target = None,
+    shape: flags.Shape = None,
+    dim: flags.Dim = None,
+    task: flags.Tasks = None,
+    weight: flags.Weight = None,
+    json: flags.Json = False,
+) -> None:
+    """List what `tune` would tune, and what it could not. Needs no device."""
+    flags.load_tvm()
+    from tunespace.operations.tasks import plan
+    from tunespace.plugins import installed
+    from tunespace.targets import find_target
+
+    models = flags.models(workloads, find_target(target or "host", installed()), shape, dim)
+    planned = plan(models, task, flags.pairs(weight, "--weight", "TASK=2"))
+    rows = [
+        {
+            "name": x.name,
+            "weight": x.weight,
+            "operations": x.workload.operations,
+            "fingerprint": x.workload.fingerprint,
+            "parameters": [f"{p.dtype}[{'x'.join(map(str, p.shape or ()))}]" for p in x.workload.parameters],
+            "functions": x.names,
+        }
+        for x in planned.tasks
+    ]
+    if json:
+        dims = {name: sizes for model in models for name, sizes in model.dims.items()}
+        emit({"tasks": rows, "not_tuned": [asdict(x) for x in planned.not_tuned], "dims": dims})
+        return
+    cells = [
+        (x.name, f"{x.weight:g}", f"{x.workload.operations / 1e6:,.1f}", " ".join(row["parameters"]))  # type: ignore[arg-type]
+        for x, row in zip(planned.tasks, rows, strict=True)
+    ]
+    if cells:
+        table(("task", "weight", "MFLOP", "parameters"), cells)
+    for function in planned.not_tuned:
+        say(f"{function.name} is not tuned: it {function.reason}")

@@ -1,0 +1,71 @@
+"""What a runner's process is asked to do. It keeps each workload's inputs and right results on the device."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from tunespace.api import Backend, Binary, Context
+from tunespace.measure.checker import Checker
+from tunespace.measure.timing import Timer, buffer_sets, interleaved
+from tunespace.workloads import Workload
+
+_CLEAR_LOSS = 1.5
+_CHECKER_SETS = 5  # about how many copies of a workload's buffers a checker holds
+
+
+@dataclass
+class _Bench:
+    checker: Checker
+    buffers: list[list[object]]
+    backend: Backend
+    context: Context
+    leader: dict[str, Timer] = field(default_factory=dict)
+    """By the digest of its code."""
+
+    @property
+    def sample_seconds(self) -> float:
+        return 0.01 if self.context.target.is_cpu else 0.002
+
+    def kernel(self, binary: Binary) -> Callable[..., object]:
+        return self.backend.load(binary, self.context.target)["main"]
+
+    def timer(self, kernel: Callable[..., object]) -> Timer:
+        return Timer([partial(kernel, *x) for x in self.buffers], self.backend, self.context.target)
+
+
+_benches: dict[str, _Bench] = {}
+"""By fingerprint."""
+
+
+def load(workload: Workload, reference: Binary, backend: Backend, context: Context, kept: Collection[str]) -> int:
+    """Run the reference, and drop the other workloads but `kept`. Returns about how many bytes this one holds."""
+    for fingerprint in _benches.keys() - kept:
+        del _benches[fingerprint]
+    target, nbytes = context.target, sum(x.nbytes for x in workload.parameters)
+    backend.prepare(target)
+    checker = Checker(workload, backend.load(reference, target), backend.device(target), context)
+    sets = buffer_sets(nbytes, backend, target)
+    _benches[workload.fingerprint] = _Bench(checker, [checker.fresh_arguments() for _ in range(sets)], backend, context)
+    return nbytes * (sets + _CHECKER_SETS)
+
+
+def measure(fingerprint: str, binary: Binary, to_beat: float, leader: Binary | None) -> float | str:
+    """The kernel's time, or what it gets wrong."""
+    bench = _benches[fingerprint]
+    kernel = bench.kernel(binary)
+    if (error := bench.checker.first_error(kernel)) is not None:
+        return error
+    timer = bench.timer(kernel)
+    if (first := timer.sample(bench.sample_seconds)) > _CLEAR_LOSS * to_beat:
+        return first
+    if leader is None:
+        return interleaved([timer], bench.sample_seconds, rounds=3)[0]
+    if leader.digest not in bench.leader:
+        bench.leader = {leader.digest: bench.timer(bench.kernel(leader))}
+    ours, theirs = interleaved([timer, bench.leader[leader.digest]], bench.sample_seconds, rounds=4)
+    return to_beat * ours / theirs
+
+
+def compare(fingerprint: str, binaries: Sequence[Binary]) -> list[float]:
+    bench = _benches[fingerprint]
+    return interleaved([bench.timer(bench.kernel(x)) for x in binaries], 2 * bench.sample_seconds, rounds=8)

@@ -1,0 +1,65 @@
+"""What would be tuned."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from tunespace.errors import TunespaceError
+from tunespace.model import Model, ModelLike, ModelTask, Sizes, load_model, select_tasks, tasks_of
+from tunespace.model.tasks import matching, merged
+from tunespace.plugins import installed
+from tunespace.space import Space
+from tunespace.targets import TargetLike, find_target
+from tunespace.workloads import Workload
+
+Names = str | Iterable[str] | None
+Weights = Mapping[str, float | str] | None
+
+
+@dataclass(frozen=True)
+class Untuned:
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    tasks: list[ModelTask]
+    """Each has a `name` and a `weight`: how often one run calls it, unless that was overridden."""
+    not_tuned: list[Untuned]
+    """The functions that cannot be tuned, each with its `name` and `reason`."""
+
+
+def list_tasks(
+    model: ModelLike,
+    target: TargetLike | Space = "host",
+    *,
+    shapes: Sizes | None = None,
+    dims: Sizes | None = None,
+    tasks: Names = None,
+    weights: Weights = None,
+) -> Plan:
+    """The tasks of a model, with the arguments of `tune_model`. It needs no device."""
+    found = target.target if isinstance(target, Space) else find_target(target, installed())
+    return plan([load_model(model, found, shapes=shapes, dims=dims)], tasks, weights)
+
+
+def plan(models: Sequence[Model], tasks: Names = None, weights: Weights = None) -> Plan:
+    everything = merged(x for model in models for x in tasks_of(model.functions))
+    names = [x for item in ([tasks] if isinstance(tasks, str) else tasks or ()) for x in item.split(",") if x.strip()]
+    untuned = [Untuned(x.label, x.reason) for model in models for x in model.functions if x.reason]
+    return Plan(select_tasks(everything, names, weights), untuned)
+
+
+def one_workload(model: Model, name: str | None) -> Workload:
+    planned = plan([model])
+    found = planned.tasks if name is None else matching(planned.tasks, name)
+    if not found:
+        raise nothing_to_tune(planned)
+    if len(found) > 1:
+        raise TunespaceError(f"{model.name} has {len(found)} such tasks; name one with --task, from `tunespace tasks`")
+    return found[0].workload
+
+
+def nothing_to_tune(planned: Plan) -> TunespaceError:
+    reasons = [f"{x.name} {x.reason}" for x in planned.not_tuned[:5]]
+    return TunespaceError("\n  ".join(["there is no task to tune", *reasons]))

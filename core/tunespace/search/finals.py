@@ -1,0 +1,52 @@
+"""A task's leaders are timed again, at length and in turns. Only one of them can then be called best."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tunespace.api import Binary
+from tunespace.measure import Assignment
+from tunespace.search import jobs
+from tunespace.search.options import SearchOptions
+from tunespace.search.provenance import Provenance
+from tunespace.search.task import Task
+from tunespace.search.trials import measure, on_device
+from tunespace.sites import Site
+from tunespace.store import Record, Store
+
+_CONTENTION = 1.25  # a first timing is not wrong by more
+
+
+def confirm(task: Task, site: Site, store: Store, provenance: Provenance, options: SearchOptions) -> None:
+    def amend(records: Sequence[Record]) -> None:
+        store.update(task.key, records)
+        task.amend(records)
+
+    def rebuild(records: Sequence[Record]) -> None:
+        """The kernels of earlier runs. One whose code has changed since is checked again."""
+        futures = {}
+        for record in (x for x in records if x.candidate not in task.binaries):
+            assignment = Assignment.of(provenance.family_of(record), task.workload, provenance.space_of(record).backend)
+            recipe = store.recipe(task.key, record.candidate)
+            futures[record] = site.builders.submit(options.build_timeout, jobs.build, assignment, recipe)
+        site.builders.drain()
+        for record, future in futures.items():
+            built = jobs.built(future, record.family)
+            if not isinstance(built, Binary) or built.digest != record.code:
+                record = measure(task, record, built, site).result()
+                amend([record])
+            if isinstance(built, Binary) and record.seconds is not None:
+                task.binaries[record.candidate] = built
+
+    def leaders() -> list[Record]:
+        return [x for x in task.fastest(options.finalists) if x.rank[1] <= _CONTENTION * task.best]
+
+    if not task.needs_finals:
+        return
+    while any(x.candidate not in task.binaries for x in leaders()):  # one that fails makes way for the next
+        rebuild(leaders())
+    if not (finalists := leaders()):
+        return
+    binaries = [task.binaries[x.candidate] for x in finalists]
+    if (times := on_device(task, site, lambda x: x.compare(binaries)).result()) is not None:
+        beaten = [replace(x, standing="beaten") for x in task.records if x.seconds and x.standing != "beaten"]
+        amend(beaten + [replace(x, seconds=t, standing="finalist") for x, t in zip(finalists, times, strict=True)])

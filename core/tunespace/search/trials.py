@@ -1,0 +1,50 @@
+"""From what was built for a candidate to its record."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import TypeVar
+
+from tunespace.api import Binary
+from tunespace.errors import TunespaceError
+from tunespace.families import Failure
+from tunespace.measure import Runner
+from tunespace.search.task import Task
+from tunespace.sites import Site
+from tunespace.store import Record
+from tunespace.workers import WorkerError
+
+T = TypeVar("T")
+
+
+def on_device(task: Task, site: Site, action: Callable[[Runner], T]) -> Future[T]:
+    try:
+        reference = task.reference.result()
+    except WorkerError as error:
+        raise TunespaceError(f"{task.workload.name} does not compile even unscheduled: {error}") from None
+    return site.devices.submit(task.workload, reference, action)
+
+
+def measure(task: Task, record: Record, built: Binary | Failure, site: Site) -> Future[Record]:
+    """`record`, with the outcome of checking and timing `built`."""
+    result: Future[Record] = Future()
+    if isinstance(built, Failure):
+        result.set_result(_with_outcome(record, built))
+        return result
+    anchor, to_beat = task.proposer(record.family).sampler.family.anchor.name, task.best
+    leader = next((task.binaries.get(x.candidate) for x in task.fastest(1)), None)
+
+    def finish(measured: Future[float | Failure]) -> None:
+        try:
+            result.set_result(_with_outcome(replace(record, code=built.digest), measured.result()))
+        except Exception as error:
+            result.set_exception(error)
+
+    on_device(task, site, lambda x: x.measure(built, anchor, to_beat, leader)).add_done_callback(finish)
+    return result
+
+
+def _with_outcome(record: Record, outcome: float | Failure) -> Record:
+    if isinstance(outcome, Failure):
+        return replace(record, outcome=outcome.kind, seconds=None, reason=outcome.reason, component=outcome.component)
+    return replace(record, outcome="ok", seconds=outcome)

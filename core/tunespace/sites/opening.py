@@ -1,0 +1,44 @@
+"""Which site a user has asked for."""
+
+from dataclasses import dataclass
+
+from tunespace.api import Declined
+from tunespace.errors import TunespaceError
+from tunespace.measure import Devices, Runner
+from tunespace.sites.rpc import rpc_site
+from tunespace.sites.site import Site, require_compiler, worker_count
+from tunespace.space import Space
+from tunespace.workers import Pool
+
+
+@dataclass(frozen=True)
+class Remote:
+    """With nothing set, this machine."""
+
+    rpc: str | None = None
+    rpc_key: str | None = None
+    ray: str | None = None
+
+
+def open_site(space: Space, remote: Remote, jobs: int | None, run_timeout: float) -> Site:
+    uses_rpc = remote.rpc is not None or remote.rpc_key is not None
+    if uses_rpc and remote.ray is not None:
+        raise TunespaceError("measure either through an RPC tracker or on Ray, not both")
+    if remote.ray is not None:
+        try:
+            from tunespace.sites.ray_cluster import ray_site
+        except ModuleNotFoundError as error:
+            raise TunespaceError(f"{error.name} is not installed; run: pip install ray") from None
+        return ray_site(space, remote.ray, jobs, run_timeout)
+    require_compiler(space)
+    if uses_rpc:
+        return rpc_site(space, remote.rpc, remote.rpc_key, jobs, run_timeout)
+    if isinstance(device := space.backend.device_name(space.target), Declined):
+        raise TunespaceError(
+            f"cannot measure for {space.target.name}: {device.reason}; tune on a machine that has the device, "
+            "reach one by --rpc or --ray, or compile without one by `tunespace check`"
+        )
+    builders = Pool(worker_count(jobs))
+    return Site(
+        device, builders, Devices([Runner(space.backend, space.context, run_timeout)]), space.backend.shares_host
+    )

@@ -1,0 +1,60 @@
+"""Changes to many records at once. Each runs inside its caller's transaction, in time linear in the records."""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from typing import Any
+
+Reader = Callable[[str], Iterator[Any]]
+"""The rows of a query on another store."""
+
+_SHARED = {
+    "workloads": "fingerprint, name, operations, weight, function",
+    "targets": "attributes, name",
+    "spaces": "hash, description",
+}
+_RESULT = "device, candidate, family, outcome, seconds, standing, reason, component, code, elapsed, created"
+
+
+def merge(into: sqlite3.Connection, read: Reader) -> int:
+    ids = {table: _merge_table(into, read, table, columns) for table, columns in _SHARED.items()}
+    for workload, function in read("SELECT workload, function FROM originals"):
+        into.execute("INSERT OR IGNORE INTO originals VALUES (?, ?)", (ids["workloads"][workload], function))
+    added, slots = 0, ", ".join("?" * (3 + len(_RESULT.split())))
+    rows = read(
+        f"SELECT workload, target, space, recipe, {_RESULT} FROM records JOIN recipes ON record = id ORDER BY id"
+    )
+    for workload, target, space, recipe, *result in rows:
+        inserted = into.execute(
+            f"INSERT OR IGNORE INTO records (workload, target, space, {_RESULT}) VALUES ({slots}) RETURNING id",
+            (ids["workloads"][workload], ids["targets"][target], ids["spaces"][space], *result),
+        )
+        for (record,) in inserted.fetchall():
+            into.execute("INSERT INTO recipes VALUES (?, ?)", (record, recipe))
+            added += 1
+    return added
+
+
+def _merge_table(into: sqlite3.Connection, read: Reader, table: str, columns: str) -> dict[int, int]:
+    """Each row's id here, by its id in the other store. The first column is the row's identity."""
+    names, ids = columns.split(", "), {}
+    for theirs, *values in read(f"SELECT id, {columns} FROM {table}"):
+        into.execute(f"INSERT OR IGNORE INTO {table} ({columns}) VALUES ({', '.join('?' * len(names))})", values)
+        (ids[theirs],) = into.execute(f"SELECT id FROM {table} WHERE {names[0]} = ?", values[:1]).fetchone()
+    return ids
+
+
+def prune(db: sqlite3.Connection, keep: int) -> int:
+    """Each set of numerics keeps its own best, or a fast-math record would push out the only exact one."""
+    return db.execute(
+        """DELETE FROM records WHERE seconds IS NULL OR id IN (
+               SELECT id FROM (
+                   SELECT records.id, row_number() OVER (
+                       PARTITION BY workload, target, device, numerics ORDER BY standing = 'beaten', seconds
+                   ) AS place
+                   FROM records JOIN (
+                       SELECT id, json_extract(description, '$.numerics') AS numerics FROM spaces LIMIT -1
+                   ) AS known ON known.id = space
+                   WHERE seconds IS NOT NULL)
+               WHERE place > ?)""",
+        (keep,),
+    ).rowcount
