@@ -164,3 +164,14 @@ def test_attention_with_masks_and_shared_heads_agrees_with_pytorch(torch, db, tm
     machine = relax.VirtualMachine(tvm.runtime.load_module(str(tmp_path / "lib.so")), tvm.cpu())
     got = machine["main"](*(tvm.runtime.tensor(x.numpy()) for x in inputs)).numpy()
     np.testing.assert_allclose(got, Attend()(*inputs).numpy(), atol=1e-5)
+
+
+def test_a_running_count_of_booleans_agrees_with_pytorch(torch, db, tmp_path):
+    class Count(torch.nn.Module):
+        def forward(self, x):
+            return (x > 0).cumsum(-1)
+
+    x = torch.tensor([[1.0, -1, 1, 1]])
+    ts.export(torch.export.export(Count(), (x,)), tmp_path / "lib.so", db=db)
+    machine = relax.VirtualMachine(tvm.runtime.load_module(str(tmp_path / "lib.so")), tvm.cpu())
+    assert machine["main"](tvm.runtime.tensor(x.numpy())).numpy().tolist() == [[1, 1, 2, 3]]

@@ -3,6 +3,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import tvm
 from tvm import te
 
 import tunespace as ts
@@ -162,3 +163,18 @@ def test_a_knob_search_learns_what_its_prior_does_not_know(db, install):
         naps = ['"nap":5000' in store.recipe(summary.key, x.candidate) for x in records(db)]
     assert Counter(naps[:16]) == {True: 8, False: 8}
     assert not np.any(naps[16:])
+
+
+def test_a_task_that_cannot_run_is_named_and_the_others_go_on(db):
+    x = te.placeholder((4,), "float32", "x")
+    broken = te.create_prim_func([x, te.compute((4,), lambda i: x[i] + tvm.tirx.call_extern("float32", "abort"), "y")])
+    run = ts.tune_model(tvm.IRModule({"broken": broken, "fine": add_one()}), trials=4, db=db)
+    assert [(x.name, x.trials) for x in run.tasks] == [("broken", 0), ("fine", 1)]
+    assert "cannot run even unscheduled" in run.tasks[0].reasons[0]
+
+
+def test_booleans_can_be_compared(db):
+    x, y = (te.placeholder((4,), "bool", name) for name in "xy")
+    result = ts.tune(te.create_prim_func([x, y, te.compute((4,), lambda i: tvm.tirx.EQ(x[i], y[i]), "same")]), db=db)
+    result.kernel(np.array([0, 0, 1, 1], bool), np.array([0, 1, 0, 1], bool), same := np.zeros(4, bool))
+    assert same.tolist() == [True, False, False, True]

@@ -1,3 +1,6 @@
+import random
+import re
+
 import pytest
 
 import tunespace as ts
@@ -5,6 +8,7 @@ from tests.support.candidates import drawn, kernel_of
 from tests.support.cases import CASES
 from tests.support.specs import reference_for
 from tests.support.values import arguments_for, assert_matches
+from tunespace.families import open_family
 from tunespace.workloads import load_workload
 
 
@@ -47,10 +51,41 @@ def test_every_family_computes_the_spec(spec):
         ("llvm -mtriple=aarch64-linux-gnu -mcpu=neoverse-n1", r"fmla\s+v\d+\.4s"),
     ],
 )
-def test_vectors_are_as_wide_as_the_target_has(target, instruction):
-    import re
-
-    space = ts.resolve(target, only="cpu-microkernel")
+@pytest.mark.parametrize("rule", ["cpu-microkernel", "cpu-gemm"])
+def test_vectors_are_as_wide_as_the_target_has(target, instruction, rule):
+    space = ts.resolve(target, only=rule)
     ((_, lowered),) = drawn(space, load_workload("matmul:96x192x64:f32"), 1)
     assembly = space.backend.generate(lowered, space.target.tvm).inspect_source("asm")
     assert len(re.findall(instruction, assembly)) >= 8
+
+
+def random_spec(rng):
+    def sizes(*most):
+        return "x".join(str(rng.randint(1, x)) for x in most)
+
+    dtype, steps = rng.choice(["f32", "f32", "f32", "f64", "f16", "bf16"]), ["bias", "relu", "gelu", "residual", "silu"]
+    side = rng.choice([1, 3])
+    head = rng.choice(
+        [
+            f"matmul:{sizes(40, 90)}x{rng.choice([7, 64, 260])}:{dtype}:ta={rng.randint(0, 1)}:tb={rng.randint(0, 1)}",
+            f"dense:{sizes(4, 70, 150)}:{dtype}",
+            f"batch_matmul:{sizes(3, 20, 50, 30)}:{dtype}:tb={rng.randint(0, 1)}",
+            f"conv2d:{sizes(2, 9, 9, 48, 40)}x{side}x{side}:{dtype}:stride={rng.randint(1, 2)}",
+            f"{rng.choice(['sum', 'softmax'])}:{sizes(20, 70)}:{dtype}:axis={rng.randint(0, 1)}",
+            f"{rng.choice(['rms_norm', 'layer_norm'])}:{sizes(9, 70)}:{dtype}",
+        ]
+    )
+    return "+".join([head, *rng.sample(steps, rng.randint(0, 2))])
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_candidate_of_a_random_workload_agrees_with_numpy(seed):
+    rng = random.Random(seed)
+    spec, space = random_spec(rng), ts.resolve("host", options={"cpu-gemm": {"depths": [4, 16, 128]}})
+    workload = load_workload(spec)
+    for family in space.families:
+        opened = open_family(family, workload.func)
+        for index in rng.sample(range(size := min(opened.size, 10_000)), min(size, 2)):
+            recipe, arguments = opened.draw(seed, index).recipe, arguments_for(workload)
+            kernel_of(space, workload, family, opened.lower(recipe))(*arguments)
+            assert_matches(reference_for(spec), arguments, f"{spec} {family.name} {recipe[:120]}")

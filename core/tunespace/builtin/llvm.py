@@ -4,7 +4,7 @@ import os
 import platform
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,10 @@ from typing import Any
 import psutil
 import tvm
 from tvm.target import codegen
+from tvm_ffi import structural_map
 
-from tunespace.api import Backend, Context, Declined, Lowered, Target
+from tunespace.api import Backend, Context, Declined, Lowered, Target, ir
+from tunespace.builtin.vector_math import with_vector_math
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,20 @@ class LlvmBackend(Backend):
         target = context.target.tvm
         if context.numerics.fast_math:
             target = tvm.target.Target({**target.export(), "fast-math": True})
-        return self.generate(lowered, target)
+        return self.generate(replace(lowered, mod=_with_boolean_logic(with_vector_math(lowered.mod))), target)
+
+
+def _with_boolean_logic(mod: tvm.IRModule) -> tvm.IRModule:
+    """TVM compares two booleans with LLVM's instruction for floats, which LLVM refuses."""
+
+    def rewrite(test: tvm.tirx.EQ | tvm.tirx.NE) -> tvm.ir.Expr:
+        if ir.dtype_of(test.a) != "bool":
+            return test
+        differ = tvm.tirx.bitwise_xor(test.a, test.b)
+        return differ if isinstance(test, tvm.tirx.NE) else tvm.tirx.Not(differ)
+
+    rewritten = {x: structural_map(func, ((tvm.tirx.EQ, tvm.tirx.NE), rewrite)) for x, func in mod.functions_items()}
+    return tvm.IRModule(rewritten, attrs=mod.attrs)
 
 
 def _computes(feature: str) -> bool:

@@ -3,13 +3,16 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from statistics import median
 
 from tunespace.api import Backend, Binary, Context
 from tunespace.measure.checker import Checker
 from tunespace.measure.timing import Timer, buffer_sets, interleaved
 from tunespace.workloads import Workload
 
-_CLEAR_LOSS = 1.5
+_HOPELESS = 3.0
+_STILL_IN_THE_RACE = (1.5, 1.25, 1.1, 1.0, 1.0, 1.0)
+"""A kernel gets another turn beside the leader while its time over the leader's is within the next of these."""
 _CHECKER_SETS = 5  # about how many copies of a workload's buffers a checker holds
 
 
@@ -56,14 +59,20 @@ def measure(fingerprint: str, binary: Binary, to_beat: float, leader: Binary | N
     if (error := bench.checker.first_error(kernel)) is not None:
         return error
     timer = bench.timer(kernel)
-    if (first := timer.sample(bench.sample_seconds)) > _CLEAR_LOSS * to_beat:
+    first = timer.sample(bench.sample_seconds)
+    if first > _HOPELESS * to_beat:
         return first
     if leader is None:
         return interleaved([timer], bench.sample_seconds, rounds=3)[0]
     if leader.digest not in bench.leader:
         bench.leader = {leader.digest: bench.timer(bench.kernel(leader))}
-    ours, theirs = interleaved([timer, bench.leader[leader.digest]], bench.sample_seconds, rounds=4)
-    return to_beat * ours / theirs
+    rival = bench.leader[leader.digest]
+    ratios = [first / rival.sample(bench.sample_seconds)]
+    for bound in _STILL_IN_THE_RACE:
+        if median(ratios) > bound:
+            break
+        ratios.append(timer.sample(bench.sample_seconds) / rival.sample(bench.sample_seconds))
+    return to_beat * median(ratios)
 
 
 def compare(fingerprint: str, binaries: Sequence[Binary]) -> list[float]:

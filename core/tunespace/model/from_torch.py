@@ -56,7 +56,7 @@ def convert(program: Any) -> tvm.IRModule:
                 keep_params_as_input=False,
                 unwrap_unit_return_tuple=True,
                 no_bind_return_tuple=False,
-                custom_convert_map={"scaled_dot_product_attention.default": _attention},
+                custom_convert_map={"scaled_dot_product_attention.default": _attention, "cumsum.default": _cumsum},
             )
     except TunespaceError:
         raise
@@ -84,3 +84,9 @@ def _attention(node: Any, importer: Any) -> Any:
 
     arguments, keywords = map_arg((node.args, node.kwargs), importer.env.__getitem__)
     return attention(importer.block_builder.plain, *arguments, **keywords)
+
+
+def _cumsum(node: Any, importer: Any) -> Any:
+    """PyTorch sums booleans and small integers as int64. TVM's importer keeps their own type."""
+    values = tvm.relax.op.astype(importer.env[node.args[0]], str(node.meta["val"].dtype).removeprefix("torch."))
+    return importer.block_builder.emit(tvm.relax.op.cumsum(values, node.args[1]))

@@ -12,6 +12,7 @@ from math import inf
 from tunespace.api import Binary
 from tunespace.families import Candidate, Failure
 from tunespace.families.given import HAND_WRITTEN, ScheduleLike, given_family
+from tunespace.measure import CannotRun
 from tunespace.measure.reference import build_reference
 from tunespace.search import jobs
 from tunespace.search.budget import next_turn
@@ -143,7 +144,10 @@ class Search:
                 self._start_measuring(built)
             elif (measured := next((x for x in self._measuring if x.done()), None)) is not None:
                 task, candidate, binary = self._measuring.pop(measured)
-                self._record(task, candidate, measured.result(), binary)
+                if isinstance(error := measured.exception(), CannotRun) and len(self.tasks) > 1:
+                    task.obstacle, task.pending = str(error), task.pending - 1  # the other tasks go on
+                else:
+                    self._record(task, candidate, measured.result(), binary)
             elif self._measuring:
                 wait([*self._measuring, *(self._building if has_room else ())], None, FIRST_COMPLETED)
             elif has_room and len(self._building) > until:
@@ -157,7 +161,7 @@ class Search:
         record = Record(candidate.id, candidate.family, self.space.hash, "ok")
         if isinstance(built, Failure):
             self._record(task, candidate, measure(task, record, built, self.site).result(), None)
-        elif built.digest in task.codes:
+        elif built.digest in task.codes or task.obstacle:
             task.pending -= 1
         else:
             task.codes.add(built.digest)

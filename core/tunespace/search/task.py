@@ -34,6 +34,8 @@ class Task:
     new_trials: int = 0
     pending: int = 0
     """Candidates that are being built or measured."""
+    obstacle: str = ""
+    """Why none of its candidates can be checked."""
     binaries: dict[str, Binary] = field(default_factory=dict)
     """The fastest of this run, by candidate."""
     _credit: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
@@ -74,7 +76,7 @@ class Task:
 
     @property
     def is_spent(self) -> bool:
-        return all(x.sampler.is_spent for x in self.proposers)
+        return bool(self.obstacle) or all(x.sampler.is_spent for x in self.proposers)
 
     @property
     def trials_since_gain(self) -> int:
@@ -112,4 +114,4 @@ class Task:
         """Why there is no valid schedule, commonest first."""
         failures = Counter((x.component, f"{x.outcome}: {x.reason}") for x in self.records if x.outcome != "ok")
         samplers = [x.sampler for x in self.proposers]
-        return faults_of(samplers) + reasons_of(samplers, failures)
+        return [self.obstacle] if self.obstacle else faults_of(samplers) + reasons_of(samplers, failures)

@@ -6,9 +6,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tunespace.api import Binary
-from tunespace.errors import TunespaceError
 from tunespace.families import Failure
-from tunespace.measure import Runner
+from tunespace.measure import CannotRun, Runner
 from tunespace.search.task import Task
 from tunespace.sites import Site
 from tunespace.store import Record
@@ -18,11 +17,12 @@ T = TypeVar("T")
 
 
 def on_device(task: Task, site: Site, action: Callable[[Runner], T]) -> Future[T]:
-    try:
-        reference = task.reference.result()
-    except WorkerError as error:
-        raise TunespaceError(f"{task.workload.name} does not compile even unscheduled: {error}") from None
-    return site.devices.submit(task.workload, reference, action)
+    """The future raises CannotRun if the reference fails."""
+    if isinstance(error := task.reference.exception(), WorkerError):
+        failed: Future[T] = Future()
+        failed.set_exception(CannotRun(f"{task.workload.name} does not compile even unscheduled: {error}"))
+        return failed
+    return site.devices.submit(task.workload, task.reference.result(), action)
 
 
 def measure(task: Task, record: Record, built: Binary | Failure, site: Site) -> Future[Record]:

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+import tvm
+from scipy import special
+from tvm import te, tirx
+
+import tunespace as ts
+from tunespace.api import Lowered
+
+SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 88.7, 88.73, -87.4, -103.9, -104.1, 1e-40, 3e38, -3e38, 0.625, 1, 4]
+
+
+@pytest.mark.parametrize(
+    ("name", "exact", "ulps"),
+    [("exp", np.exp, 2), ("tanh", np.tanh, 2), ("erf", special.erf, 2), ("sigmoid", special.expit, 3)],
+)
+def test_a_vectorised_function_calls_no_library_and_is_as_exact_as_one(name, exact, ulps):
+    rng = np.random.default_rng(0)
+    anything = rng.integers(0, 2**32, 1 << 18, dtype="uint32").view("float32")
+    values = np.concatenate([SPECIAL, anything, rng.normal(0, 2, 1 << 18), rng.uniform(-87, 89, 1 << 16)], dtype="f4")
+    x = te.placeholder(values.shape, "float32")
+    sch = tvm.s_tir.Schedule(te.create_prim_func([x, te.compute(x.shape, lambda i: getattr(tirx, name)(x[i]), "y")]))
+    sch.vectorize(sch.split(sch.get_loops("y")[0], [None, 8])[1])
+    space = ts.resolve()
+    binary = space.backend.build(Lowered(sch.mod), space.context)
+    assert not any(f"@{x}" in binary.source for x in ("llvm.exp", "expf", "erff", "tanhf"))
+    binary.load()["main"](tvm.runtime.tensor(values), out := tvm.runtime.empty(values.shape, "float32"))
+    with np.errstate(all="ignore"):
+        got, want = out.numpy(), exact(values.astype("f8"))
+        rounded = want.astype("f4")
+        # TVM's own sigmoid is 1 / (1 + e^-x), which gives zero where the power overflows.
+        ordinary = np.isfinite(rounded) & ~((name == "sigmoid") & (values < -87))
+        assert np.max(np.abs(got - want)[ordinary] / np.spacing(np.abs(rounded[ordinary]))) <= ulps
+    np.testing.assert_array_equal(got[~np.isfinite(rounded)], rounded[~np.isfinite(rounded)])
+    assert np.signbit(got[1]) == np.signbit(rounded[1])
