@@ -13,7 +13,15 @@ from tunespace.plugins import installed
 from tunespace.search.options import SearchOptions
 from tunespace.space.selection import SELECTABLE
 
-FIRST_PARTY = ("builtin", "cpu_tiling", "cross_thread_reduce", "hopper_wgmma", "simt_tiling", "tensorcore_wmma")
+FIRST_PARTY = (
+    "builtin",
+    "cpu_tiling",
+    "cross_thread_reduce",
+    "cutlass",
+    "hopper_wgmma",
+    "simt_tiling",
+    "tensorcore_wmma",
+)
 
 
 def field_docs(cls):
@@ -28,7 +36,7 @@ def field_docs(cls):
 
 def section(heading, instance):
     lines, docs = [heading, "", inspect.getdoc(instance).splitlines()[0], ""], field_docs(type(instance))
-    if options := options_of(instance):
+    if options := options_of(instance, all_of_them=True):
         lines += ["| option | default | meaning |", "| --- | --- | --- |"]
         for name, value in options.items():
             lines.append(f"| `{name}` | `{'none' if value is None else json.dumps(value)}` | {docs.get(name, '')} |")

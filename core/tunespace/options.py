@@ -35,15 +35,16 @@ def option_types(cls: type) -> dict[str, Any]:
     return {x.name: hints[x.name] for x in dataclasses.fields(cls) if x.name != "name"}
 
 
-def options_of(instance: Any) -> dict[str, Any]:
-    """As JSON and TOML hold them."""
+def options_of(instance: Any, *, all_of_them: bool = False) -> dict[str, Any]:
+    """As JSON and TOML hold them. By default, without those that stay outside a lock."""
+    outside = {x.name for x in dataclasses.fields(instance) if x.metadata.get("outside_lock") and not all_of_them}
 
     def plain(value: Any) -> Any:
         if isinstance(value, Mapping):
             return {str(k): plain(v) for k, v in value.items()}
         return [plain(x) for x in value] if isinstance(value, tuple | list) else value
 
-    return {x: plain(getattr(instance, x)) for x in option_types(type(instance))}
+    return {x: plain(getattr(instance, x)) for x in option_types(type(instance)) if x not in outside}
 
 
 def with_options(instance: T, options: Mapping[str, Any], owner: str) -> T:

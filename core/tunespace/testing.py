@@ -12,6 +12,7 @@ from tunespace.measure import Assignment, Runner
 from tunespace.measure.reference import build_reference
 from tunespace.plugins import installed
 from tunespace.search import jobs
+from tunespace.search.builds import Builds
 from tunespace.search.options import SearchOptions
 from tunespace.search.sampler import RULE_TIMEOUT, Sampler, faults_of, reasons_of
 from tunespace.sites import require_compiler, worker_count
@@ -90,9 +91,9 @@ def _serves_problem(component: Component, target: Any) -> str | None:
 def _candidate_problems(
     space: Space, workload: Workload, drawn: list[tuple[Sampler, Candidate]], samples: int, pool: Pool, runner: Runner
 ) -> Iterator[str]:
-    timeout = SearchOptions().build_timeout
+    queue = Builds(pool, SearchOptions().build_timeout)
     repeats = {x: pool.submit(RULE_TIMEOUT, _repeat, x.assignment, samples) for x in dict.fromkeys(x for x, _ in drawn)}
-    builds = [pool.submit(timeout, jobs.build, x.assignment, candidate.recipe) for x, candidate in drawn]
+    builds = [queue.submit(x.assignment, candidate.recipe, x.survey.build_cost) for x, candidate in drawn]
     for sampler, future in repeats.items():
         try:
             problem = future.result()

@@ -20,7 +20,7 @@ def test_help_does_not_import_tvm(cli):
 
 
 def test_tune_reports_resumes_and_fills_the_store(cli):
-    done = cli("tune", SPEC, "--trials", 3, "--script", "--trace", "--source")
+    done = cli("tune", SPEC, "--trials", 3, "--without", "cpu-gemm", "--script", "--trace", "--source")
     for part in ("GFLOP/s", "family cpu_tiling", "@T.prim_func", "sch.split(", "define ", "3 trials (3 new)"):
         assert part in done.stdout
     assert "trial 1, best" in done.stderr
@@ -96,7 +96,7 @@ def test_listings(cli):
 @pytest.mark.parametrize(
     ("arguments", "env", "message"),
     [
-        (["tune", "nowhere.py:f"], {}, "cannot read workload file nowhere.py"),
+        (["tune", "nowhere.py:f"], {}, "cannot read Python file nowhere.py"),
         (["tune", SPEC, "--time", "soon"], {}, "write it as 90s"),
         (["tune", SPEC, "--set", "search.populaton=9"], {}, 'did you mean "population"'),
         (["tune", SPEC, "--db", "no/such/folder.db"], {}, "does not exist"),

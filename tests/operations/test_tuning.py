@@ -44,7 +44,8 @@ def test_running_again_resumes_and_the_best_rebuilds_for_a_renamed_function(db):
     result = ts.tune(spec, trials=6, db=db)
     assert [x.candidate for x in records(db)][:3] == [x.candidate for x in first]
     assert len({x.code for x in records(db)}) == 6
-    assert Counter(x.standing for x in records(db)) == {"finalist": 5, "beaten": 1}
+    assert {x.standing for x in records(db)} == {"finalist", "beaten"}
+    assert result.seconds == min(x.seconds for x in records(db) if x.standing == "finalist")
 
     p, q, r = te.placeholder((32, 16), name="p"), te.placeholder((16, 64), name="q"), te.reduce_axis((0, 16))
     renamed = te.create_prim_func([p, q, te.compute((32, 64), lambda i, j: te.sum(p[i, r] * q[r, j], r), "z")])

@@ -14,7 +14,7 @@ def families(*args, **kwargs):
 
 def test_rules_that_want_the_same_block_each_get_a_family():
     assert {"tensorcore_wmma", "simt_tiling", "cross_thread_reduce"} <= set(families(H100))
-    assert families("llvm -mtriple=x86_64-linux-gnu") == ["cpu_tiling", "cpu_tiling/loops"]
+    assert families("llvm -mtriple=x86_64-linux-gnu") == ["cpu_tiling", "cpu_tiling/gemm", "cpu_tiling/gemv", "cpu_tiling/loops"]
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_a_plugins_postprocessor_stays_with_its_own_families(install):
 
 def test_a_component_can_replace_another(install):
     install("acme", rule("better-loops", extra='replaces = ("cpu-loops",)'))
-    assert families("llvm -mtriple=x86_64-linux-gnu") == ["acme", "cpu_tiling"]
+    assert families("llvm -mtriple=x86_64-linux-gnu") == ["acme", "cpu_tiling", "cpu_tiling/gemm", "cpu_tiling/gemv"]
 
 
 def test_a_target_can_name_its_default_rule_set(install):

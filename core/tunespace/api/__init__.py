@@ -7,11 +7,12 @@ from tunespace.environment import require_supported_tvm
 
 require_supported_tvm()
 
-from tunespace.api import ir
+from tunespace.api import cuda, ir, nvcc
 from tunespace.api.backend import Backend, Binary, Stopwatch
 from tunespace.api.block import Block, extent_of, inline_consumers, inline_producers, producer_of, top_blocks
 from tunespace.api.components import (
     EVERY_FAMILY,
+    OUTSIDE_LOCK,
     Component,
     Context,
     Declined,
@@ -31,7 +32,7 @@ from tunespace.api.fusion import FusedContraction, find_fused_contraction
 from tunespace.api.gpu import bind_threads, cooperative_fetch, pad_rows, spread, thread_options
 from tunespace.api.hooks import API_VERSION, Rule, hookimpl
 from tunespace.api.intrinsics import Fragment, Instruction, IntrinGroup, Intrinsics, instructions_of
-from tunespace.api.kernel_rule import KernelRule, Knobs, KnobSpace, Lowered
+from tunespace.api.kernel_rule import BuildCost, ExternalSource, KernelRule, Knobs, KnobSpace, Lowered
 from tunespace.api.matmul_form import MatmulForm, to_matmul
 from tunespace.api.resources import check_resources
 from tunespace.api.sampling import choose, common_tile, fit_levels, tile_sizes
@@ -43,15 +44,18 @@ from tunespace.api.vectors import vector_lanes
 __all__ = [
     "API_VERSION",
     "EVERY_FAMILY",
+    "OUTSIDE_LOCK",
     "Axis",
     "Backend",
     "Binary",
     "Block",
+    "BuildCost",
     "Component",
     "Context",
     "Contraction",
     "CoreTensorization",
     "Declined",
+    "ExternalSource",
     "Fragment",
     "FusedContraction",
     "Instruction",
@@ -83,6 +87,7 @@ __all__ = [
     "common_tile",
     "cooperative_fetch",
     "copy_intrinsic",
+    "cuda",
     "extent_of",
     "fill_intrinsic",
     "find_contraction",
@@ -94,6 +99,7 @@ __all__ = [
     "instructions_of",
     "ir",
     "matmul_intrinsic",
+    "nvcc",
     "pad_rows",
     "parallelize",
     "producer_of",

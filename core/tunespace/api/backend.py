@@ -4,7 +4,7 @@ import hashlib
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -85,7 +85,8 @@ class Backend(Component):
         """A kernel in a library of its own, to be checked and timed."""
         module = self.compile(lowered, context)
         digest = self.digest(module, lowered, context)  # first: emitting machine code changes LLVM's module
-        return replace(self.package(module, context.target), digest=digest)
+        binary = self.package(module, context.target)
+        return Binary("\n".join([*(x.text for x in lowered.sources), binary.source]), binary.library, digest)
 
     def compile(self, lowered: Lowered, context: Context) -> tvm.runtime.Module:
         """A kernel's code, not yet linked. Several threads may call this at once."""
@@ -107,7 +108,8 @@ class Backend(Component):
 
     def digest(self, module: tvm.runtime.Module, lowered: Lowered, context: Context) -> str:
         """Of the generated source, and of whatever else decides the machine code."""
-        return _digest(*_sources(module), *lowered.flags, *(["fast_math"] if context.numerics.fast_math else []))
+        external = [text for x in lowered.sources for text in (x.text, x.library, *x.flags)]
+        return _digest(*_sources(module), *external, *lowered.flags, *["fast_math"] * context.numerics.fast_math)
 
     def package(self, module: tvm.runtime.Module, target: Target) -> Binary:
         """Link `module`, if this machine can."""
@@ -143,7 +145,7 @@ class Backend(Component):
 
 def _sources(module: tvm.runtime.Module) -> list[str]:
     """The host's, and then each device module's."""
-    return [x.inspect_source() for x in (module, *module.imports)]
+    return [x.inspect_source() for x in (module, *module.imports) if x.kind != "static_library"]
 
 
 def _digest(*texts: str) -> str:

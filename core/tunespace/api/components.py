@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 EVERY_FAMILY = ("*",)
 """The `applies_to` of a component that serves the families of all plugins."""
 
+OUTSIDE_LOCK = {"outside_lock": True}
+"""The `metadata` of a field that changes no candidate, such as a folder or a number of processes."""
+
 
 @dataclass(frozen=True)
 class Declined:
@@ -73,6 +76,10 @@ class Component:
     def serves(self, target: Target) -> bool | Declined:
         """True, or why this component is of no use on `target`."""
         return True
+
+    def needed_numerics(self) -> tuple[str, ...]:
+        """Fields of `Numerics` that options which the user has set turn on, for the whole space."""
+        return ()
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
+from pathlib import Path
 from typing import Any, ClassVar
 
 import tvm
@@ -15,6 +16,17 @@ Knobs = Mapping[str, int | str | bool]
 
 
 @dataclass(frozen=True)
+class BuildCost:
+    """What compiling one candidate may take, where that is much more than usual."""
+
+    seconds: float
+    memory: int
+    """In bytes. No more candidates compile at once than the free memory holds."""
+    at_once: int | None = None
+    """A further limit on how many do."""
+
+
+@dataclass(frozen=True)
 class KnobSpace:
     """The settings that a kernel rule offers for one function."""
 
@@ -23,10 +35,29 @@ class KnobSpace:
     """True for a setting that can work, else why it cannot."""
     prior: Callable[[Knobs], float] = lambda _: 1.0
     """The expected time, in any positive unit. The search starts from the smallest, and learns its error."""
+    build_cost: BuildCost | None = None
+    """With one, the family gets fewer trials, and leaves half of the builders to quicker ones."""
+    stop_at_first_valid: bool = False
 
     def settings(self) -> Iterator[Knobs]:
         """Every combination of values, allowed or not."""
         return (dict(zip(self.values, x, strict=True)) for x in product(*self.values.values()))
+
+
+@dataclass(frozen=True)
+class ExternalSource:
+    """A file for the device's compiler, with C functions that a kernel's TIR calls by `call_extern`.
+
+    Its object code is cached on disk, and linked into the library. Keep sizes out of it, and every shape shares it.
+    """
+
+    text: str
+    flags: tuple[str, ...] = ()
+    includes: tuple[Path, ...] = ()
+    library: str = ""
+    """The name and version of what `includes` holds."""
+    cache: Path | None = None
+    """A folder to use in place of the usual one."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +69,7 @@ class Lowered:
     """TVM's lowering pipeline: `s_tir` for scheduled TIR, `tirx` for TIRx."""
     flags: tuple[str, ...] = ()
     """Further flags for the device compiler."""
+    sources: tuple[ExternalSource, ...] = ()
 
     def named(self, symbol: str) -> "Lowered":
         """With `main` exported as `symbol`, so that many kernels can share a library."""
@@ -63,3 +95,7 @@ class KernelRule(Component):
 
     def lower(self, match: Any, knobs: Knobs, context: Context) -> Lowered:
         raise NotImplementedError
+
+    def implied_target(self) -> str | Mapping[str, Any] | None:
+        """If not None, users may write this rule's name and options as a target, which stands for this one."""
+        return None

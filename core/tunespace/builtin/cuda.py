@@ -9,9 +9,10 @@ from typing import Any
 
 import tvm
 
-from tunespace.api import Backend, Context, Declined, Lowered, Stopwatch, Target
-from tunespace.builtin import cuda_driver, nvcc
+from tunespace.api import Backend, Context, Declined, Lowered, Stopwatch, Target, nvcc
+from tunespace.builtin import cuda_driver
 from tunespace.builtin.cards import SHARED_KIB_BY_SM, cuda_attributes
+from tunespace.builtin.nvcc import compile_cubin, compile_object, runtime_object
 
 _CALLBACK = "tvm_callback_cuda_compile"
 _lock = threading.Lock()
@@ -67,13 +68,17 @@ class CudaBackend(Backend):
 
         def compile_source(source: str) -> bytes:
             compiled.append(source)
-            return nvcc.compile_cubin(str(source), context.target.attributes["arch"], flags)
+            return compile_cubin(str(source), context.target.attributes["arch"], flags)
 
         with _as_cuda_compiler(compile_source):
             module = self.generate(lowered, context.target.tvm)
         if not compiled:  # without a driver TVM stops at source, which proves little
             for device_module in module.imports:
                 compile_source(device_module.inspect_source())
+        for source in lowered.sources:
+            module.import_module(compile_object(source, context.target.attributes["arch"], flags))
+        if lowered.sources:
+            module.import_module(runtime_object(lowered.sources[0].cache))
         return module
 
     def stopwatch(self, calls: Sequence[Callable[[], object]], target: Target) -> Stopwatch:

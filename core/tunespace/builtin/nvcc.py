@@ -1,54 +1,62 @@
-"""NVIDIA's compiler. TVM's own wrapper always turns on fast math, which is the user's choice to make."""
+"""Compiling with nvcc. TVM's own wrapper always turns on fast math, which is the user's choice to make."""
 
-import os
+import json
 import re
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 
-from tunespace.api import Declined
+import tvm
 
-
-def find() -> str | Declined:
-    homes = [os.environ[x] for x in ("CUDA_HOME", "CUDA_PATH") if x in os.environ]
-    folders = [os.environ.get("PATH", ""), *(str(Path(x, "bin")) for x in homes)]
-    return shutil.which("nvcc", path=os.pathsep.join(folders)) or Declined(
-        "nvcc is not on PATH; install the CUDA Toolkit and add its bin folder to PATH, or set CUDA_HOME"
-    )
-
-
-@cache
-def _ask(program: str, flag: str) -> str:
-    return subprocess.run([program, flag], capture_output=True, text=True, check=False).stdout
-
-
-def describe(sm: int) -> str | Declined:
-    """The compiler's name and release, if it is there and knows the architecture."""
-    program = find()
-    if isinstance(program, Declined):
-        return program
-    release = re.search(r"release ([\d.]+)", _ask(program, "--version"))
-    if release is None:
-        return Declined(f"{program} --version does not work; reinstall the CUDA Toolkit")
-    known = sorted(map(int, re.findall(r"sm_(\d+)", _ask(program, "--list-gpu-code"))))
-    if sm not in known:
-        age = "an older" if known and sm < known[0] else "a newer"
-        return Declined(f"nvcc {release[1]} cannot compile for sm_{sm}; install {age} CUDA Toolkit")
-    return f"nvcc {release[1]}"
+from tunespace.api import Declined, ExternalSource, nvcc
+from tunespace.builtin.object_cache import cached_object
 
 
 def compile_cubin(source: str, arch: str, flags: Sequence[str]) -> bytes:
-    program = find()
-    if isinstance(program, Declined):
+    return _compile(source, arch, ["--cubin", *flags])
+
+
+def compile_object(source: ExternalSource, arch: str, flags: Sequence[str]) -> tvm.runtime.Module:
+    flags = ["-c", "-Xcompiler=-fPIC", *source.flags, *flags]
+    # Where the headers are does not matter; which they are does.
+    key = json.dumps([source.text, flags, arch, nvcc.version(_program()), source.library])
+    includes = [f"-I{x}" for x in source.includes]
+    return cached_object(key, lambda: _compile(source.text, arch, [*flags, *includes]), source.cache)
+
+
+def runtime_object(cache: Path | None) -> tvm.runtime.Module:
+    """CUDA's static runtime as one object, so that any C++ compiler can link a library that launches kernels."""
+
+    def combine() -> bytes:
+        settings = _run([_program(), "--dryrun", "-c", "none.cu"], Path()).stderr
+        folders = re.findall(r'"-L([^"]+)"', settings) + [f"{x}/lib" for x in re.findall(r"\$ TOP=(.+)", settings)]
+        archive = next((x for folder in folders if (x := Path(folder, "libcudart_static.a")).exists()), None)
+        if archive is None:
+            raise RuntimeError("the CUDA Toolkit lacks libcudart_static.a; install its runtime's development files")
+        with tempfile.TemporaryDirectory(prefix="tunespace-") as folder:
+            _run(["ld", "-r", "--whole-archive", str(archive), "-o", "runtime.o"], Path(folder))
+            return Path(folder, "runtime.o").read_bytes()
+
+    return cached_object(json.dumps(["cudart", nvcc.version(_program())]), combine, cache)
+
+
+def _program() -> str:
+    if isinstance(program := nvcc.find(), Declined):
         raise RuntimeError(program.reason)
+    return program
+
+
+def _compile(source: str, arch: str, flags: Sequence[str]) -> bytes:
     with tempfile.TemporaryDirectory(prefix="tunespace-") as folder:
         Path(folder, "kernel.cu").write_text(source, encoding="utf-8")
         code = f"-gencode=arch={arch.replace('sm_', 'compute_')},code={arch}"
-        command = [program, "--cubin", "-O3", "-std=c++17", code, *flags, "-o", "kernel.cubin", "kernel.cu"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
-        if done.returncode:
-            raise RuntimeError(f"nvcc failed:\n{done.stdout}{done.stderr}")
-        return Path(folder, "kernel.cubin").read_bytes()
+        _run([_program(), "-O3", "-std=c++17", code, *flags, "-o", "kernel.out", "kernel.cu"], Path(folder))
+        return Path(folder, "kernel.out").read_bytes()
+
+
+def _run(command: Sequence[str], folder: Path) -> subprocess.CompletedProcess[str]:
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode:
+        raise RuntimeError(f"{Path(command[0]).name} failed:\n{done.stdout}{done.stderr}")
+    return done

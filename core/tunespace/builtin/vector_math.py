@@ -16,32 +16,52 @@ from tunespace.api import ir
 _EXP = (0.499999934, 0.166665205, 0.0416683899, 0.00836873829, 0.00138145677)  # (e^r - 1 - r) / r^2
 _TANH = (-0.333332819, 0.13331442, -0.0537397019, 0.0206390418, -0.00570493391)  # (tanh x - x) / x^3, in x^2
 _ERF = (0.128379166, -0.376126258, 0.112835851, -0.0268538109, 0.00518832573, -0.000801017551, 7.85379805e-05)
-_ERFC = (-1.12869433, -0.634969571, -0.106530801, 0.0240100148, -0.0037574521, 0.000350586107, -1.39618646e-05)
+"""(erf x - x) / x, in x^2."""
+_ERFC = (-1.12848004, -0.635831458, -0.105116163, 0.022798476, -0.0031869503, 0.000210643603)  # ln(erfc x) / x
 
 _LN2_HIGH = 0.693359375  # so few bits that its product with an exponent is exact
 _ROUNDER = 1.5 * 2**23  # added to a float, it leaves the nearest integer in the low bits
 _ROUNDER_BITS = 0x4B400000
 
+Keep = Callable[[Expr], Expr]
+"""Computes a value once, and gives its name."""
+
 
 def with_vector_math(mod: tvm.IRModule) -> tvm.IRModule:
-    def expand(call: Call) -> Expr:
-        function = _FUNCTIONS.get(getattr(call.op, "name", "").rpartition(".")[2])
-        return _let(call.args[0], function) if function and ir.dtype_of(call) == "float32" else call
-
     def in_vectors(loop: tirx.For) -> tirx.For:
-        return tvm_ffi.structural_map(loop, (Call, expand)) if loop.kind == tirx.ForKind.VECTORIZED else loop
+        is_vector = loop.kind == tirx.ForKind.VECTORIZED
+        return tvm_ffi.structural_map(loop, (tirx.BufferStore, _expanded)) if is_vector else loop
 
     functions = {name: tvm_ffi.structural_map(func, (tirx.For, in_vectors)) for name, func in mod.functions_items()}
     return tvm.IRModule(functions, attrs=mod.attrs)
 
 
+def _expanded(store: tirx.BufferStore) -> tirx.Stmt:
+    """Named values go before the store. TVM's vectoriser fails on a `Let` that another pass has repeated."""
+    steps: list[tirx.Stmt] = []
+
+    def keep(value: Expr) -> Expr:
+        steps.append(tirx.Bind(name := Var("x", ir.dtype_of(value)), value))
+        return name
+
+    def expand(call: Call) -> Expr:
+        function = _function_of(call)
+        return call if function is None else function(keep(call.args[0]), keep)
+
+    guarded = [list(x.args[1:]) for x in ir.find_all(store.value, Call) if ir.is_branch(x)]
+    if any(map(_function_of, ir.find_all(guarded, Call))) or ir.find_all(store.value, tirx.Let):
+        return store  # its argument may be valid only where it stands
+    value = tvm_ffi.structural_map([store.value], (Call, expand))[0]
+    return tirx.SeqStmt([*steps, tirx.BufferStore(store.buffer, value, store.indices)]) if steps else store
+
+
+def _function_of(call: Call) -> Callable[[Expr, Keep], Expr] | None:
+    function = _FUNCTIONS.get(getattr(call.op, "name", "").rpartition(".")[2])
+    return function if function and ir.dtype_of(call) == "float32" else None
+
+
 def _number(value: float) -> Expr:
     return tirx.const(value, "float32")
-
-
-def _let(value: Expr, body: Callable[[Expr], Expr]) -> Expr:
-    name = Var("x", ir.dtype_of(value))
-    return tirx.Let(name, value, body(name))
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -58,30 +78,25 @@ def _power_of_two(exponent: Expr) -> Expr:
     return tirx.reinterpret("float32", (exponent + 127) << 23)
 
 
-def _reduced_exp(x: Expr, scale: Callable[[Expr, Expr], Expr]) -> Expr:
-    """`scale(e^r, n)`, where x is n ln 2 + r."""
-
-    def of_rounded(rounded: Expr) -> Expr:
-        n = rounded - _number(_ROUNDER)
-        r = _let(n * _number(-_LN2_HIGH) + x, lambda high: n * _number(_LN2_HIGH - log(2)) + high)
-        near_one = _let(r, lambda r: _polynomial(r, _EXP) * (r * r) + r + _number(1))
-        return scale(near_one, tirx.reinterpret("int32", rounded) - _ROUNDER_BITS)
-
-    return _let(x * _number(1 / log(2)) + _number(_ROUNDER), of_rounded)
+def _reduced_exp(x: Expr, keep: Keep) -> tuple[Expr, Expr]:
+    """e^r and n, where x is n ln 2 + r."""
+    rounded = keep(x * _number(1 / log(2)) + _number(_ROUNDER))
+    n = keep(rounded - _number(_ROUNDER))
+    r = keep(n * _number(_LN2_HIGH - log(2)) + keep(n * _number(-_LN2_HIGH) + x))
+    return _polynomial(r, _EXP) * (r * r) + r + _number(1), keep(tirx.reinterpret("int32", rounded) - _ROUNDER_BITS)
 
 
-def _moderate_exp(x: Expr) -> Expr:
-    return _let(x, lambda x: _reduced_exp(x, lambda value, n: value * _power_of_two(n)))
+def _moderate_exp(x: Expr, keep: Keep) -> Expr:
+    value, n = _reduced_exp(keep(x), keep)
+    return value * _power_of_two(n)
 
 
-def _exp(x: Expr) -> Expr:
-    def scale(value: Expr, n: Expr) -> Expr:  # in two steps, which reach both infinity and the subnormals
-        return _let(n, lambda n: value * _power_of_two(n >> 1) * _power_of_two(n - (n >> 1)))
-
+def _exp(x: Expr, keep: Keep) -> Expr:
     # What underflows is not computed: arithmetic on subnormals is slow, and masks are full of such values.
     vanishes = x < _number(-104)
-    inside = _let(tirx.Select(vanishes, _number(0), _at_most(x, 89)), lambda x: _reduced_exp(x, scale))
-    return tirx.Select(vanishes, _number(0), inside)
+    value, n = _reduced_exp(keep(tirx.Select(vanishes, _number(0), _at_most(x, 89))), keep)
+    scaled = value * _power_of_two(n >> 1) * _power_of_two(n - (n >> 1))  # two steps reach infinity and the subnormals
+    return tirx.Select(vanishes, _number(0), scaled)
 
 
 def _with_sign_of(x: Expr, magnitude: Expr) -> Expr:
@@ -89,26 +104,21 @@ def _with_sign_of(x: Expr, magnitude: Expr) -> Expr:
     return tirx.reinterpret("float32", tirx.reinterpret("uint32", magnitude) | sign)
 
 
-def _tanh(x: Expr) -> Expr:
-    def positive(a: Expr) -> Expr:
-        small = _let(a * a, lambda square: _polynomial(square, _TANH) * square * a + a)
-        large = _number(1) - _number(2) / (_moderate_exp(a + a) + _number(1))
-        return tirx.Select(a < _number(0.625), small, large)
-
-    return _with_sign_of(x, _let(_at_most(tirx.abs(x), 10), positive))
+def _tanh(x: Expr, keep: Keep) -> Expr:
+    a = keep(_at_most(tirx.abs(x), 10))
+    square = keep(a * a)
+    small, large = _polynomial(square, _TANH) * square * a + a, 1 - 2 / (_moderate_exp(a + a, keep) + 1)
+    return _with_sign_of(x, tirx.Select(a < _number(0.625), small, large))
 
 
-def _erf(x: Expr) -> Expr:
-    def positive(a: Expr) -> Expr:
-        small = _let(a * a, lambda square: _polynomial(square, _ERF) * a + a)  # the fit is of (erf x - x) / x
-        large = _number(1) - _moderate_exp(_polynomial(a, _ERFC) * a)  # and this of ln(erfc x) / x
-        return tirx.Select(a < _number(1), small, large)
-
-    return _with_sign_of(x, _let(_at_most(tirx.abs(x), 4), positive))
+def _erf(x: Expr, keep: Keep) -> Expr:
+    a = keep(_at_most(tirx.abs(x), 4))
+    small, large = _polynomial(keep(a * a), _ERF) * a + a, 1 - _moderate_exp(_polynomial(a, _ERFC) * a, keep)
+    return _with_sign_of(x, tirx.Select(a < _number(1), small, large))
 
 
-def _sigmoid(x: Expr) -> Expr:
-    return _number(1) / (_number(1) + _let(-x, _exp))
+def _sigmoid(x: Expr, keep: Keep) -> Expr:
+    return 1 / (1 + _exp(keep(-x), keep))
 
 
 _FUNCTIONS = {"exp": _exp, "tanh": _tanh, "erf": _erf, "sigmoid": _sigmoid}

@@ -3,13 +3,14 @@
 import json
 import re
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
 from typing import Any
 
 from tunespace.api import Declined, KernelRule, Knobs, KnobSpace, Lowered
 from tunespace.families.candidates import Candidate, Failure, Opened, Verdict
+from tunespace.options import options_of
 
 MAX_SETTINGS = 1_000_000
 
@@ -87,7 +88,7 @@ class KnobFamily(Opened):
 
     @cached_property
     def _options(self) -> str:
-        return json.dumps(asdict(self._rule), sort_keys=True, default=str)
+        return json.dumps({"name": self._rule.name, **options_of(self._rule)}, sort_keys=True, default=str)
 
     def lower(self, recipe: str) -> Lowered:
         if isinstance(self._match, Declined):

@@ -115,7 +115,12 @@ class Checker:
         numerics = self._context.numerics
         if style == "sparse" and noise == 0 and np.array_equal(want, np.rint(want)) and not numerics.fast_math:
             return _LEAST_SPACING[False], _LEAST_SPACING[False]  # less than one, in any sum that stays exact
-        step = max(spacing(dtype), coarsest_spacing(self._workload), _TF32_SPACING * numerics.tf32)
+        step = max(
+            spacing(dtype),
+            coarsest_spacing(self._workload),
+            _TF32_SPACING * numerics.tf32,
+            _TF32_SPACING**2 * numerics.tf32x3,
+        )
         if any(x.dtype.startswith("float8") and x.is_read for x in self._workload.parameters):
             step = max(step, _FP8_SUM_SPACING * (4 if numerics.fast_math else 1))
         step = max(step, _LEAST_SPACING[numerics.fast_math] * (2.0**-28 if dtype == "float64" else 1))

@@ -8,6 +8,7 @@ from itertools import groupby, islice
 from tunespace.errors import TunespaceError
 from tunespace.families import Candidate, Failure
 from tunespace.search import jobs as builder
+from tunespace.search.builds import Builds
 from tunespace.search.options import SearchOptions
 from tunespace.search.sampler import Sampler, faults_of, reasons_of
 from tunespace.sites import require_compiler, worker_count
@@ -53,9 +54,9 @@ def check(
         samplers = [Sampler(x, workload, space.backend, pool, seed) for x in space.families]
         for sampler in samplers:
             sampler.request(samples // len(samplers))
-        timeout = SearchOptions().build_timeout
+        builds = Builds(pool, SearchOptions().build_timeout)
         building = [
-            (sampler, candidate, pool.submit(timeout, builder.build, sampler.assignment, candidate.recipe))
+            (sampler, candidate, builds.submit(sampler.assignment, candidate.recipe, sampler.survey.build_cost))
             for sampler, candidate in islice(in_turns(samplers), samples)
         ]
         checked = []

@@ -11,9 +11,9 @@ from tunespace.options import with_options
 from tunespace.plugins import installed
 from tunespace.results import Result
 from tunespace.search.provenance import Provenance
-from tunespace.space import Space
+from tunespace.space import Space, resolve
 from tunespace.store import DEFAULT_PATH, Key, Record, Store
-from tunespace.targets import TargetLike, backend_for, find_target
+from tunespace.targets import TargetLike, backend_for, find_target, split_rule_options
 from tunespace.workloads import Workload, WorkloadLike, load_workload
 
 
@@ -48,6 +48,8 @@ class Lookup:
         target: TargetLike | Space | None, db: str | Path, lock: str | Path | None, numerics: Mapping[str, bool] | None
     ) -> "Lookup":
         target = space_for(target, None, lock=lock) if lock is not None else "host" if target is None else target
+        if not isinstance(target, Space) and split_rule_options(target, installed())[1]:
+            target = resolve(target)  # its options may allow other numerics
         space = target if isinstance(target, Space) else None
         allowed = with_options(space.numerics if space else Numerics(), numerics or {}, "numerics")
         found = target.target if isinstance(target, Space) else find_target(target, installed())

@@ -19,10 +19,10 @@ def next_turn(tasks: Sequence[Task], options: SearchOptions, jobs: int) -> tuple
     size: float = options.batch(jobs)
     if lacking := [x for x in waiting if x.best == inf]:
         task = min(lacking, key=lambda x: (x.trials, -x.weight * x.workload.operations))
-        if task.pending:  # its first results are on their way
-            return None
+        if any(x.pending and x.sampler.survey.build_cost is None for x in task.proposers):
+            return None  # its first results are on their way
         # A short first batch: the families' own guesses show which of them deserve the rest.
-        active = sum(not x.sampler.is_spent for x in task.proposers)
+        active = sum(not x.is_spent for x in task.proposers)
         size = min(size, max(2 * active, jobs) if len(tasks) == 1 else active, max(1, left / len(lacking)))
     else:
         task = max(waiting, key=lambda x: x.expected_gain)

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tunespace.api import Binary
+from tunespace.api import Binary, BuildCost
 from tunespace.errors import summary
 from tunespace.families import Candidate, Failure, KnobFamily, TraceFamily, Verdict
 from tunespace.measure import Assignment
@@ -25,12 +25,20 @@ class Survey:
     verdicts: list[Verdict]
     refusals: Mapping[str, int] = field(default_factory=dict)
     """How many settings a kernel rule's constraint ruled out, by reason."""
+    build_cost: BuildCost | None = None
+    stop_at_first_valid: bool = False
 
 
 def survey(assignment: Assignment) -> Survey:
     opened = assignment.opened
-    refusals = opened.table.refusals if isinstance(opened, KnobFamily) else {}
-    return Survey(opened.size, opened.is_enumerated, opened.verdicts, refusals)
+    found = Survey(opened.size, opened.is_enumerated, opened.verdicts)
+    if isinstance(opened, KnobFamily):
+        found = replace(found, refusals=opened.table.refusals)
+        if opened.size:
+            found = replace(
+                found, build_cost=opened.space.build_cost, stop_at_first_valid=opened.space.stop_at_first_valid
+            )
+    return found
 
 
 def draw(assignment: Assignment, seed: int, index: int) -> Candidate | Failure:

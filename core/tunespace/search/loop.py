@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,6 +16,7 @@ from tunespace.measure import CannotRun
 from tunespace.measure.reference import build_reference
 from tunespace.search import jobs
 from tunespace.search.budget import next_turn
+from tunespace.search.builds import Builds
 from tunespace.search.finals import confirm
 from tunespace.search.options import SearchOptions
 from tunespace.search.proposer import Proposer
@@ -51,6 +52,7 @@ class Search:
         )
         self.provenance = Provenance(self.store, self.space)
         self.tasks: list[Task] = []
+        self._builds = Builds(self.site.builders, self.options.build_timeout)
         self._building: dict[Future[Binary | Failure], tuple[Task, Candidate]] = {}
         self._measuring: dict[Future[Record], tuple[Task, Candidate, Binary]] = {}
 
@@ -90,7 +92,7 @@ class Search:
             if (turn := next_turn(self.tasks, self.options, builders.size)) is not None:
                 self._iterate(*turn)
             elif self._building:
-                self._collect(until=0)
+                self._collect(until=len(self._building) - 1)
             else:
                 break
         if self._seconds_left <= 0:
@@ -110,7 +112,8 @@ class Search:
         return None if self.options.time is None else max(0.0, self._seconds_left)
 
     def _iterate(self, task: Task, size: int) -> None:
-        shares = task.share(size)
+        if not (shares := task.share(size, self._builds)):  # its families wait for room to build
+            self._collect(until=max(0, len(self._building) - 1))
         for proposer, count in shares:
             proposer.request(count, size, task.known)
         proposed = [proposer.propose(count, task.known) for proposer, count in shares]
@@ -125,18 +128,18 @@ class Search:
                 return
             reference = task.reference
             for candidate in candidates[start : start + step]:
-                assignment = task.proposer(candidate.family).sampler.assignment
-                future = builders.submit(self.options.build_timeout, jobs.build, assignment, candidate.recipe)
-                self._building[future] = task, candidate
-                task.pending += 1
+                proposer = task.proposer(candidate.family)
+                assignment, cost = proposer.sampler.assignment, proposer.sampler.survey.build_cost
+                self._building[self._builds.submit(assignment, candidate.recipe, cost)] = task, candidate
+                proposer.pending += 1
             if shares_host:
                 builders.drain(self._timeout)
             elif reference.exception() is None:  # the reference runs while the builders work
                 self.site.devices.submit(task.workload, reference.result(), lambda _: None)
             # The next batch does not wait for the few candidates that are slow to compile.
-            self._collect(until=0 if shares_host else min(builders.size, len(candidates)) // 3)
+            self._collect(0 if shares_host else min(builders.size, len(candidates)) // 3, ignoring=self._builds.slow)
 
-    def _collect(self, until: int) -> None:
+    def _collect(self, until: int, ignoring: Container[object] = ()) -> None:
         """Measure what gets built, until no more than `until` candidates are still building."""
         while True:
             has_room = self._seconds_left > 0 and len(self._measuring) < self.site.devices.count
@@ -145,12 +148,13 @@ class Search:
             elif (measured := next((x for x in self._measuring if x.done()), None)) is not None:
                 task, candidate, binary = self._measuring.pop(measured)
                 if isinstance(error := measured.exception(), CannotRun) and len(self.tasks) > 1:
-                    task.obstacle, task.pending = str(error), task.pending - 1  # the other tasks go on
+                    task.obstacle = str(error)  # the other tasks go on
+                    task.proposer(candidate.family).pending -= 1
                 else:
                     self._record(task, candidate, measured.result(), binary)
             elif self._measuring:
                 wait([*self._measuring, *(self._building if has_room else ())], None, FIRST_COMPLETED)
-            elif has_room and len(self._building) > until:
+            elif has_room and sum(x not in ignoring for x in self._building) > until:
                 wait(self._building, self._timeout, FIRST_COMPLETED)
             else:
                 return
@@ -162,7 +166,7 @@ class Search:
         if isinstance(built, Failure):
             self._record(task, candidate, measure(task, record, built, self.site).result(), None)
         elif built.digest in task.codes or task.obstacle:
-            task.pending -= 1
+            task.proposer(candidate.family).pending -= 1
         else:
             task.codes.add(built.digest)
             self._measuring[measure(task, record, built, self.site)] = task, candidate, built
@@ -171,7 +175,7 @@ class Search:
         record = replace(record, elapsed=time.monotonic() - self.started)
         self.store.add(task.key, record, candidate.recipe)
         task.add(record)
-        task.pending -= 1
+        task.proposer(candidate.family).pending -= 1
         task.new_trials += 1
         if binary is not None:
             task.binaries[record.candidate] = binary

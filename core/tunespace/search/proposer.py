@@ -32,6 +32,8 @@ class Proposer:
     ) -> None:
         self.sampler = sampler
         self.records: list[Record] = []
+        self.pending = 0
+        """Candidates that are being built or measured."""
         self._pool, self._options, self._recipe_of = pool, options, recipe_of
         self._rng = random.Random(f"{seed}/{sampler.family.name}")
         self._features: dict[str, Future[Features]] = {}
@@ -41,6 +43,10 @@ class Proposer:
     @property
     def best(self) -> float:
         return min((x.seconds for x in self.records if x.seconds is not None), default=inf)
+
+    @property
+    def is_spent(self) -> bool:
+        return self.sampler.is_spent or (self.sampler.survey.stop_at_first_valid and self.best < inf)
 
     def first(self, known: set[str]) -> list[Candidate]:
         """The family's own first guess, unless it is `known`, to which it is added."""

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import cached_property
-from math import inf
+from math import inf, sqrt
 
 from tunespace.api import Binary
+from tunespace.search.builds import Builds
 from tunespace.search.proposer import Proposer
 from tunespace.search.sampler import faults_of, reasons_of
 from tunespace.store import Key, Record
@@ -16,6 +17,7 @@ from tunespace.workloads import Workload
 _SHARPNESS = 4  # a family half as fast as the best gets a sixteenth of its trials
 _LEAST_SHARE = 0.01
 _GAIN = 0.01
+_USUAL_BUILD_SECONDS = 2.0
 
 
 @dataclass(eq=False)
@@ -32,13 +34,11 @@ class Task:
     records: list[Record] = field(default_factory=list)
     """Those that count for this search, stored or new, in order."""
     new_trials: int = 0
-    pending: int = 0
-    """Candidates that are being built or measured."""
     obstacle: str = ""
     """Why none of its candidates can be checked."""
     binaries: dict[str, Binary] = field(default_factory=dict)
     """The fastest of this run, by candidate."""
-    _credit: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    _credit: defaultdict[Proposer, float] = field(default_factory=lambda: defaultdict(float))
 
     def add(self, record: Record) -> None:
         self.records.append(record)
@@ -62,6 +62,10 @@ class Task:
         return self.build_reference()
 
     @property
+    def pending(self) -> int:
+        return sum(x.pending for x in self.proposers)
+
+    @property
     def trials(self) -> int:
         """Measured or on their way."""
         return len(self.records) + self.pending
@@ -76,7 +80,7 @@ class Task:
 
     @property
     def is_spent(self) -> bool:
-        return bool(self.obstacle) or all(x.sampler.is_spent for x in self.proposers)
+        return bool(self.obstacle) or all(x.is_spent for x in self.proposers)
 
     @property
     def trials_since_gain(self) -> int:
@@ -92,26 +96,36 @@ class Task:
         """Seconds of weighted time that its next trial may save: less for each trial that it has had in vain."""
         return self.weight * self.best / (self.trials + self.trials_since_gain + 1)
 
-    def share(self, batch: int) -> list[tuple[Proposer, int]]:
+    def share(self, batch: int, builds: Builds) -> list[tuple[Proposer, int]]:
         """Divide a batch among the families, by their results so far. Fractions carry over to later batches."""
-        active = [x for x in self.proposers if not x.sampler.is_spent]
-        weights = {x.sampler.family.name: self._weight(x, active) for x in active}
-        counts: Counter[str] = Counter()
-        for _ in range(batch if active else 0):
-            for name, weight in weights.items():
-                self._credit[name] += weight / sum(weights.values())
-            name = max(weights, key=lambda x: self._credit[x])
-            self._credit[name] -= 1
-            counts[name] += 1
-        return [(self.proposer(name), count) for name, count in counts.items()]
+        active = [x for x in self.proposers if not x.is_spent]
+        sharing = any(x.sampler.survey.build_cost is None for x in active)
+        weights = {x: self._weight(x, active) for x in active}
+        room = {x: _room(x, builds, sharing=sharing) for x in active}
+        counts: Counter[Proposer] = Counter()
+        while counts.total() < batch and (wanting := [x for x in active if counts[x] < room[x]]):
+            for proposer in wanting:
+                self._credit[proposer] += weights[proposer] / sum(weights[x] for x in wanting)
+            chosen = max(wanting, key=self._credit.__getitem__)
+            self._credit[chosen] -= 1
+            counts[chosen] += 1
+        return list(counts.items())
 
     def _weight(self, proposer: Proposer, active: Sequence[Proposer]) -> float:
         if proposer.best == inf:  # untried, or failing so far
             return max(_LEAST_SHARE, 0.7 ** len(proposer.records))
-        return max(_LEAST_SHARE, (min(x.best for x in active) / proposer.best) ** _SHARPNESS)
+        cost = proposer.sampler.survey.build_cost
+        slowness = 1.0 if cost is None else sqrt(max(1.0, cost.seconds / _USUAL_BUILD_SECONDS))
+        return max(_LEAST_SHARE, (min(x.best for x in active) / proposer.best) ** _SHARPNESS) / slowness
 
     def reasons(self) -> list[str]:
         """Why there is no valid schedule, commonest first."""
         failures = Counter((x.component, f"{x.outcome}: {x.reason}") for x in self.records if x.outcome != "ok")
         samplers = [x.sampler for x in self.proposers]
         return [self.obstacle] if self.obstacle else faults_of(samplers) + reasons_of(samplers, failures)
+
+
+def _room(proposer: Proposer, builds: Builds, *, sharing: bool) -> float:
+    survey = proposer.sampler.survey
+    room = inf if survey.build_cost is None else builds.room(survey.build_cost, sharing=sharing)
+    return min(room, 1 - proposer.pending) if survey.stop_at_first_valid else room

@@ -18,7 +18,7 @@ from tunespace.space.locks import choice_changes, environment_changes, read_lock
 from tunespace.space.order import ordered
 from tunespace.space.selection import select
 from tunespace.space.space import Space
-from tunespace.targets import TargetLike, backend_for, find_target
+from tunespace.targets import TargetLike, backend_for, find_target, split_rule_options
 
 Names = str | Iterable[str] | None
 
@@ -47,6 +47,9 @@ def resolve(
     """
     registry = installed().with_local(components)
     choices = Choices() if space is None else read_space_file(Path(space))
+    if target is not None:
+        target, implied = split_rule_options(target, registry)
+        choices = choices.then(Choices(options=implied))
     choices = choices.then(Choices(rule_set, _names(only), _names(without), options or {}, numerics or {}))
     if lock is not None:
         return _locked(Path(lock), target, choices, registry)
@@ -65,6 +68,7 @@ def _chosen(target: Target, choices: Choices, registry: Registry) -> Space:
         narrowed = bool(rule_set or choices.only or choices.without)
         raise _no_rules(target, registry, selection.left_out, narrowed=narrowed)
     numerics = with_options(Numerics(), choices.numerics, "numerics")
+    numerics = replace(numerics, **{name: True for x in selection.components for name in x.needed_numerics()})
     if rule_set is not None and rule_set.ordered:
         if any(isinstance(x, KernelRule) for x in selection.components):
             raise TunespaceError(f"rule set {rule_set.name} is one ordered family, which cannot hold a kernel rule")
@@ -111,7 +115,9 @@ def _locked(path: Path, target: TargetLike | None, choices: Choices, registry: R
             warnings.warn(
                 f"the {tool} is {version}, and was {lock['noted'][tool]} when {path} was written", stacklevel=3
             )
-    return replace(locked, search=wanted.search, is_locked=True)
+    # The same space, with the options that stay outside a lock.
+    same = _assemble(wanted.components, locked.single_family, registry, locked.target, locked.numerics)
+    return replace(same, search=wanted.search, is_locked=True)
 
 
 def restore(description: Mapping[str, Any], registry: Registry | None = None) -> Space:

@@ -1,23 +1,51 @@
 """From a name, a description or one of TVM's targets to a `Target`."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import tvm
 
-from tunespace.api import Backend, Declined, NamedTarget, Target
+from tunespace.api import Backend, Declined, KernelRule, NamedTarget, Target
 from tunespace.errors import TunespaceError, summary, unknown
+from tunespace.options import with_options
 from tunespace.plugins import Registry
 from tunespace.targets.spellings import from_flags, from_json, typed
 from tunespace.textfiles import read_text
 
-TargetLike: TypeAlias = str | Path | Mapping[str, Any] | tvm.target.Target | Target
+TargetLike: TypeAlias = str | Path | Mapping[str, Any] | Sequence[Any] | tvm.target.Target | Target
+
+
+def split_rule_options(given: TargetLike, registry: Registry) -> tuple[TargetLike, dict[str, dict[str, Any]]]:
+    """TVM's users name an offload as a target: `{"kind": "cutlass", "sm": 80}`, alone or in a list after the device."""
+    if isinstance(given, str | Path) and str(given).strip().lower().endswith(".json"):
+        given = from_json(read_text(path := Path(str(given).strip()), "target file"), f"target file {path}")
+    if isinstance(given, str) and given.strip().startswith("["):
+        given = from_json(f'{{"parts": {given}}}', "the target")["parts"]
+    devices, options, implied = [], {}, None
+    for part in given if isinstance(given, list | tuple) else [given]:
+        attributes = _attributes(part)
+        rule = registry.component(str(attributes.pop("kind", "")))
+        if isinstance(rule, KernelRule) and rule.implied_target() is not None:
+            options[rule.name], implied = attributes, with_options(rule, attributes, rule.name).implied_target()
+        else:
+            devices.append(part)
+    if len(devices) > 1 or not (devices or implied):
+        raise TunespaceError(f"a list of targets must name one device, not {len(devices)}")
+    return devices[0] if devices else implied, options
+
+
+def _attributes(given: Any) -> dict[str, Any]:
+    if isinstance(given, str) and (text := given.strip().lstrip("\ufeff")):
+        name, flags = ("", from_json(text, "the target")) if text[0] == "{" else from_flags(text)
+        given = {"kind": name, **flags}
+    return {str(k).strip().lower(): v for k, v in given.items()} if isinstance(given, Mapping) else {}
 
 
 def find_target(given: TargetLike, registry: Registry) -> Target:
+    given, _ = split_rule_options(given, registry)
     if isinstance(given, Target):
         return given
     if isinstance(given, tvm.target.Target):
@@ -27,8 +55,6 @@ def find_target(given: TargetLike, registry: Registry) -> Target:
     text = str(given).strip().lstrip("\ufeff")
     if text.startswith("{"):
         return _described(from_json(text, "the target"), registry)
-    if text.lower().endswith(".json"):
-        return _described(from_json(read_text(Path(text), "target file"), f"target file {text}"), registry)
     if len(text.split()) > 1:
         name, attributes = from_flags(text)
         is_kind = name.lower() in tvm.target.Target.list_kinds()

@@ -70,19 +70,74 @@ def conv2d(
     pad: int | None = None,
 ) -> Made:
     """NHWC by HWIO. By default the padding is half the filter."""
-    pad_h, pad_w = (r // 2, s // 2) if pad is None else (pad, pad)
-    if stride < 1 or h + 2 * pad_h < r or w + 2 * pad_w < s:
-        raise TunespaceError("conv2d needs a stride of at least 1, and a filter no larger than the padded image")
-    x, weight = te.placeholder((n, h, w, c), types.a, "X"), te.placeholder((r, s, c, k), types.b, "W")
-    padded = topi.nn.pad(x, (0, pad_h, pad_w, 0), name="padded") if pad_h or pad_w else x
+    x, padded, (p, q) = _image(types, (n, h, w, c), (r, s), stride, pad)
+    weight = te.placeholder((r, s, c, k), types.b, "W")
     dy, dx, channel = te.reduce_axis((0, r), "dy"), te.reduce_axis((0, s), "dx"), te.reduce_axis((0, c), "c")
 
     def element(image: tirx.Var, y: tirx.Var, x: tirx.Var, f: tirx.Var) -> tirx.Expr:
         pixel = padded[image, y * stride + dy, x * stride + dx, channel].astype(types.accumulator)
         return te.sum(pixel * weight[dy, dx, channel, f].astype(types.accumulator), axis=[dy, dx, channel])
 
-    shape = (n, (h + 2 * pad_h - r) // stride + 1, (w + 2 * pad_w - s) // stride + 1, k)
+    return [x, weight], te.compute((n, p, q, k), element, "conv")
+
+
+def conv2d_transpose(
+    types: Types,
+    n: int,
+    h: int,
+    w: int,
+    c: int,
+    k: int,
+    r: int,
+    s: int,
+    *,
+    stride: int = 1,
+    pad: int | None = None,
+    extra: int = 0,
+) -> Made:
+    """The gradient of the image of a convolution from K channels to C, whose weight it takes."""
+    pad_h, pad_w = (r // 2, s // 2) if pad is None else (pad, pad)
+    shape = (n, (h - 1) * stride - 2 * pad_h + r + extra, (w - 1) * stride - 2 * pad_w + s + extra, k)
+    if stride < 1 or pad_h >= r or pad_w >= s or extra >= stride or min(shape) < 1:
+        raise TunespaceError("conv2d_transpose needs a padding below the filter's size, and `extra` below the stride")
+    x, weight = te.placeholder((n, h, w, c), types.a, "X"), te.placeholder((r, s, k, c), types.b, "W")
+    spread = topi.nn.dilate(x, (1, stride, stride, 1), name="spread") if stride > 1 else x
+    before = (0, r - 1 - pad_h, s - 1 - pad_w, 0)
+    padded = topi.nn.pad(spread, before, (0, before[1] + extra, before[2] + extra, 0), name="padded")
+    dy, dx, channel = te.reduce_axis((0, r), "dy"), te.reduce_axis((0, s), "dx"), te.reduce_axis((0, c), "c")
+
+    def element(image: tirx.Var, y: tirx.Var, x: tirx.Var, f: tirx.Var) -> tirx.Expr:
+        pixel, tap = padded[image, y + dy, x + dx, channel], weight[r - 1 - dy, s - 1 - dx, f, channel]
+        return te.sum(pixel.astype(types.accumulator) * tap.astype(types.accumulator), axis=[dy, dx, channel])
+
     return [x, weight], te.compute(shape, element, "conv")
+
+
+def conv2d_wgrad(
+    types: Types, n: int, h: int, w: int, c: int, k: int, r: int, s: int, *, stride: int = 1, pad: int | None = None
+) -> Made:
+    """The gradient of the weight of the `conv2d` of the same sizes, from its image and its result's gradient."""
+    x, padded, (p, q) = _image(types, (n, h, w, c), (r, s), stride, pad)
+    gradient = te.placeholder((n, p, q, k), types.b, "dY")
+    image, y, column = te.reduce_axis((0, n), "n"), te.reduce_axis((0, p), "y"), te.reduce_axis((0, q), "x")
+
+    def element(dy: tirx.Var, dx: tirx.Var, channel: tirx.Var, f: tirx.Var) -> tirx.Expr:
+        pixel = padded[image, y * stride + dy, column * stride + dx, channel].astype(types.accumulator)
+        return te.sum(pixel * gradient[image, y, column, f].astype(types.accumulator), axis=[image, y, column])
+
+    return [x, gradient], te.compute((r, s, c, k), element, "dW")
+
+
+def _image(
+    types: Types, shape: tuple[int, int, int, int], taps: tuple[int, int], stride: int, pad: int | None
+) -> tuple[te.Tensor, te.Tensor, list[int]]:
+    """An image, the same with its padding, and the height and width of its convolution."""
+    padding = [x // 2 if pad is None else pad for x in taps]
+    spans = [size + 2 * border - x for size, border, x in zip(shape[1:3], padding, taps, strict=True)]
+    if stride < 1 or min(spans) < 0:
+        raise TunespaceError("conv2d needs a stride of at least 1, and a filter no larger than the padded image")
+    x = te.placeholder(shape, types.a, "X")
+    return x, topi.nn.pad(x, (0, *padding, 0), name="padded") if any(padding) else x, [n // stride + 1 for n in spans]
 
 
 def _rows(types: Types, m: int, n: int, *, floats_only: bool = True) -> tuple[te.Tensor, te.Tensor]:
@@ -146,6 +201,8 @@ OPERATORS = {
     "gemv": Operator("NxK", gemv),
     "batch_matmul": Operator("BxMxNxK", batch_matmul),
     "conv2d": Operator("NxHxWxCxKxRxS", conv2d),
+    "conv2d_transpose": Operator("NxHxWxCxKxRxS", conv2d_transpose),
+    "conv2d_wgrad": Operator("NxHxWxCxKxRxS", conv2d_wgrad),
     "softmax": Operator("MxN", softmax),
     "rms_norm": Operator("MxN", rms_norm),
     "layer_norm": Operator("MxN", layer_norm),

@@ -24,7 +24,13 @@ _DTYPES = {
 }
 _SHORT = {x: short for short, names in _DTYPES.items() for x in (short, *names)}
 _PAIRS = {"u8i8": ("u8", "i8"), "u8s8": ("u8", "i8"), "i8u8": ("i8", "u8")}
-_ALIASES = {"gemm": "matmul", "linear": "dense", "bmm": "batch_matmul", "conv": "conv2d"}
+_ALIASES = {
+    "gemm": "matmul",
+    "linear": "dense",
+    "bmm": "batch_matmul",
+    "conv": "conv2d",
+    "conv2ddgrad": "conv2d_transpose",
+}
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,7 @@ import tvm_ffi
 from tvm import tirx
 from tvm.ir import Call, Expr, Range, TensorLoad, Var
 
-from tunespace.api import Axis, ir
-from tunespace_hopper_wgmma.expressions import HEADERS, storage_type, to_cuda, value_type
+from tunespace.api import Axis, cuda, ir
 from tunespace_hopper_wgmma.problem import Problem
 
 
@@ -84,14 +83,14 @@ def translate(problem: Problem) -> Epilogue:
     values[problem.fused.total] = total.astype(ir.dtype_of(problem.fused.total))
     value = ir.substitute(problem.fused.epilogue, values)
     out = problem.out.dtype
-    if out in HEADERS and isinstance(value, tirx.Cast):
+    if out in cuda.HEADERS and isinstance(value, tirx.Cast):
         value = value.value.astype("float32")  # storing rounds, and does two elements in one instruction
 
     names = {x: x.name for x in (batch, m, n, total)}
     used = dict.fromkeys([*(x.source for x in ir.loads(value)), *(x for x in ir.variables(value) if x not in names)])
-    inputs = [Input(x, storage_type(ir.dtype_of(x)), ir.is_buffer(x)) for x in used]
+    inputs = [Input(x, cuda.storage_type(ir.dtype_of(x)), ir.is_buffer(x)) for x in used]
     numbers = {x.var: i for i, x in enumerate(inputs)}
-    names |= {x.var: f"{value_type(ir.dtype_of(x.var))}(in.p{numbers[x.var]})" for x in inputs if not x.is_tensor}
+    names |= {x.var: f"{cuda.value_type(ir.dtype_of(x.var))}(in.p{numbers[x.var]})" for x in inputs if not x.is_tensor}
     # A load under a condition may be out of bounds where the condition fails, so it stays where it is.
     guarded = [x for call in ir.find_all(value, Call) if ir.is_branch(call) for x in ir.loads(list(call.args[1:]))]
     fetches: list[Fetch] = []
@@ -104,22 +103,26 @@ def translate(problem: Problem) -> Epilogue:
             or total in ir.variables(index)
             or any(tvm_ffi.structural_equal(element, x) for x in guarded)
         ):
-            return f"in.p{number}[{to_cuda(index, names, load)}]"
+            return f"in.p{number}[{cuda.expression(index, names, load)}]"
         index = analyzer.simplify(index)
         start = analyzer.simplify(index - n)
         residue, free = analyzer.modular_set(start), ir.variables(index)
         even = residue.coeff % 2 == residue.base % 2 == problem.extents[2] % 2 == 0
         is_pair = n in free and n not in ir.variables(start) and even
         size = ir.bytes_of(ir.dtype_of(element))
-        fetch = Fetch(number, inputs[number].type, to_cuda(index, names, load), is_pair, m in free, n in free, size)
+        fetch = Fetch(
+            number, inputs[number].type, cuda.expression(index, names, load), is_pair, m in free, n in free, size
+        )
         if fetch not in fetches:
             fetches.append(fetch)
         return f"x.f{fetches.index(fetch)}.at[side]"
 
-    text = to_cuda(value, names, load)
+    text = cuda.expression(value, names, load)
     dtypes = {
         out,
         *(ir.dtype_of(x.var) for x in inputs),
         *map(ir.dtype_of, ir.find_all(value, tirx.Cast, tirx.FloatImm)),
     }
-    return Epilogue(inputs, fetches, text, value_type(out), sorted({HEADERS[x] for x in dtypes if x in HEADERS}))
+    return Epilogue(
+        inputs, fetches, text, cuda.value_type(out), sorted({cuda.HEADERS[x] for x in dtypes if x in cuda.HEADERS})
+    )

@@ -14,11 +14,11 @@ from tunespace.api import (
     KnobSpace,
     Lowered,
     Target,
+    cuda,
     find_fused_contraction,
     require_positive,
 )
 from tunespace_hopper_wgmma.epilogue import Epilogue, translate
-from tunespace_hopper_wgmma.expressions import Unsupported
 from tunespace_hopper_wgmma.host import host_function
 from tunespace_hopper_wgmma.instruction import wgmma_for
 from tunespace_hopper_wgmma.prior import estimate
@@ -101,7 +101,7 @@ class HopperGemm(KernelRule):
             problems["swapped"] = problems["matrix"].swapped
         try:
             return Match(list(func.params), {name: (x, translate(x)) for name, x in problems.items()})
-        except Unsupported as error:
+        except cuda.Unsupported as error:
             return Declined(f"its epilogue uses {error}, which has no translation to CUDA here")
 
     def knobs(self, match: Match, context: Context) -> KnobSpace:

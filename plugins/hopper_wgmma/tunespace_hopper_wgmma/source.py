@@ -6,9 +6,8 @@ from typing import Any
 
 import jinja2
 
-from tunespace.api import Axis, ir
+from tunespace.api import Axis, cuda, ir
 from tunespace_hopper_wgmma.convolution import patch_counts
-from tunespace_hopper_wgmma.expressions import storage_type
 from tunespace_hopper_wgmma.problem import Problem
 from tunespace_hopper_wgmma.tensor_maps import TensorMap
 from tunespace_hopper_wgmma.tiling import Tiling
@@ -34,7 +33,8 @@ def gemm_source(tiling: Tiling, maps: dict[str, TensorMap]) -> str:
             wgmma=problem.wgmma,
             epilogue=tiling.epilogue,
             maps=maps,
-            out_type=storage_type(problem.out.dtype),
+            helpers=cuda.HELPERS,
+            out_type=cuda.storage_type(problem.out.dtype),
             out_batch_offset=_terms(
                 problem.batch_axes, dict(zip(problem.batch_axes, problem.out.outer_strides, strict=True)), "batch"
             ),

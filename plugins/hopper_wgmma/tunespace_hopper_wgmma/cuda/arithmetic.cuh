@@ -1,17 +1,4 @@
-// TIR's operations that C++ lacks, and loads for the epilogue.
-
-template <class T> DEVICE T floor_div(T a, T b) { return a / b - (a % b != 0 && (a < 0) != (b < 0)); }
-template <class T> DEVICE T floor_mod(T a, T b) { return a - floor_div(a, b) * b; }
-template <class T> DEVICE T lesser(T a, T b) { return min(a, b); }
-template <class T> DEVICE T greater(T a, T b) { return max(a, b); }
-
-// The reciprocal is exact to one unit in the last place, without the slow path that a division carries.
-DEVICE float sigmoid(float x) {
-  float reciprocal;
-  asm("rcp.approx.f32 %0, %1;" : "=f"(reciprocal) : "f"(1.0f + expf(-x)));
-  return reciprocal;
-}
-DEVICE double sigmoid(double x) { return 1.0 / (1.0 + exp(-x)); }
+// Loads and stores for the epilogue.
 
 // Two neighbouring elements of a row.
 template <class T> struct alignas(2 * sizeof(T)) Pair {

@@ -1,4 +1,4 @@
-"""TIR expressions as CUDA C++.
+"""TIR expressions as CUDA C++, for kernel rules that put a function's own arithmetic into their source.
 
 Floats narrower than 32 bits are carried as `float`, and rounded after each operation that the function
 does in their type. Names never come from the function: callers give every variable its own.
@@ -28,6 +28,24 @@ HEADERS = {
     "float8_e4m3fn": "cuda_fp8.h",
     "float8_e5m2": "cuda_fp8.h",
 }
+
+HELPERS = """\
+template <class T> __device__ __forceinline__ T floor_div(T a, T b) {
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+template <class T> __device__ __forceinline__ T floor_mod(T a, T b) { return a - floor_div(a, b) * b; }
+template <class T> __device__ __forceinline__ T lesser(T a, T b) { return min(a, b); }
+template <class T> __device__ __forceinline__ T greater(T a, T b) { return max(a, b); }
+
+// The reciprocal is exact to one unit in the last place, without the slow path that a division carries.
+__device__ __forceinline__ float sigmoid(float x) {
+  float reciprocal;
+  asm("rcp.approx.f32 %0, %1;" : "=f"(reciprocal) : "f"(1.0f + expf(-x)));
+  return reciprocal;
+}
+__device__ __forceinline__ double sigmoid(double x) { return 1.0 / (1.0 + exp(-x)); }
+"""
+"""TIR's operations that C++ lacks. It goes before any translated expression."""
 
 _INFIX = {
     "Add": "+",
@@ -70,7 +88,7 @@ def value_type(dtype: str) -> str:
     return "float" if dtype in HEADERS else storage_type(dtype)
 
 
-def to_cuda(value: Expr, names: Mapping[Var, str], load: Callable[[TensorLoad], str]) -> str:
+def expression(value: Expr, names: Mapping[Var, str], load: Callable[[TensorLoad], str]) -> str:
     """`load` gives the text of an element in its storage type."""
 
     def text(x: Expr) -> str:

@@ -1,0 +1,54 @@
+"""Candidates on their way through the builders. Those that are slow to compile get only some of them."""
+
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tunespace.api import Binary, BuildCost
+from tunespace.families import Failure
+from tunespace.measure import Assignment
+from tunespace.search import jobs
+from tunespace.workers import Pool
+
+_MEMORY_SHARE = 0.8
+_PATIENCE = 10  # times what a rule expects its build to take
+
+
+class Builds:
+    def __init__(self, pool: Pool, timeout: float) -> None:
+        self._pool, self._timeout = pool, timeout
+        self._memory = _MEMORY_SHARE * free_memory()
+        self._slow: list[Future[Binary | Failure]] = []
+
+    @property
+    def slow(self) -> list[Future[Binary | Failure]]:
+        self._slow = [x for x in self._slow if not x.done()]
+        return self._slow
+
+    def room(self, cost: BuildCost, *, sharing: bool = False) -> int:
+        """How many more of this cost may start. If `sharing`, quicker families want builders too."""
+        builders = self._pool.size // 2 if sharing else self._pool.size
+        most = min(builders, cost.at_once or builders, int(self._memory // max(1, cost.memory)))
+        return max(0, max(1, most) - len(self.slow))
+
+    def submit(self, assignment: Assignment, recipe: str, cost: BuildCost | None = None) -> Future[Binary | Failure]:
+        """It waits for room, if there is none."""
+        if cost is None:
+            return self._pool.submit(self._timeout, jobs.build, assignment, recipe)
+        while not self.room(cost):
+            wait(self.slow, return_when=FIRST_COMPLETED)
+        self._slow.append(
+            self._pool.submit(max(self._timeout, _PATIENCE * cost.seconds), jobs.build, assignment, recipe)
+        )
+        return self._slow[-1]
+
+
+def free_memory() -> int:
+    """A container's limit counts, where it is below what the machine has."""
+    free = int(psutil.virtual_memory().available)
+    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            free = min(free, int(Path(limit).read_text()))
+    return free
