@@ -34,9 +34,11 @@ def random_arguments(workload, device):
 
 def for_torch(spec, inputs):
     """A convolution's operands as PyTorch prefers them. This is done once, outside the timing."""
-    if spec.operator != "conv2d":
+    if not spec.operator.startswith("conv2d"):
         return list(inputs)
     x, weight, *rest = inputs
+    if spec.operator == "conv2d_wgrad":
+        return [x.permute(0, 3, 1, 2), weight.permute(0, 3, 1, 2), *rest]
     return [x.permute(0, 3, 1, 2), weight.permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last), *rest]
 
 
@@ -57,6 +59,16 @@ def torch_function(spec):
             return torch.addmm(rest.pop(0), a, b)
         return a @ b
 
+    def convolution(x, y, steps, rest):
+        *_, c, k, r, s = spec.sizes
+        stride, padding = options.get("stride", 1), options.get("pad", (r // 2, s // 2))
+        if spec.operator == "conv2d_wgrad":
+            return torch.nn.grad.conv2d_weight(x, (k, c, r, s), y, stride, padding).permute(2, 3, 1, 0)
+        bias = rest.pop(0) if steps[:1] == ["bias"] and steps.pop(0) else None
+        if spec.operator == "conv2d_transpose":
+            return F.conv_transpose2d(x, y, bias, stride, padding, options.get("extra", 0)).permute(0, 2, 3, 1)
+        return F.conv2d(x, y, bias, stride, padding).permute(0, 2, 3, 1)
+
     def function(x, *others):
         steps, rest = list(spec.epilogues), list(others)
         if spec.operator == "softmax":
@@ -69,11 +81,8 @@ def torch_function(spec):
             result = F.rms_norm(x, x.shape[1:], rest.pop(0), _EPSILON)
         elif spec.operator == "layer_norm":
             result = F.layer_norm(x, x.shape[1:], rest.pop(0), rest.pop(0), _EPSILON)
-        elif spec.operator == "conv2d":
-            weight = rest.pop(0)
-            bias = rest.pop(0) if steps[:1] == ["bias"] and steps.pop(0) else None
-            padding = options.get("pad", tuple(n // 2 for n in weight.shape[2:]))
-            result = F.conv2d(x, weight, bias, options.get("stride", 1), padding).permute(0, 2, 3, 1)
+        elif spec.operator.startswith("conv2d"):
+            result = convolution(x, rest.pop(0), steps, rest)
         else:
             result = product(x, rest.pop(0), steps, rest)
         for step in steps:

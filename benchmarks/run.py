@@ -6,6 +6,7 @@ python -m benchmarks.run dense:777x4096x1024:bf16+bias --db kept.db --no-tune
 
 import argparse
 import json
+import os
 import sys
 import tempfile
 import time
@@ -36,6 +37,8 @@ def parse_arguments():
     parser.add_argument("--time", default="60s", help="the most tuning for each workload")
     parser.add_argument("--trials", type=int)
     parser.add_argument("--only", action="append")
+    parser.add_argument("--without", action="append")
+    parser.add_argument("--numerics", action="append", default=[], choices=("tf32", "tf32x3", "fast_math"))
     parser.add_argument("--db", type=Path, help="keep the store here, instead of throwing it away")
     parser.add_argument("--no-tune", action="store_true", help="time what --db holds")
     parser.add_argument("--skip", action="append", default=[], choices=PEERS[1:], help="leave a peer out")
@@ -114,11 +117,19 @@ def main():
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     chosen = [(x, spec) if x in PARTS else ("other", x) for x in arguments.what or PARTS for spec in PARTS.get(x, [x])]
     report = {"torch": torch.__version__, "tunespace": ts.__version__, "budget": [arguments.time, arguments.trials]}
+    choices = {
+        "only": arguments.only,
+        "without": arguments.without,
+        "numerics": dict.fromkeys(arguments.numerics, True),
+    }
+    report["choices"] = choices
     rows, tuned = report.setdefault("rows", []), []
     with tempfile.TemporaryDirectory() as folder, Pool(4) as pool:
+        if not arguments.db:  # an empty cache too; a kept store is timed again with what it has compiled
+            os.environ["TUNESPACE_CACHE"] = folder
         db = arguments.db or Path(folder, "store.db")
         for part, spec in chosen:
-            space = ts.resolve(arguments.target or ("host" if part == "cpu" else "cuda"), only=arguments.only)
+            space = ts.resolve(arguments.target or ("host" if part == "cpu" else "cuda"), **choices)
             workload, start = load_workload(spec), time.monotonic()
             if not arguments.no_tune:
                 ts.tune(workload, space, trials=arguments.trials, time=arguments.time, db=db)

@@ -36,6 +36,12 @@ PARTS = {
         "sum:16384x4096:f32:axis=0",
     ],
     "float32": ["matmul:2048x2048x2048:f32", "dense:512x3072x768:f32"],
+    "gradients": [
+        "conv2d_transpose:32x28x28x128x64x3x3:f16:stride=2:extra=1",
+        "conv2d_transpose:32x14x14x256x256x3x3:f16",
+        "conv2d_wgrad:32x56x56x64x64x3x3:f16",
+        "conv2d_wgrad:32x14x14x256x256x3x3:f16",
+    ],
     "cpu": [
         "matmul:1024x1024x1024:f32",
         "dense:128x3072x768:f32",

@@ -1,9 +1,11 @@
-"""tunespace beside stock MetaSchedule: the same workload, card and number of trials, one after the other.
+"""tunespace beside stock MetaSchedule, one after the other: their kernels, their wall times, and how soon ours is level.
 
-usage: python benchmarks/versus_stock.py [SPEC] [--trials 64] [--target nvidia/nvidia-h100] [--only NAME]
+python benchmarks/versus_stock.py matmul:1024x1024x1024:f16:f16 --trials 64 --without hopper_wgmma --without cutlass
+python benchmarks/versus_stock.py dense:128x768x768:f32 --target host --trials 256 --our-trials 48 --seed 1
 
 MetaSchedule gets its best case: its default builder spends its time limit importing tensor intrinsics, so it
 is given one that does not. Its wall time leaves out starting Python and importing TVM; ours includes both.
+Ours runs twice, the second time without kernel rules, so that the search's own gain shows.
 """
 
 import argparse
@@ -16,80 +18,86 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 import tvm
 from tvm.s_tir import meta_schedule as ms
 
 import tunespace as ts
-from tunespace.api import Context, Lowered
-from tunespace.measure import Runner
+from tunespace.api import KernelRule
+from tunespace.measure import Assignment, Runner
 from tunespace.measure.reference import build_reference
+from tunespace.search import jobs
+from tunespace.store import Store
 from tunespace.workloads import load_workload
 
 
-def tune_with_stock(func, target, trials, folder):
+def tune_with_stock(func, target, trials, seed, folder):
     cores = len(os.sched_getaffinity(0))
     builder = ms.builder.LocalBuilder(
-        max_workers=max(1, cores - 2),
+        max_workers=cores if target.kind.name == "llvm" else max(1, cores - 2),
         timeout_sec=40,
         f_build=lambda mod, target, _: __import__("tvm").tirx.build(mod, target=target),
     )
     logging.disable(logging.INFO)
     with contextlib.redirect_stdout(sys.stderr):
-        database = ms.tune_tir(func, target, folder, trials, seed=1, num_tuning_cores=cores, builder=builder)
+        database = ms.tune_tir(func, target, folder, trials, seed=seed, num_tuning_cores=cores, builder=builder)
     return ms.tir_integration.compile_tir(database, func, target)
 
 
+def tune_with_ours(arguments, without, db):
+    """Its wall time, and each kernel that was the best so far, with when it was measured."""
+    flags = [f"--target={arguments.target}", f"--trials={arguments.our_trials or arguments.trials}", f"--db={db}"]
+    flags += [f"--seed={arguments.seed}", *(f"--without={x}" for x in without)]
+    start = time.monotonic()
+    subprocess.run([sys.executable, "-m", "tunespace", "tune", arguments.spec, *flags], check=True, stdout=sys.stderr)
+    wall, space, workload = time.monotonic() - start, ts.resolve(arguments.target), load_workload(arguments.spec)
+    families, leaders = {x.name: x for x in space.families}, []
+    with Store(db) as store:
+        for key, record in store.history():
+            if record.seconds and (not leaders or record.rank < leaders[-1][0].rank):
+                assignment = Assignment.of(families[record.family], workload, space.backend)
+                leaders.append((record, jobs.build(assignment, store.recipe(key, record.candidate))))
+    return wall, leaders
+
+
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("spec", nargs="?", default="matmul:1024x1024x1024:f16:f16")
-    parser.add_argument("--trials", type=int, default=64)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("spec")
+    parser.add_argument("--trials", type=int, default=256)
+    parser.add_argument("--our-trials", type=int, help="by default, as many as stock's")
+    parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--target", default="nvidia/nvidia-h100")
-    parser.add_argument("--only", action="append", default=[])
-    parser.add_argument("--db", type=Path, help="keep our store here; it must not exist yet")
+    parser.add_argument("--without", action="append", default=[])
     arguments = parser.parse_args()
     workload, space = load_workload(arguments.spec), ts.resolve(arguments.target)
-    tag = arguments.target if arguments.target in tvm.target.list_tags() else space.target.tvm
+    target = tvm.target.Target(arguments.target) if arguments.target in tvm.target.list_tags() else space.target.tvm
+    kernel_rules = [x.name for x in space.components if isinstance(x, KernelRule)]
+    space.backend.prepare(space.target)  # stock's runner inherits the number of threads
 
     with tempfile.TemporaryDirectory() as folder:
-        db = arguments.db or Path(folder, "ours.db")
-        flags = [f"--target={arguments.target}", f"--trials={arguments.trials}", f"--db={db}"]
-        flags += [f"--only={x}" for x in arguments.only]
+        choices = {"tunespace": arguments.without, "without kernel rules": arguments.without + kernel_rules}
+        ours = {name: tune_with_ours(arguments, x, Path(folder, f"{name}.db")) for name, x in choices.items()}
         start = time.monotonic()
-        subprocess.run(
-            [sys.executable, "-m", "tunespace", "tune", arguments.spec, *flags], check=True, stdout=sys.stderr
-        )
-        our_wall, start = time.monotonic() - start, time.monotonic()
-        theirs = tune_with_stock(workload.func, tvm.target.Target(tag), arguments.trials, folder)
+        theirs = tune_with_stock(workload.func, target, arguments.trials, arguments.seed, folder)
         their_wall = time.monotonic() - start
-        ours = ts.best(workload, space, db=db)
 
-    # Each is compiled as its own tuner would, and both are checked and timed by one runner.
-    context = Context(space.target)
-    binaries = [
-        space.backend.build(Lowered(ours.schedule.mod), context),
-        space.backend.package(tvm.tirx.build(theirs.mod, tvm.target.Target(tag)), space.target),
-    ]
-    with Runner(space.backend, context, timeout=60) as runner:
+    # Each is compiled as its own tuner would, and all are checked and timed in turns by one runner.
+    binaries = [space.backend.package(tvm.tirx.build(theirs.mod, target), space.target)]
+    binaries += [binary for _, leaders in ours.values() for _, binary in leaders]
+    with Runner(space.backend, space.context, timeout=60) as runner:
         runner.load(workload, build_reference(workload, space.backend, space.target))
         for binary in binaries:
             outcome = runner.measure(binary, "benchmark")
             assert isinstance(outcome, float), outcome
-        our_seconds, their_seconds = runner.compare(binaries)
-    report = {
-        "workload": workload.name,
-        "device": space.backend.device_name(space.target),
-        "trials": arguments.trials,
-        "tunespace": {"seconds": our_seconds, "wall": our_wall, "family": ours.family},
-        "stock": {
-            "seconds": their_seconds,
-            "wall": their_wall,
-            "tensorized": "tensorize" in str(theirs.trace),
-        },
-        "speed_ratio": their_seconds / our_seconds,
-        "wall_ratio": our_wall / their_wall,
-    }
-    print(json.dumps(report, indent=2))
+        their_seconds, *times = map(median, zip(*(runner.compare(binaries) for _ in range(5)), strict=True))
+    report = {"workload": workload.name, "device": space.backend.device_name(space.target), "seed": arguments.seed}
+    report["stock"] = {"trials": arguments.trials, "seconds": their_seconds, "wall": their_wall}
+    for name, (wall, leaders) in ours.items():
+        timed = [(record, times.pop(0)) for record, _ in leaders]
+        level = next((x.elapsed for x, seconds in timed if seconds <= their_seconds), None)
+        report[name] = {"seconds": timed[-1][1], "family": timed[-1][0].family, "wall": wall, "level_after": level}
+    print(json.dumps(report))
 
 
 if __name__ == "__main__":

@@ -21,6 +21,11 @@ settings.load_profile("seeded")
 os.environ.setdefault("TVM_BIND_THREADS", "0")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def cache_of_its_own(tmp_path_factory):
+    os.environ.setdefault("TUNESPACE_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
 def lacking(what):
     """A machine may lack a system tool. CI may not."""
     if os.environ.get("CI"):

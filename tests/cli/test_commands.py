@@ -24,6 +24,7 @@ def test_tune_reports_resumes_and_fills_the_store(cli):
     for part in ("GFLOP/s", "family cpu_tiling", "@T.prim_func", "sch.split(", "define ", "3 trials (3 new)"):
         assert part in done.stdout
     assert "trial 1, best" in done.stderr
+    assert all(f"{x} " in done.stdout.splitlines()[-1] for x in ("starting", "building", "measuring", "finals"))
     assert "\x1b" not in done.stdout + done.stderr
 
     (task,) = json.loads(cli("tune", SPEC, "--trials", 4, "--json").stdout)["tasks"]

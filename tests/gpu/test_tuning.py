@@ -4,6 +4,7 @@ import pytest
 
 import tunespace as ts
 from tests.support.cases import CASES
+from tests.support.plugins import FAULTY, add_one
 from tests.support.values import arguments_for, assert_matches
 from tunespace.store import Store
 from tunespace.workloads import load_workload
@@ -17,7 +18,7 @@ def outcomes(db):
 @pytest.mark.parametrize("name", CASES)
 def test_case_tunes_to_the_right_values(gpu, db, name):
     workload = load_workload(CASES[name].make())
-    result = ts.tune(workload, gpu, trials=4, db=db, jobs=2)
+    result = ts.tune(workload, "cuda", without="cutlass", trials=4, db=db, jobs=2)
     arguments = arguments_for(workload)
     result.kernel(*arguments)
     assert_matches(CASES[name].reference, arguments)
@@ -54,3 +55,11 @@ def test_kernel_takes_torch_tensors_as_they_come(gpu, db):
         kernel(a.clone(), b.contiguous(), plain)
         for out in (strided, plain):
             torch.testing.assert_close(out.float(), a.float() @ b.float().T, rtol=1e-2, atol=0.1)
+
+
+def test_a_fault_on_the_gpu_is_classed_and_the_run_goes_on(gpu, db, install):
+    install("acme", FAULTY)
+    options = {"faulty": {"faults": ["illegal-address", "overrun", "changes-input", "ragged-edge"]}}
+    result = ts.tune(add_one(), "cuda", only=["acme", "simt_tiling"], options=options, trials=10, db=db)
+    assert result.family.startswith("simt_tiling")
+    assert sorted(x for x, _ in outcomes(db) if x != "ok") == ["crash", "wrong", "wrong", "wrong"]

@@ -69,3 +69,46 @@ def test_indices_stay_inside_the_table_that_they_gather_from():
     table, at = te.placeholder((5,)), te.placeholder((100,), "int32")
     func = te.create_prim_func([table, at, te.compute((100,), lambda i: table[at[i]])])
     assert first_error(func, lambda table, at, _: table[at]) is None
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e-3, 1e30])
+def test_the_tolerance_follows_the_magnitude(scale):
+    x, k = te.placeholder((8, 512)), te.reduce_axis((0, 512))
+    func = te.create_prim_func([x, te.compute((8,), lambda i: te.sum(x[i, k] * scale, k))])
+    assert first_error(func, lambda x, _: (x * np.float32(scale))[:, ::-1].sum(1)) is None
+    assert first_error(func, lambda x, _: wide(x).sum(1) * scale * 1.01) is not None
+
+
+def test_roots_of_negative_numbers_are_no_alarm():
+    x = te.placeholder((64,))
+    func = te.create_prim_func([x, te.compute((64,), lambda i: tirx.sqrt(x[i]))])
+    with np.errstate(all="ignore"):
+        assert first_error(func, lambda x, _: np.sqrt(x)) is None
+        assert first_error(func, lambda x, _: np.sqrt(np.abs(x))) is not None
+
+
+def test_either_end_of_a_tie_in_argmax_is_right():
+    pick = te.comm_reducer(
+        lambda a, b: (tirx.Select(a[1] >= b[1], a[0], b[0]), tirx.Select(a[1] >= b[1], a[1], b[1])),
+        lambda index, value: (tirx.const(-1, index), te.min_value(value)),
+    )
+    x, k = te.placeholder((64, 300), "int8"), te.reduce_axis((0, 300))
+    index, _ = te.compute((64,), lambda i: pick((k.var, x[i, k]), axis=k))
+    func = te.create_prim_func([x, te.compute((64,), lambda i: index[i])])
+    assert first_error(func, lambda x, _: x.argmax(1)) is None
+    assert first_error(func, lambda x, _: 299 - x[:, ::-1].argmax(1)) is None
+    assert first_error(func, lambda x, _: (x.argmax(1) + 1) % 300) is not None
+
+
+def test_an_output_that_is_also_an_input_and_a_scalar_are_checked(db):
+    source = """
+@T.prim_func(s_tir=True)
+def axpy(a: T.float32, x: T.Buffer((64,), "float32"), y: T.Buffer((64,), "float32")):
+    for i in range(64):
+        with T.sblock("y"):
+            v = T.axis.spatial(64, i)
+            y[v] = a * x[v] + y[v]
+"""
+    result = ts.tune(tvm.script.from_source(source, {"T": tvm.script.tirx}), db=db)
+    result.kernel(2.0, np.ones(64, "f4"), y := np.full(64, 3, "f4"))
+    assert (y == 5).all()

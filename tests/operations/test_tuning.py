@@ -1,3 +1,4 @@
+import json
 import shutil
 from collections import Counter
 
@@ -10,12 +11,13 @@ import tunespace as ts
 from tests.support.cases import CASES
 from tests.support.plugins import FAULTY, add_one, rule
 from tests.support.values import arguments_for, assert_matches
+from tunespace.families import open_family
 from tunespace.model import load_model
 from tunespace.operations.tasks import plan
 from tunespace.operations.tuning import search_options, tune_tasks
 from tunespace.plugins import installed
 from tunespace.search.proposer import Proposer
-from tunespace.store import Store
+from tunespace.store import Key, Record, Store
 from tunespace.workloads import load_workload
 
 
@@ -50,7 +52,7 @@ def test_running_again_resumes_and_the_best_rebuilds_for_a_renamed_function(db):
     p, q, r = te.placeholder((32, 16), name="p"), te.placeholder((16, 64), name="q"), te.reduce_axis((0, 16))
     renamed = te.create_prim_func([p, q, te.compute((32, 64), lambda i, j: te.sum(p[i, r] * q[r, j], r), "z")])
     stored = ts.best(renamed, db=db)
-    assert (stored.seconds, stored.script, stored.trace) == (result.seconds, result.script, result.trace)
+    assert (stored.seconds, stored.family, stored.trace) == (result.seconds, result.family, result.trace)
     arguments = arguments_for(load_workload(spec))
     stored.kernel(*arguments)
     assert_matches(lambda a, b: a @ b, arguments)
@@ -94,15 +96,27 @@ def test_a_small_space_runs_out(db):
     assert len(records(db)) == 1
 
 
-def test_each_fault_is_classed_and_never_best(db, install):
+def test_each_fault_is_classed_and_named_and_never_best(db, install):
     install("acme", FAULTY)
-    faults = ["segfault", "hang", "one-element", "unwritten", "raises", "kills-builder", "none"]
-    result = ts.tune(add_one(), only="acme", options={"faulty": {"faults": faults}}, trials=7, db=db, run_timeout=2)
+    faults = {
+        "segfault": ("crash", "SIGSEGV"),
+        "hang": ("timeout", "did not finish"),
+        "hoards": ("crash", "more than 1 GiB of memory"),
+        "overrun": ("wrong", "writes past the end of y"),
+        "changes-input": ("wrong", "changes its input: x[7] is 0"),
+        "one-element": ("wrong", "y[999] is"),
+        "unwritten": ("wrong", "y[999] is nan"),
+        "ragged-edge": ("wrong", "y[992] is nan"),
+        "raises": ("build", "plugin acme failed: ZeroDivisionError"),
+        "kills-builder": ("build", "SIGABRT"),
+        "none": ("ok", ""),
+    }
+    options = {"faulty": {"faults": list(faults)}}
+    result = ts.tune(add_one(), only="acme", options=options, trials=11, db=db, run_timeout=4, run_memory=1, jobs=1)
     assert result.knobs == {"fault": "none"}
-    assert [x.outcome for x in records(db)] == ["crash", "timeout", "wrong", "wrong", "build", "build", "ok"]
     assert {x.component for x in records(db)[:-1]} == {"faulty"}
-    assert "SIGSEGV" in records(db)[0].reason
-    assert "plugin acme failed: ZeroDivisionError" in records(db)[4].reason
+    for record, (outcome, reason) in zip(records(db), faults.values(), strict=True):
+        assert (record.outcome, reason in record.reason) == (outcome, True), record
 
 
 def test_nothing_valid_gives_the_commonest_reasons(db, install):
@@ -179,3 +193,48 @@ def test_booleans_can_be_compared(db):
     result = ts.tune(te.create_prim_func([x, y, te.compute((4,), lambda i: tvm.tirx.EQ(x[i], y[i]), "same")]), db=db)
     result.kernel(np.array([0, 0, 1, 1], bool), np.array([0, 1, 0, 1], bool), same := np.zeros(4, bool))
     assert same.tolist() == [True, False, False, True]
+
+
+def test_no_trials_gives_a_guess_that_is_checked_when_used_and_not_stored(db, cli, tmp_path):
+    result = ts.tune("dense:24x64x32:f32", trials=0, db=db)
+    assert (result.family, np.isnan(result.seconds), db.exists()) == ("cpu_tiling/gemm", True, False)
+    result.kernel(np.ones((24, 32), "f4"), np.ones((64, 32), "f4"), out := np.zeros((24, 64), "f4"))
+    assert (out == 32).all()
+    (task,) = json.loads(cli("tune", "sum:8x64:f32", "--trials", 0, "-o", "lib.so", "--json").stdout)["tasks"]
+    assert (task["trials"], task["best"]["seconds"], (tmp_path / "lib.so").exists()) == (0, None, True)
+
+
+@pytest.mark.parametrize(("rule", "kind"), [("cpu-gemm", "matmul:{}x64x32:f32"), ("cpu-loops", "sum:{}x256:f32")])
+def test_a_search_starts_from_what_won_at_the_nearest_sizes(db, rule, kind):
+    def first_choices(rows):
+        with Store(db) as store:
+            key = next(x.key for x in store.summaries() if x.name == kind.format(rows))
+            recipe = json.loads(store.recipe(key, store.records(key)[0].candidate))
+        return recipe.get("knobs") or recipe["trace"][1]
+
+    space = ts.resolve(only=rule)
+    for rows, index in ((4096, 5), (96, 7)):  # winners that no prior would put first
+        workload = load_workload(kind.format(rows))
+        candidate = open_family(space.families[0], workload.func).draw(0, index)
+        with Store(db, writable=True) as store:
+            store.add_space(space.hash, space.target.key, space.description)
+            store.add_workload(workload.fingerprint, workload.name, 0, workload.text)
+            store.describe(workload.fingerprint, 1, *workload.kin)
+            key = Key(workload.fingerprint, space.target.key, space.backend.device_name(space.target))
+            store.add(key, Record(candidate.id, candidate.family, space.hash, "ok", 1.0), candidate.recipe)
+    ts.tune(kind.format(128), space, trials=1, db=db)
+    assert first_choices(128) == first_choices(96) != first_choices(4096)
+
+
+def test_users_can_supply_inputs_a_reference_and_a_tolerance(db, install, cli, tmp_path):
+    install("acme", FAULTY)
+    slightly_off = {"only": "acme", "options": {"faulty": {"faults": ["one-element"]}}}
+    assert ts.tune(add_one(), db=db, tolerance=1e-2, **slightly_off).family == "acme"
+    with pytest.raises(ts.NoValidSchedule, match=r"y\[0\] is 6.0, and should be 7.0"):
+        ts.tune(add_one(), db=tmp_path / "b.db", inputs=[np.full(1000, 5)], reference=lambda x: x + 2)
+    with pytest.raises(ts.TunespaceError, match=r"input x must have the shape \(1000,\)"):
+        ts.tune(add_one(), db=db, inputs={"x": np.ones(3)})
+    np.savez(tmp_path / "in.npz", X=np.ones((4, 8)))
+    (tmp_path / "mine.py").write_text("def total(x):\n    return x.sum(0)\n")
+    failed = cli("tune", "sum:4x8:f32", "--inputs", "in.npz", "--reference", "mine.py:total", status=2)
+    assert "returns the shapes [(8,)], and the outputs have [(4,)]" in failed.stderr

@@ -35,6 +35,8 @@ def test_every_family_computes_the_case(name):
         "dense:1x1x1:f32",
         "gemv:37x101:bf16+silu+mul",
         "dense:24x40x64:e4m3+scale",
+        "conv2d_transpose:2x5x4x6x9x3x2:f32:stride=2:pad=1:extra=1+bias",
+        "conv2d_wgrad:3x9x8x3x9x3x2:f32:stride=2:pad=1",
         "sum:101x37:i8:axis=0",
         "rms_norm:5x131:f16",
     ],

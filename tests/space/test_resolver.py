@@ -14,7 +14,12 @@ def families(*args, **kwargs):
 
 def test_rules_that_want_the_same_block_each_get_a_family():
     assert {"tensorcore_wmma", "simt_tiling", "cross_thread_reduce"} <= set(families(H100))
-    assert families("llvm -mtriple=x86_64-linux-gnu") == ["cpu_tiling", "cpu_tiling/gemm", "cpu_tiling/gemv", "cpu_tiling/loops"]
+    assert families("llvm -mtriple=x86_64-linux-gnu") == [
+        "cpu_tiling",
+        "cpu_tiling/gemm",
+        "cpu_tiling/gemv",
+        "cpu_tiling/loops",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,25 @@ _STEPS = {
 }
 
 
+def _gradient(spec, x, y):
+    """Tap by tap: each one pairs the result's pixels with a strided part of the padded image."""
+    (n, h, w, _, k, r, s), stride = spec.sizes, spec.options.get("stride", 1)
+    top, left = (spec.options.get("pad", taps // 2) for taps in (r, s))
+
+    def part(image, dy, dx, rows, columns):
+        return image[:, dy::stride, dx::stride][:, :rows, :columns]
+
+    if spec.operator == "conv2d_wgrad":
+        image = np.pad(x, [(0, 0), (top, top), (left, left), (0, 0)])
+        taps = [np.einsum("npqc,npqk->ck", part(image, *tap, *y.shape[1:3]), y) for tap in np.ndindex(r, s)]
+        return np.reshape(taps, (r, s, -1, k))
+    extra = spec.options.get("extra", 0)
+    image = np.zeros((n, (h - 1) * stride + r + extra, (w - 1) * stride + s + extra, k), x.dtype)
+    for tap in np.ndindex(r, s):
+        part(image, *tap, h, w)[...] += x @ y[tap].T
+    return image[:, top : image.shape[1] - top, left : image.shape[2] - left]
+
+
 def reference_for(text):
     spec = parse_spec(text)
     options = spec.options
@@ -35,6 +54,8 @@ def reference_for(text):
             return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * y + rest.pop(0)
         if spec.operator == "conv2d":
             return convolve(x, y, options.get("stride", 1), options.get("pad", y.shape[0] // 2))
+        if spec.operator in ("conv2d_transpose", "conv2d_wgrad"):
+            return _gradient(spec, x, y)
         x = x.swapaxes(-1, -2) if options.get("ta") else x
         return x @ (y.swapaxes(-1, -2) if options.get("tb") or spec.operator in ("dense", "gemv") else y)
 

@@ -1,6 +1,9 @@
+from hypothesis import given
+from hypothesis import strategies as st
 from tvm import te, tirx
 
 from tunespace.workloads import load_workload
+from tunespace.workloads.fingerprint import fingerprint as raw_fingerprint
 
 
 def product(names="ABC", index="int32", k=8, term=lambda x, y: x * y, dtype="float32", transposed=False):
@@ -44,3 +47,32 @@ def test_every_change_of_meaning_counts():
 
 def test_stores_can_rely_on_its_value():
     assert fingerprint("dense:8x16x32:f16+bias+gelu") == "fae07247c160cfc4daabbf9570287a6f"
+
+
+TREES = st.recursive(
+    st.sampled_from(["x", "y", "mirrored"]),
+    lambda x: (
+        st.tuples(st.sampled_from(["Sub", "Div", "Max"]), x, x) | st.tuples(st.just("Mul"), x, st.sampled_from([2, 3]))
+    ),
+    max_leaves=5,
+)
+
+
+def elementwise(tree, names):
+    buffers = [tirx.decl_buffer((8,), "float32", name, layout=None) for name in names[:3]]
+    i = tirx.Var(names[3], "int32")
+
+    def value(node):
+        if isinstance(node, tuple):
+            return getattr(tirx, node[0])(value(node[1]), value(node[2]))
+        leaves = {"x": buffers[0][i], "y": buffers[1][i], "mirrored": buffers[0][7 - i]}
+        return leaves[node] if isinstance(node, str) else tirx.const(node, "float32")
+
+    store = tirx.BufferStore(buffers[2], value(tree), [i])
+    return raw_fingerprint(tirx.PrimFunc(buffers, tirx.For(i, 0, 8, tirx.ForKind.SERIAL, store)))
+
+
+@given(TREES, TREES, st.permutations("abcd"))
+def test_two_functions_share_a_fingerprint_only_if_they_differ_in_names_alone(first, second, names):
+    assert elementwise(first, "abcd") == elementwise(first, names)
+    assert (elementwise(first, "abcd") == elementwise(second, names)) == (first == second)

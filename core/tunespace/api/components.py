@@ -70,6 +70,8 @@ class Component:
     """Components that leave the space when this one is in it."""
     applies_to: ClassVar[tuple[str, ...]] = ()
     """The plugins or families, besides its own plugin's, that a shared component joins."""
+    promise: ClassVar[int] = 0
+    """Of the anchors that serve a function, the one with the most gives the guess when nothing may be measured."""
     opt_in: ClassVar[bool] = False
     """Stay out of a space unless a rule set, `only` or `requires` names this component."""
 

@@ -2,7 +2,9 @@
 
 import fcntl
 import hashlib
+import hmac
 import os
+import secrets
 import tempfile
 import threading
 import warnings
@@ -11,7 +13,8 @@ from pathlib import Path
 
 import tvm
 
-_CHECKSUM_BYTES = 32
+_SIGNATURE_BYTES = 32
+_PASSING_KEY = secrets.token_bytes()
 
 _lock = threading.Lock()
 _loaded: dict[str, tvm.runtime.Module] = {}
@@ -44,13 +47,30 @@ def cached_bytes(path: Path, make: Callable[[], bytes]) -> bytes:
     with file:
         fcntl.flock(file, fcntl.LOCK_EX)
         file.seek(0)
-        checksum, content = file.read(_CHECKSUM_BYTES), file.read()
-        if checksum == hashlib.sha256(content).digest():
+        signature, content = file.read(_SIGNATURE_BYTES), file.read()
+        if signature == _signature(path, content):
             return content
         content = make()
         try:
             os.ftruncate(file.fileno(), 0)
-            os.write(file.fileno(), hashlib.sha256(content).digest() + content)
+            os.write(file.fileno(), _signature(path, content) + content)
         except OSError as error:
             warnings.warn(f"cannot keep compiled kernels in {path.parent}: {error.strerror}", stacklevel=1)
         return content
+
+
+def _signature(path: Path, content: bytes) -> bytes:
+    """With this user's own key. A stranger's space file may name a folder of objects, which must not be linked."""
+    return hmac.digest(_key(default_folder() / "key"), path.name.encode() + content, "sha256")
+
+
+def _key(path: Path) -> bytes:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if not (key := file.read()):
+                file.write(key := secrets.token_bytes())
+            return key
+    except OSError:
+        return _PASSING_KEY

@@ -80,10 +80,10 @@ def _power_of_two(exponent: Expr) -> Expr:
 
 def _reduced_exp(x: Expr, keep: Keep) -> tuple[Expr, Expr]:
     """e^r and n, where x is n ln 2 + r."""
-    rounded = keep(x * _number(1 / log(2)) + _number(_ROUNDER))
-    n = keep(rounded - _number(_ROUNDER))
+    whole = keep(tirx.reinterpret("int32", x * _number(1 / log(2)) + _number(_ROUNDER)) - _ROUNDER_BITS)
+    n = keep(whole.astype("float32"))  # not by subtracting the rounder again, which TVM would simplify away
     r = keep(n * _number(_LN2_HIGH - log(2)) + keep(n * _number(-_LN2_HIGH) + x))
-    return _polynomial(r, _EXP) * (r * r) + r + _number(1), keep(tirx.reinterpret("int32", rounded) - _ROUNDER_BITS)
+    return _polynomial(r, _EXP) * (r * r) + r + _number(1), whole
 
 
 def _moderate_exp(x: Expr, keep: Keep) -> Expr:

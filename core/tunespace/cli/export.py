@@ -50,7 +50,7 @@ def export(
 
 def show_export(exported: Export) -> None:
     for function in exported.fallbacks:
-        say(f"{function.name} gets the default schedule: it {function.reason}")
+        say(f"{function.name} is not tuned: it {function.reason}")
     share = (
         f"{exported.tuned_calls:g} of {exported.calls:g} calls are tuned, {exported.tuned_share:.1%} of the arithmetic"
     )

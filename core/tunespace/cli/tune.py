@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time as clock
 from dataclasses import asdict
+from math import isnan
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,7 +25,9 @@ def tune(
     workloads: Annotated[list[str], typer.Argument(metavar="WORKLOAD...", help=flags.WORKLOAD_HELP)],
     target: flags.Target = None,
     lock: flags.Lock = None,
-    trials: Annotated[int | None, typer.Option(metavar="N", help="Trials in all; stored ones count.")] = None,
+    trials: Annotated[
+        int | None, typer.Option(metavar="N", help="Trials in all; stored ones count. 0 only guesses.")
+    ] = None,
     time: Annotated[str | None, typer.Option(metavar="60s", help="Start no candidate after this long.")] = None,
     seed: flags.Seed = 0,
     db: flags.Db = DEFAULT_PATH,
@@ -44,6 +47,9 @@ def tune(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Then export a library.")
     ] = None,
+    inputs: Annotated[Path | None, typer.Option(metavar="FILE.npz", help="Check candidates on these inputs.")] = None,
+    reference: Annotated[str | None, typer.Option(metavar="file.py:name", help="Check them against this.")] = None,
+    tolerance: Annotated[float | None, typer.Option(metavar="1e-3", help="Check them this closely.")] = None,
     require_tuned: flags.RequireTuned = False,
     rpc: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Measure behind TVM's RPC tracker.")] = None,
     rpc_key: Annotated[str | None, typer.Option(metavar="KEY", help="The key of the tracker's devices.")] = None,
@@ -62,21 +68,23 @@ def tune(
     from tunespace.cli.progress import SearchProgress
     from tunespace.operations import exporting
     from tunespace.operations.lookup import Lookup
-    from tunespace.operations.tasks import plan
+    from tunespace.operations.tasks import plan, with_expectation
     from tunespace.operations.tuning import search_options, tune_tasks
     from tunespace.sites import Remote
     from tunespace.workloads.scripts import function_from_script
 
     options = search_options(found, {"trials": trials, "time": time})
+    lookup = Lookup.of(found, db, None, None)
     if output is not None:
         if len(workloads) > 1:
             raise TunespaceError("--output makes a library of one model or workload; put several in one IRModule")
-        exporting.require_exportable(Lookup.of(found, db, None, None), output)
+        exporting.require_exportable(lookup, output)
     schedules = {
         k: function_from_script(v) for k, v in flags.pairs(schedule, "--schedule", "TASK=file.py:name").items()
     }
     models = flags.models(workloads, found.target, shape, dim)
     planned = plan(models, task, flags.pairs(weight, "--weight", "TASK=2"))
+    planned = with_expectation(planned, inputs, reference and function_from_script(reference), tolerance)
     with SearchProgress(options.trials, len(planned.tasks), started) as progress:
         run = tune_tasks(
             planned,
@@ -96,13 +104,20 @@ def tune(
             _show(each)
     for function in run.not_tuned:
         say(f"{function.name} is not tuned: it {function.reason}")
-    if not json:
+    if not json and options.trials != 0:
         ending = "Interrupted after" if run.interrupted else "Took"
-        say(f"{ending} {run.seconds:.1f} s on {run.device}; records are in {db}")
+        spent = ", ".join(f"{name} {seconds:.1f}" for name, seconds in run.spent.items())
+        say(f"{ending} {run.seconds:.1f} s on {run.device} ({spent}); records are in {db}")
     document = {"target": found.target.name, "device": run.device, "space": found.hash, "seconds": run.seconds}
-    document |= {"interrupted": run.interrupted, "tasks": tasks, "not_tuned": [asdict(x) for x in run.not_tuned]}
+    document |= {
+        "spent": run.spent,
+        "interrupted": run.interrupted,
+        "tasks": tasks,
+        "not_tuned": [asdict(x) for x in run.not_tuned],
+    }
     if output is not None and not run.interrupted and any(x.best for x in run.tasks):
-        exported = exporting.export(models[0], output, found, db=db, require_tuned=require_tuned, jobs=jobs)
+        guesses = {x.workload.fingerprint: x.best for x in run.tasks if x.best}
+        exported = exporting.export_model(models[0], output, lookup, require_tuned, jobs, guesses)
         document["export"] = asdict(exported)
         if not json:
             show_export(exported)
@@ -113,13 +128,16 @@ def tune(
 
 
 def _describe(task: TaskReport, **wanted: bool) -> dict[str, Any]:
-    best = task.best and {
-        "seconds": task.best.seconds,
-        "family": task.best.family,
-        "throughput": task.best.throughput,
-        "bandwidth": sum(x.nbytes for x in task.workload.parameters) / task.best.seconds,
-        **flags.texts(task.best, **wanted),
-    }
+    best: dict[str, Any] | None = None
+    if task.best is not None:
+        nbytes = sum(x.nbytes for x in task.workload.parameters)
+        speed = {
+            "seconds": task.best.seconds,
+            "throughput": task.best.throughput,
+            "bandwidth": nbytes / task.best.seconds,
+        }
+        best = {k: None if isnan(x) else x for k, x in speed.items()}
+        best |= {"family": task.best.family, **flags.texts(task.best, **wanted)}
     counts = {"trials": task.trials, "new_trials": task.new_trials, "failures": task.failures}
     return {
         "name": task.workload.name,
@@ -139,6 +157,9 @@ def _show(task: dict[str, Any]) -> None:
     for name in ("script", "trace", "source"):
         if name in best:
             say(f"--- {name} of {task['name']} ---\n{best[name]}\n")
+    if best["seconds"] is None:
+        say(f"{task['name']}: a guess, not measured, family {best['family']}")
+        return
     rates = [(best["throughput"], "FLOP"), (best["bandwidth"], "B")]
     speed = ", ".join(rate(amount, unit) for amount, unit in rates if amount)
     say(f"{task['name']}: {duration(best['seconds'])}, {speed}, family {best['family']}, {trials}")

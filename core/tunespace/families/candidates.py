@@ -76,6 +76,10 @@ class Opened(ABC):
         """
 
     @abstractmethod
+    def adapt(self, recipe: str) -> Candidate | Failure:
+        """The candidate that is most like one of this family for the same computation at other sizes."""
+
+    @abstractmethod
     def lower(self, recipe: str) -> Lowered: ...
 
     def candidate(self, recipe: str, options: str = "") -> Candidate:

@@ -82,6 +82,10 @@ class KnobFamily(Opened):
     def draw(self, seed: int, index: int) -> Candidate | Failure:
         return self.candidate_for(self.table.ranked[index][1])
 
+    def adapt(self, recipe: str) -> Candidate | Failure:
+        theirs = json.loads(recipe)["knobs"]
+        return self.candidate_for(max((x for _, x in self.table.ranked), key=lambda x: len(x.items() & theirs.items())))
+
     def candidate_for(self, knobs: Knobs) -> Candidate:
         recipe = json.dumps({"knobs": dict(knobs)}, sort_keys=True, separators=(",", ":"))
         return self.candidate(recipe, self._options)

@@ -36,6 +36,13 @@ def instructions_of(trace: Trace) -> Any:
     return json.loads(json.dumps(trace.simplified(remove_postproc=False).as_json(), default=typed_number))
 
 
+def untyped(instructions: Any) -> Any:
+    """As MetaSchedule's database has them: numbers without their types."""
+    if isinstance(instructions, dict) and instructions.keys() == {"dtype", "value"}:
+        return instructions["value"]
+    return [untyped(x) for x in instructions] if isinstance(instructions, list) else instructions
+
+
 def replay(recipe: str, func: tirx.PrimFunc, groups: Iterable[IntrinGroup]) -> Schedule:
     parts = json.loads(recipe)
     return apply(parts["trace"], new_schedule(with_names(func, parts["names"])), groups)

@@ -1,5 +1,6 @@
 """Families of schedule rules. A candidate is a sketch's trace with its decisions made and postprocessed."""
 
+import json
 import random
 from functools import cache, cached_property
 from itertools import product
@@ -84,7 +85,26 @@ class TraceFamily(Opened):
             trace = Trace(sketched.insts, dict(zip(_samples(sketched), decisions, strict=True)))
         else:
             trace = Trace(rng.choice(self._traces).insts, {})
-        sch = new_schedule(self.func, rng.randrange(1, 2**31 - 1))
+        return self._finished(trace, rng.randrange(1, 2**31 - 1))
+
+    def adapt(self, recipe: str) -> Candidate | Failure:
+        """The sketch that shares most instructions with it, with each choice as near to its own as there is."""
+        instructions, decisions = recipes.untyped(json.loads(recipe)["trace"])
+
+        def likeness(trace: Trace) -> int:
+            own = recipes.untyped(recipes.instructions_of(trace))[0]
+            return sum(a == b for a, b in zip(own, instructions, strict=False))
+
+        trace = max(self._traces, key=likeness)
+        values = [instructions[i][2][0][x] for i, x in decisions if instructions[i][0] == "SampleCategorical"]
+        choices = [x for x in _samples(trace) if x.kind.name == "SampleCategorical"]
+        for choice, value in zip(choices, values if len(values) == len(choices) else (), strict=False):
+            gaps = [abs(int(x) - value) for x in choice.attrs[0]]
+            trace = trace.with_decision(choice, gaps.index(min(gaps)), remove_postproc=True)
+        return self._finished(trace, 1)
+
+    def _finished(self, trace: Trace, seed: int) -> Candidate | Failure:
+        sch = new_schedule(self.func, seed)
         try:
             trace.apply_to_schedule(sch, remove_postproc=True)
         except Exception as error:

@@ -8,6 +8,7 @@ from statistics import median
 from tunespace.api import Backend, Binary, Context
 from tunespace.measure.checker import Checker
 from tunespace.measure.timing import Timer, buffer_sets, interleaved
+from tunespace.workers.memory import free_memory
 from tunespace.workloads import Workload
 
 _HOPELESS = 3.0
@@ -45,6 +46,8 @@ def load(workload: Workload, reference: Binary, backend: Backend, context: Conte
     for fingerprint in _benches.keys() - kept:
         del _benches[fingerprint]
     target, nbytes = context.target, sum(x.nbytes for x in workload.parameters)
+    if (needed := nbytes * (_CHECKER_SETS + 1 if target.is_cpu else 2)) > (free := free_memory()):
+        raise MemoryError(f"checking it takes {needed / 2**30:.1f} GiB of memory, and {free / 2**30:.1f} are free")
     backend.prepare(target)
     checker = Checker(workload, backend.load(reference, target), backend.device(target), context)
     sets = buffer_sets(nbytes, backend, target)

@@ -1,7 +1,7 @@
 """A family's work on one workload, as a builder process receives it."""
 
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import cloudpickle
@@ -9,6 +9,7 @@ import cloudpickle
 from tunespace.api import Backend
 from tunespace.families import Family, Opened, open_family
 from tunespace.workloads import Workload
+from tunespace.workloads.expected import Expected
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Assignment:
 
     @staticmethod
     def of(family: Family, workload: Workload, backend: Backend) -> "Assignment":
-        return Assignment(cloudpickle.dumps((family, workload, backend)))
+        return Assignment(cloudpickle.dumps((family, replace(workload, expected=Expected()), backend)))
 
     @property
     def opened(self) -> Opened:

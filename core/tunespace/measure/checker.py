@@ -9,26 +9,27 @@ import tvm
 from numpy.typing import NDArray
 
 from tunespace.api import Context, ir
-from tunespace.measure.inputs import Style, coarsest_spacing, longest_float_sum, make_inputs, spacing
-from tunespace.measure.reference import NO_MISMATCH, scanners
+from tunespace.errors import TunespaceError, summary
+from tunespace.measure.guards import Guarded
+from tunespace.measure.inputs import Style, Value, longest_float_sum, make_inputs, numpy_dtype
+from tunespace.measure.reference import NO_MISMATCH, mismatch_name, picks_an_index, scanners
+from tunespace.measure.tolerance import is_exact, tolerance
 from tunespace.workloads import Workload
 
 Arguments = list[Any]
 """Device tensors, and numbers for scalar parameters."""
 
 _SAMPLE = 1 << 18
-_TF32_SPACING = 2.0**-10
-_FP8_SUM_SPACING = 2.0**-11  # no matrix unit sums fp8 products with all of float32's bits
-_TRUNCATION_PER_TERM = 2.0**-28
-_LEAST_SPACING = {False: 2.0**-21, True: 2.0**-16}  # by fast math: what exp, erf and division may be off by
 
 
 @dataclass(frozen=True)
 class _Expectation:
     index: int
     want: tvm.runtime.Tensor
-    relative: float
-    absolute: float
+    relative: float = 0.0
+    absolute: float = 0.0
+    other_end: tvm.runtime.Tensor | None = None
+    """With ties broken the other way. An index from `want` to this one is right."""
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,13 @@ class Checker:
         self._module = reference
         case, finite = self._case("normal")
         self._cases = [case]
-        if finite < 1:  # perhaps a logarithm or a root: NaN would equal NaN, and prove nothing
-            self._cases.append(self._case("positive")[0])
-        # A tolerance that covers a long sum's rounding also hides a dropped term. Small integers do not round.
-        if longest_float_sum(workload):
-            self._cases.append(self._case("sparse")[0])
-        self._work = self.fresh_arguments()
+        if workload.expected.inputs is None:  # or else only the user knows which inputs are valid
+            if finite < 1:  # perhaps a logarithm or a root: NaN would equal NaN, and prove nothing
+                self._cases.append(self._case("positive")[0])
+            # A tolerance that covers a long sum's rounding also hides a dropped term. Small integers do not round.
+            if longest_float_sum(workload):
+                self._cases.append(self._case("sparse")[0])
+        self._work = {i: Guarded(x, device) for i, x in enumerate(workload.parameters) if x.shape is not None}
 
     def fresh_arguments(self) -> Arguments:
         """A new set of buffers that hold ordinary inputs."""
@@ -62,40 +64,65 @@ class Checker:
     def first_error(self, kernel: Callable[..., object]) -> str | None:
         """What `kernel` gets wrong, or None if it is right."""
         for case in self._cases:
-            arguments = [
-                start.copyto(work) if isinstance(start, tvm.runtime.Tensor) else start
-                for start, work in zip(case.start, self._work, strict=True)
-            ]
+            arguments = [x.copyto(self._work[i].tensor) if i in self._work else x for i, x in enumerate(case.start)]
             kernel(*arguments)
             self._device.sync()
+            if case is self._cases[0] and (error := self._damage(case)) is not None:
+                return error
             for expected in case.expectations:
                 if (error := self._compare(arguments[expected.index], expected)) is not None:
                     return error + (" on small integer inputs" if case.style == "sparse" else "")
         return None
 
+    def _damage(self, case: _Case) -> str | None:
+        """What the kernel has written besides its outputs."""
+        for index, work in self._work.items():
+            if not work.is_intact():
+                return f"it writes past the end of {self._workload.parameters[index].name}"
+            is_input = not self._workload.parameters[index].is_written
+            if is_input and (change := self._compare(work.tensor, _Expectation(index, case.start[index]))) is not None:
+                return f"it changes its input: {change}"
+        return None
+
     def _case(self, style: Style) -> tuple[_Case, float]:
         """Also says what share of the reference's results is finite."""
-        start = [
-            tvm.runtime.tensor(x, self._device) if isinstance(x, np.ndarray) else x
-            for x in make_inputs(self._workload, style)
-        ]
+        values = make_inputs(self._workload, style)
+        start = [tvm.runtime.tensor(x, self._device) if isinstance(x, np.ndarray) else x for x in values]
         wide = plain = self._run("wide", start)
         single_sum = sum(x.init is not None for x in ir.blocks_of(self._workload.func)) == 1
         if longest_float_sum(self._workload) and not (style == "sparse" and single_sum and self._is_exact(wide)):
             plain = self._run("plain", start)
+        theirs = self._users_results(values)
+        backwards = self._run("backwards", start) if picks_an_index(self._workload) and not theirs else None
         expectations, finite = [], 1.0
         for index, parameter in enumerate(self._workload.parameters):
             if parameter.is_written:
                 want = _sample(wide[index])
                 rounded = want if plain is wide else _sample(plain[index])
                 finite = min(finite, float(np.isfinite(want).mean()))
-                tolerance = self._tolerance(parameter.dtype, want, rounded, style)
-                expectations.append(_Expectation(index, wide[index], *tolerance))
+                limits = tolerance(self._workload, self._context.numerics, parameter.dtype, want, rounded, style)
+                other_end = backwards[index] if backwards and not ir.is_float(parameter.dtype) else None
+                expectations.append(_Expectation(index, theirs.get(index, wide[index]), *limits, other_end))
         return _Case(style, start, expectations), finite
+
+    def _users_results(self, values: list[Value]) -> dict[int, tvm.runtime.Tensor]:
+        """By parameter; nothing unless the user has given a reference."""
+        if (reference := self._workload.expected.reference) is None:
+            return {}
+        outputs = {i: x for i, x in enumerate(self._workload.parameters) if x.is_written}
+        try:
+            returned = reference(*(x for x, p in zip(values, self._workload.parameters, strict=True) if p.is_read))
+            arrays = [np.asarray(x) for x in (returned if isinstance(returned, tuple) else [returned])]
+            if (found := [x.shape for x in arrays]) != (needed := [x.shape for x in outputs.values()]):
+                raise ValueError(f"it returns the shapes {found}, and the outputs have {needed}")
+        except Exception as error:
+            raise TunespaceError(f"the reference given for {self._workload.name} fails: {summary(error)}") from None
+        typed = (x.astype(numpy_dtype(p.dtype)) for x, p in zip(arrays, outputs.values(), strict=True))
+        return {index: tvm.runtime.tensor(x, self._device) for index, x in zip(outputs, typed, strict=True)}
 
     def _is_exact(self, results: Arguments) -> bool:
         outputs = [_sample(x) for x, p in zip(results, self._workload.parameters, strict=True) if p.is_written]
-        return all(np.array_equal(x, np.rint(x)) for x in outputs)
+        return all(map(is_exact, outputs))
 
     def _run(self, name: str, start: Arguments) -> Arguments:
         written = [x.is_written for x in self._workload.parameters]
@@ -104,39 +131,17 @@ class Checker:
         self._device.sync()
         return arguments
 
-    def _tolerance(self, dtype: str, want: NDArray[Any], rounded: NDArray[Any], style: Style) -> tuple[float, float]:
-        """Relative and absolute. `rounded` is what the workload's own types give, summing in order."""
-        finite = np.isfinite(want) & np.isfinite(rounded)
-        want, rounded = want[finite], rounded[finite]
-        noise = float(np.abs(want - rounded).max(initial=0))
-        if not ir.is_float(dtype):  # a float that is rounded to an integer may fall on either side
-            quantizes = style != "sparse" and longest_float_sum(self._workload) and ir.bytes_of(dtype) < 4
-            return 0.0, max(noise, 1.0) if quantizes else noise
-        numerics = self._context.numerics
-        if style == "sparse" and noise == 0 and np.array_equal(want, np.rint(want)) and not numerics.fast_math:
-            return _LEAST_SPACING[False], _LEAST_SPACING[False]  # less than one, in any sum that stays exact
-        step = max(
-            spacing(dtype),
-            coarsest_spacing(self._workload),
-            _TF32_SPACING * numerics.tf32,
-            _TF32_SPACING**2 * numerics.tf32x3,
-        )
-        if any(x.dtype.startswith("float8") and x.is_read for x in self._workload.parameters):
-            step = max(step, _FP8_SUM_SPACING * (4 if numerics.fast_math else 1))
-        step = max(step, _LEAST_SPACING[numerics.fast_math] * (2.0**-28 if dtype == "float64" else 1))
-        if dtype != "float64":  # matrix units truncate as they add, so their error grows with the terms
-            step = max(step, longest_float_sum(self._workload) * _TRUNCATION_PER_TERM)
-        typical = float(np.sqrt(np.mean(np.square(want)))) if want.size else 0.0
-        # The worst of a few results says little about the worst that another order of summing could give.
-        margin = 4 if want.size >= 256 else 32
-        return 4 * step, 4 * step * typical + margin * noise
-
     def _compare(self, got: tvm.runtime.Tensor, expected: _Expectation) -> str | None:
         parameter = self._workload.parameters[expected.index]
         got, want = (x._create_view((parameter.elements,)) for x in (got, expected.want))
-        firsts = tvm.runtime.empty((scanners(parameter, self._context.target),), "int32", self._device)
-        self._module[f"mismatch_{expected.index}"](got, want, expected.relative, expected.absolute, firsts)
-        if (first := int(firsts.numpy().min())) == NO_MISMATCH:
+        if expected.other_end is not None:
+            ends = np.sort([want.numpy(), expected.other_end.numpy().ravel()], axis=0)
+            first = int(np.flatnonzero((got.numpy() < ends[0]) | (got.numpy() > ends[1])).min(initial=NO_MISMATCH))
+        else:
+            firsts = tvm.runtime.empty((scanners(parameter, self._context.target),), "int32", self._device)
+            self._module[mismatch_name(parameter)](got, want, expected.relative, expected.absolute, firsts)
+            first = int(firsts.numpy().min())
+        if first == NO_MISMATCH:
             return None
         at = ", ".join(map(str, np.unravel_index(first, parameter.shape or ())))
         return f"{parameter.name}[{at}] is {got.numpy()[first]}, and should be {want.numpy()[first]}"

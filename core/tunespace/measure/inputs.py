@@ -51,6 +51,10 @@ def make_inputs(workload: Workload, style: Style) -> list[Value]:
     density = min(0.9, sqrt(variance / (6.25 * max(1, longest_float_sum(workload)))))
     values: list[Value] = []
     for parameter, var in zip(workload.parameters, workload.func.params, strict=True):
+        if parameter.name in (given := workload.expected.inputs or {}):
+            value = given[parameter.name].astype(numpy_dtype(parameter.dtype))
+            values.append(value.item() if parameter.shape is None else value)
+            continue
         if not parameter.is_read:
             values.append(_poison(parameter))
             continue

@@ -1,8 +1,8 @@
 """The functions that candidates are checked with. No rule has a part in them.
 
 `plain` is the workload with its outer loops run in parallel. `wide` is the same with its sums kept in
-float64. Their difference shows how much rounding the workload's own types allow. `mismatch_N` finds the
-wrong elements of parameter N on the device, so that large outputs never travel.
+float64. Their difference shows how much rounding the workload's own types allow. A `mismatch` function finds
+the wrong elements of a tensor on the device, so that large ones never travel. `backwards` breaks ties the other way.
 """
 
 import tvm
@@ -25,18 +25,37 @@ _GPU_ROWS = 8
 def build_reference(workload: Workload, backend: Backend, target: Target) -> Binary:
     wide = "float64" if target.kind in _FLOAT64_KINDS else "float32"
     functions = {"plain": workload.func, "wide": widen_sums(workload.func, wide)}
-    for index, parameter in enumerate(workload.parameters):
-        if parameter.is_written:
-            functions[f"mismatch_{index}"] = _mismatch(parameter, scanners(parameter, target))
+    if picks_an_index(workload):
+        functions["backwards"] = _backwards(workload.func)
+    for parameter in (x for x in workload.parameters if x.shape is not None):
+        functions[mismatch_name(parameter)] = _mismatch(parameter, target)
     mod = tvm.IRModule(
         {name: plainly_parallel(func, target).with_attr("global_symbol", name) for name, func in functions.items()}
     )
     return backend.build(Lowered(mod), Context(target))
 
 
+def mismatch_name(parameter: Parameter) -> str:
+    return f"mismatch_{parameter.dtype}_{parameter.elements}"
+
+
+def picks_an_index(workload: Workload) -> bool:
+    """Whether it has a reduction such as argmax, whose result on a tie may depend on the order."""
+    reductions = [x for x in ir.blocks_of(workload.func) if x.init is not None]
+    return any(len(x.writes) > 1 and not all(ir.is_float(ir.dtype_of(y.source)) for y in x.writes) for x in reductions)
+
+
+def _backwards(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    def reverse(block: s_tir.SBlock) -> s_tir.SBlock:
+        axes = {x.var: x.dom.extent - 1 - x.var for x in block.iter_vars if x.iter_type == tirx.IterVar.CommReduce}
+        return ir.replace_block(block, body=ir.substitute([block.body], axes)[0]) if len(block.writes) > 1 else block
+
+    return tvm_ffi.structural_map(func, (s_tir.SBlock, reverse))
+
+
 def scanners(parameter: Parameter, target: Target) -> int:
-    """How many strided parts a comparison has. Each reports its first wrong index."""
-    return min(parameter.elements, 1 << 16 if target.is_gpu else 1 << 10)
+    """How many parts a comparison has. Each reports its first wrong index."""
+    return min(parameter.elements, 1 << 16 if target.is_gpu else 1 << 6)
 
 
 def widen_sums(func: tirx.PrimFunc, wide: str) -> tirx.PrimFunc:
@@ -109,19 +128,20 @@ def _rounded_copy(source: Var, result: Var) -> tirx.Stmt:
     return nest
 
 
-def _mismatch(parameter: Parameter, parts: int) -> tirx.PrimFunc:
-    """`first[p]` is the least index `p + parts * i` at which `got` is not within tolerance of `want`."""
-    size, exact = parameter.elements, not ir.is_float(parameter.dtype)
+def _mismatch(parameter: Parameter, target: Target) -> tirx.PrimFunc:
+    """`first[p]` is the least index in part `p` at which `got` is not within tolerance of `want`."""
+    size, parts, exact = parameter.elements, scanners(parameter, target), not ir.is_float(parameter.dtype)
     real = "float64" if parameter.dtype == "float64" else "float32"
     got, want = (
         te.placeholder((size,), parameter.dtype, "got"),
         te.placeholder((size,), parameter.dtype, "want"),
     )
     relative, absolute = te.var("relative", real), te.var("absolute", real)
-    step = te.reduce_axis((0, -(-size // parts)), "step")
+    steps = -(-size // parts)
+    step = te.reduce_axis((0, steps), "step")
 
     def index_if_wrong(part: Var) -> Expr:
-        index = tirx.min(step * parts + part, size - 1)
+        index = tirx.min(step * parts + part if target.is_gpu else part * steps + step, size - 1)
         x, y = got[index].asobject(), want[index].asobject()
         if not exact:
             x, y = x.astype(real), y.astype(real)

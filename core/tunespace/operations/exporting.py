@@ -13,6 +13,7 @@ from tunespace.linking import apply_kernels, measure_latency, write_library
 from tunespace.model import Model, ModelLike, Sizes, load_model
 from tunespace.operations.lookup import Lookup
 from tunespace.operations.tasks import Untuned, plan
+from tunespace.results import Result
 from tunespace.sites import worker_count
 from tunespace.space import Space
 from tunespace.store import DEFAULT_PATH
@@ -30,7 +31,7 @@ class Export:
     tuned_share: float
     """Of the model's arithmetic, as far as its sizes are known."""
     fallbacks: list[Untuned]
-    """What has the default schedule, each with its `name` and `reason`."""
+    """What has no measured kernel, each with its `name` and `reason`."""
     seconds: float | None
     """One run of the library's `main`; None without the device, or for inputs of unknown size."""
 
@@ -55,11 +56,24 @@ def export(
     nursery()
     path, lookup = Path(path).expanduser(), Lookup.of(target, db, lock, numerics)
     require_exportable(lookup, path)
-    loaded = load_model(model, lookup.target, shapes=shapes, dims=dims)
+    return export_model(load_model(model, lookup.target, shapes=shapes, dims=dims), path, lookup, require_tuned, jobs)
+
+
+def export_model(
+    loaded: Model,
+    path: Path,
+    lookup: Lookup,
+    require_tuned: bool,
+    jobs: int | None,
+    guesses: Mapping[str, Result] | None = None,
+) -> Export:
+    """`guesses`, by fingerprint, stand in for the default schedule. They do not count as tuned."""
     tasks = plan([loaded]).tasks
     results = lookup.results([x.workload for x in tasks])
     fallbacks = _fallbacks(loaded, results, lookup, refuse=require_tuned)
-    applied = apply_kernels(loaded, results, lookup.backend, Context(lookup.target), worker_count(jobs))
+    applied = apply_kernels(
+        loaded, {**(guesses or {}), **results}, lookup.backend, Context(lookup.target), worker_count(jobs)
+    )
     write_library(applied, lookup.backend, lookup.target, path)
     if lookup.target.kind == "cuda" and not tvm.runtime.enabled("cuda"):
         warnings.warn(

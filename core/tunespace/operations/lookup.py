@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tunespace.api import Backend, Binary, Numerics, Target
+from tunespace.families import Candidate
 from tunespace.families.given import IMPORTED
 from tunespace.operations.setup import space_for
 from tunespace.options import with_options
@@ -86,3 +87,8 @@ def result_of(
     """The result no longer needs the store. It needs the record's plugin only to rebuild."""
     recipe = store.recipe(key, record.candidate)
     return Result(workload, record, recipe, lambda: (provenance.space_of(record), provenance.family_of(record)), binary)
+
+
+def guessed_result(space: Space, workload: Workload, guess: Candidate) -> Result:
+    family = next(x for x in space.families if x.name == guess.family)
+    return Result(workload, Record(guess.id, guess.family, space.hash, "ok"), guess.recipe, lambda: (space, family))

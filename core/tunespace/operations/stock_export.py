@@ -18,10 +18,11 @@ from tunespace.errors import TunespaceError, summary
 from tunespace.families import recipes
 from tunespace.families.given import IMPORTED
 from tunespace.operations.browsing import find_summaries
-from tunespace.operations.stock_format import RECORDS, WORKLOADS, record_line, stock_module, untyped, workload_line
+from tunespace.operations.stock_format import RECORDS, WORKLOADS, record_line, stock_module, workload_line
 from tunespace.search.provenance import Provenance
 from tunespace.store import Key, Store, Summary
 from tunespace.textfiles import write_text
+from tunespace.workloads.stored import read_ir
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def export_database(db: Path, folder: Path, target: str | None, top: int, *, rep
             chosen = max(group, key=lambda x: (x.key.device != IMPORTED, x.records))
             funcs = [
                 provenance.workload(fingerprint, chosen.name).func,
-                *map(tvm.ir.load_json, store.originals(fingerprint)),
+                *map(read_ir, store.originals(fingerprint)),
             ]
             for mod in _distinct([stock_module(x) for x in funcs]):
                 refusals: Counter[tuple[str, str, str]] = Counter()
@@ -97,7 +98,7 @@ def _for_stock(recipe: dict[str, Any], mod: tvm.IRModule) -> Any:
     """Raises ValueError with the reason. One trace that does not replay would block stock's whole database."""
     if "trace" not in recipe:
         raise ValueError("a kernel rule writes its kernel itself, and MetaSchedule holds only traces")
-    instructions, decisions = untyped(recipe["trace"])
+    instructions, decisions = recipes.untyped(recipe["trace"])
     if any(kind == "Tensorize" and is_group_member(attributes[0]) for kind, _, attributes, _ in instructions):
         raise ValueError("it uses a plugin's tensor intrinsics, which stock TVM does not have")
     renames = sorted(zip(recipe["names"], names_of(mod["main"]), strict=False), key=lambda x: -len(x[0]))

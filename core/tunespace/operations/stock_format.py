@@ -12,6 +12,7 @@ from tvm.s_tir import meta_schedule as ms
 
 from tunespace.api import Target
 from tunespace.errors import summary
+from tunespace.workloads.stored import read_ir
 
 WORKLOADS, RECORDS = "database_workload.json", "database_tuning_record.json"
 
@@ -36,7 +37,7 @@ def read_workload(line: str) -> tvm.tirx.PrimFunc:
     except (TypeError, AttributeError, ValueError) as error:
         raise ValueError(f"it is no workload ({summary(error)})") from None
     try:
-        (func,) = tvm.ir.load_json(text).functions.values()
+        (func,) = read_ir(text).functions.values()  # type: ignore[attr-defined]
     except Exception as error:
         raise ValueError(
             f"TVM {tvm.__version__} cannot read this function, which {version!s:.30} wrote: {summary(error, 100)}"
@@ -84,10 +85,3 @@ def record_line(workload: int, instructions: Any, seconds: float, target: Target
     arguments = [x.as_json() for x in ms.arg_info.ArgInfo.from_prim_func(func)]
     record = [instructions, [seconds], json.loads(str(target.tvm)), arguments]
     return json.dumps([workload, record], separators=(",", ":"), default=lambda x: x.value)
-
-
-def untyped(instructions: Any) -> Any:
-    """As the JSON database has them: numbers without their types."""
-    if isinstance(instructions, dict) and instructions.keys() == {"dtype", "value"}:
-        return instructions["value"]
-    return [untyped(x) for x in instructions] if isinstance(instructions, list) else instructions

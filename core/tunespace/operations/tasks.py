@@ -1,15 +1,21 @@
 """What would be tuned."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
 
-from tunespace.errors import TunespaceError
+import numpy as np
+
+from tunespace.errors import TunespaceError, summary
 from tunespace.model import Model, ModelLike, ModelTask, Sizes, load_model, select_tasks, tasks_of
 from tunespace.model.tasks import matching, merged
 from tunespace.plugins import installed
 from tunespace.space import Space
 from tunespace.targets import TargetLike, find_target
 from tunespace.workloads import Workload
+from tunespace.workloads.expected import expecting
 
 Names = str | Iterable[str] | None
 Weights = Mapping[str, float | str] | None
@@ -63,3 +69,19 @@ def one_workload(model: Model, name: str | None) -> Workload:
 def nothing_to_tune(planned: Plan) -> TunespaceError:
     reasons = [f"{x.name} {x.reason}" for x in planned.not_tuned[:5]]
     return TunespaceError("\n  ".join(["there is no task to tune", *reasons]))
+
+
+def with_expectation(planned: Plan, inputs: Path | None, reference: Any, tolerance: float | None) -> Plan:
+    """`inputs` is an `.npz` file of arrays by parameter name."""
+    if (inputs or reference) and len(planned.tasks) > 1:
+        raise TunespaceError(
+            f"--inputs and --reference are for one task, not {len(planned.tasks)}; choose it with --task"
+        )
+    try:
+        arrays = None if inputs is None else dict(np.load(inputs, allow_pickle=False).items())
+    except (OSError, ValueError, AttributeError, EOFError, BadZipFile) as error:
+        raise TunespaceError(
+            f"cannot read {inputs}: {summary(error)}; save the inputs by name with numpy.savez"
+        ) from None
+    tasks = [replace(x, workload=expecting(x.workload, arrays, reference, tolerance)) for x in planned.tasks]
+    return replace(planned, tasks=tasks)

@@ -4,7 +4,7 @@ import re
 import time as clock
 import warnings
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,20 +13,23 @@ from tunespace.errors import NoValidSchedule, TunespaceError
 from tunespace.families.given import ScheduleLike
 from tunespace.model import ModelLike, ModelTask, Sizes, load_model
 from tunespace.model.tasks import matching
-from tunespace.operations.lookup import result_of
+from tunespace.operations.lookup import Lookup, guessed_result, result_of
 from tunespace.operations.setup import space_for
 from tunespace.operations.tasks import Names, Plan, Untuned, Weights, nothing_to_tune, plan
 from tunespace.options import with_options
 from tunespace.results import Result
+from tunespace.search.guessing import best_guess
 from tunespace.search.loop import Observer, Search
 from tunespace.search.options import SearchOptions
+from tunespace.search.sampler import RULE_TIMEOUT
 from tunespace.search.task import Task
-from tunespace.sites import Remote, open_site
+from tunespace.sites import Remote, open_site, worker_count
 from tunespace.space import Space
 from tunespace.store import DEFAULT_PATH, Store
 from tunespace.targets import TargetLike
-from tunespace.workers import nursery
+from tunespace.workers import Pool, WorkerError, nursery
 from tunespace.workloads import Workload, WorkloadLike, load_workload
+from tunespace.workloads.expected import expecting
 
 _CHOICES = ("lock", "rule_set", "only", "without", "options", "numerics", "components")
 _REMOTE = ("rpc", "rpc_key", "ray")
@@ -57,6 +60,8 @@ class Run:
     seconds: float
     interrupted: bool
     not_tuned: list[Untuned] = field(default_factory=list)
+    spent: dict[str, float] = field(default_factory=dict)
+    """Its seconds, by what it was waiting for: starting, proposing, building, measuring or finals."""
 
 
 def tune(
@@ -70,6 +75,9 @@ def tune(
     jobs: int | None = None,
     space: str | Path | Space | None = None,
     schedule: ScheduleLike | None = None,
+    inputs: Mapping[str, Any] | Sequence[Any] | None = None,
+    reference: Callable[..., Any] | None = None,
+    tolerance: float | None = None,
     **more: Any,
 ) -> Result:
     """Search for the fastest kernel of `func` on `target` (by default `host`), and return it.
@@ -77,12 +85,13 @@ def tune(
     `func` is a PrimFunc, an IRModule of one, a spec such as `matmul:512x512x512:f32`, or `file.py:name`.
     Records go to the store `db` as they are measured, and those already there count towards `trials`.
     `space` is a space file or a resolved Space. A hand-written `schedule` competes with the space's.
+    `inputs`, `reference` and `tolerance` replace those that candidates are otherwise checked with.
     Further keywords are those of `resolve`; `rpc` and `rpc_key`, or `ray`; and search options, such as `population`.
 
     Raises NoValidSchedule, with the commonest reasons, if no candidate builds and gives the right values.
     """
     resolved, remote, options = _settle(target, space, {**more, "trials": trials, "time": time})
-    workload = load_workload(func)
+    workload = expecting(load_workload(func), inputs, reference, tolerance)
     schedules = {} if schedule is None else {"*": schedule}
     planned = Plan([ModelTask(workload, 1.0, [workload.name])], [])
     run = tune_tasks(planned, resolved, options, seed=seed, db=db, jobs=jobs, remote=remote, schedules=schedules)
@@ -172,9 +181,14 @@ def tune_tasks(
     started = clock.monotonic() if started is None else started
     if not planned.tasks:
         raise nothing_to_tune(planned)
+    if options.trials == 0:
+        return _guess(planned, space, seed, Path(db), jobs, started)
     own = {x.workload: schedule for name, schedule in (schedules or {}).items() for x in matching(planned.tasks, name)}
     interrupted = False
-    with open_site(space, remote or Remote(), jobs, options.run_timeout) as site, Store(db, writable=True) as store:
+    with (
+        open_site(space, remote or Remote(), jobs, options.run_timeout, options.run_memory) as site,
+        Store(db, writable=True) as store,
+    ):
         search = Search(space, site, store, options, seed, observer, started)
         try:
             for task in planned.tasks:
@@ -183,7 +197,25 @@ def tune_tasks(
         except KeyboardInterrupt:
             interrupted = True
         reports = [_report(search, x, interrupted) for x in search.tasks]
-    return Run(reports, site.device, clock.monotonic() - started, interrupted, planned.not_tuned)
+    return Run(reports, site.device, clock.monotonic() - started, interrupted, planned.not_tuned, dict(search.spent))
+
+
+def _guess(planned: Plan, space: Space, seed: int, db: Path, jobs: int | None, started: float) -> Run:
+    """Each task's best stored record, or else a guess, which is checked when it is first used and is not stored."""
+    stored, reports = Lookup.of(space, db, None, None).results([x.workload for x in planned.tasks]), []
+    with Pool(worker_count(jobs)) as pool:
+        lacking = [x.workload for x in planned.tasks if x.workload.fingerprint not in stored]
+        guesses = {x: pool.submit(RULE_TIMEOUT, best_guess, space.families, x, seed) for x in lacking}
+        for task in planned.tasks:
+            best, reasons = stored.get(task.workload.fingerprint), []
+            try:
+                if best is None and (guess := guesses[task.workload].result()) is not None:
+                    best = guessed_result(space, task.workload, guess)
+            except WorkerError as error:
+                reasons = [f"guessing failed: {error.reason}"]
+            reasons = [] if best else reasons or ["no family has a candidate; `tunespace explain` says why"]
+            reports.append(TaskReport(task.workload, task.weight, 0, 0, {}, best, reasons))
+    return Run(reports, "no device", clock.monotonic() - started, False, planned.not_tuned)
 
 
 def _report(search: Search, task: Task, interrupted: bool) -> TaskReport:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from functools import cached_property
+from math import nan
 from typing import Any
 
 from tvm.runtime import Module
@@ -31,10 +32,9 @@ class Result:
         origin: Callable[[], tuple[Space, Family]],
         binary: Binary | None = None,
     ) -> None:
-        assert record.seconds is not None
         self.name: str = workload.name
-        self.seconds: float = record.seconds
-        """The time of one call."""
+        self.seconds: float = nan if record.seconds is None else record.seconds
+        """The time of one call; NaN for a guess, which has not been measured."""
         self.family: str = record.family
         self._workload, self._record, self._recipe, self._find_origin = workload, record, recipe, origin
         self._measured = binary
@@ -126,11 +126,11 @@ class Result:
             ) from error
 
     def _require_checked(self, binary: Binary) -> None:
-        """The record may be imported, or TVM, a plugin or a flag may have changed its code since it was measured."""
+        """The record may be imported or a guess, or TVM, a plugin or a flag may have changed its code since."""
         if binary.digest == self._record.code:
             return
         space, _ = self._origin
-        state = "now builds to other code" if self._record.code else "was imported, and builds to code"
+        state = "now builds to other code" if self._record.code else "was never run here, and builds to code"
         if isinstance(device := space.backend.device_name(space.target), Declined):
             raise TunespaceError(
                 f"the {self.family} record of {self.name} {state}, which has to be checked on the device "

@@ -1,16 +1,13 @@
 """Candidates on their way through the builders. Those that are slow to compile get only some of them."""
 
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import suppress
-from pathlib import Path
-
-import psutil
 
 from tunespace.api import Binary, BuildCost
 from tunespace.families import Failure
 from tunespace.measure import Assignment
 from tunespace.search import jobs
 from tunespace.workers import Pool
+from tunespace.workers.memory import free_memory
 
 _MEMORY_SHARE = 0.8
 _PATIENCE = 10  # times what a rule expects its build to take
@@ -43,12 +40,3 @@ class Builds:
             self._pool.submit(max(self._timeout, _PATIENCE * cost.seconds), jobs.build, assignment, recipe)
         )
         return self._slow[-1]
-
-
-def free_memory() -> int:
-    """A container's limit counts, where it is below what the machine has."""
-    free = int(psutil.virtual_memory().available)
-    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            free = min(free, int(Path(limit).read_text()))
-    return free

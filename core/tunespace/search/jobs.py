@@ -1,10 +1,14 @@
 """Everything that a builder process is asked to do. The fork server imports this module, once."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import islice
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tunespace.api import Binary, BuildCost
 from tunespace.errors import summary
@@ -45,6 +49,10 @@ def draw(assignment: Assignment, seed: int, index: int) -> Candidate | Failure:
     return assignment.opened.draw(seed, index)
 
 
+def adapt(assignment: Assignment, recipe: str) -> Candidate | Failure:
+    return assignment.opened.adapt(recipe)
+
+
 def build(assignment: Assignment, recipe: str) -> Binary | Failure:
     family = assignment.opened.family
     try:
@@ -77,16 +85,24 @@ def evolve(assignment: Assignment, island: evolution.Island, options: SearchOpti
     return evolution.evolve(opened, island, options)
 
 
-def rank_knobs(assignment: Assignment, seconds: Mapping[str, float], count: int) -> list[tuple[float, Candidate]]:
-    """The `count` settings that are expected to be fastest, given `seconds` by candidate id."""
+def rank_knobs(
+    assignment: Assignment, seconds: Mapping[str, float], known: Container[str], count: int
+) -> list[tuple[float, Candidate]]:
+    """The `count` settings, not `known`, that should be fastest, given `seconds` by candidate id."""
     opened = assignment.opened
     assert isinstance(opened, KnobFamily)
-    priors, settings = zip(*opened.table.ranked, strict=True)
-    candidates = [opened.candidate_for(x) for x in settings]
+    priors, candidates, knobs = _knob_table(opened)
     measured = [i for i, x in enumerate(candidates) if x.id in seconds]
     if not measured:
         return []
-    values = opened.space.values
-    knobs = np.array([[list(values[name]).index(x[name]) for name in values] for x in settings])
-    expected = corrected_priors(knobs, np.array(priors), measured, [seconds[candidates[i].id] for i in measured])
-    return [(float(expected[i]), candidates[i]) for i in np.argsort(expected, kind="stable")[:count]]
+    expected = corrected_priors(knobs, priors, measured, [seconds[candidates[i].id] for i in measured])
+    fresh = (i for i in np.argsort(expected, kind="stable") if candidates[i].id not in known)
+    return [(float(expected[i]), candidates[i]) for i in islice(fresh, count)]
+
+
+@lru_cache(maxsize=8)
+def _knob_table(opened: KnobFamily) -> tuple[NDArray[Any], list[Candidate], NDArray[Any]]:
+    """Each allowed setting's prior, candidate, and place among each knob's values."""
+    priors, settings = zip(*opened.table.ranked, strict=True)
+    places = [[list(values).index(x[name]) for name, values in opened.space.values.items()] for x in settings]
+    return np.array(priors), [opened.candidate_for(x) for x in settings], np.array(places)

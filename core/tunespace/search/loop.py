@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from tunespace.search import jobs
 from tunespace.search.budget import next_turn
 from tunespace.search.builds import Builds
 from tunespace.search.finals import confirm
+from tunespace.search.guessing import winners_nearby
 from tunespace.search.options import SearchOptions
 from tunespace.search.proposer import Proposer
 from tunespace.search.provenance import Provenance
@@ -52,6 +54,9 @@ class Search:
         )
         self.provenance = Provenance(self.store, self.space)
         self.tasks: list[Task] = []
+        self.spent: defaultdict[str, float] = defaultdict(float)
+        """Seconds, by what the search was waiting for."""
+        self._since = self.started
         self._builds = Builds(self.site.builders, self.options.build_timeout)
         self._building: dict[Future[Binary | Failure], tuple[Task, Candidate]] = {}
         self._measuring: dict[Future[Record], tuple[Task, Candidate, Binary]] = {}
@@ -59,7 +64,8 @@ class Search:
     def open(self, workload: Workload, weight: float, schedule: ScheduleLike | None = None) -> None:
         """Add a task, with whatever the store already knows of it."""
         self.store.add_workload(workload.fingerprint, workload.name, workload.operations, *workload.texts)
-        self.store.weigh(workload.fingerprint, weight)
+        kin = workload.kin
+        self.store.describe(workload.fingerprint, weight, *kin)
         space, builders = self.space, self.site.builders
         key = Key(workload.fingerprint, space.target.key, self.site.device)
         families = [
@@ -77,6 +83,9 @@ class Search:
             if record.family in names and record.space in spaces and record.candidate not in task.known:
                 task.known.add(record.candidate)
                 task.add(record)
+        for family, recipe in [] if task.records else winners_nearby(self.store, key, kin, spaces):
+            if family in names:
+                task.proposer(family).hint(recipe)
         self.tasks.append(task)
         self.observer(task, None)
 
@@ -84,6 +93,7 @@ class Search:
         for task in self.tasks:
             for fault in faults_of([x.sampler for x in task.proposers]):
                 warnings.warn(fault, stacklevel=1)
+        self._charge("starting")
         for task in self.tasks:  # a user's own schedule is measured whatever is left of the budget
             for proposer in (x for x in task.proposers if x.sampler.family.name == HAND_WRITTEN):
                 self._try(task, proposer.first(task.known))
@@ -100,6 +110,11 @@ class Search:
             builders.abandon()  # the time is up for whatever is still being built
         for task in self.tasks:
             confirm(task, self.site, self.store, self.provenance, self.options)
+        self._charge("finals")
+
+    def _charge(self, activity: str) -> None:
+        before, self._since = self._since, time.monotonic()
+        self.spent[activity] += self._since - before
 
     @property
     def _seconds_left(self) -> float:
@@ -117,6 +132,7 @@ class Search:
         for proposer, count in shares:
             proposer.request(count, size, task.known)
         proposed = [proposer.propose(count, task.known) for proposer, count in shares]
+        self._charge("proposing")
         self._try(task, [x for turn in zip_longest(*proposed) for x in turn if x is not None])
 
     def _try(self, task: Task, candidates: Sequence[Candidate]) -> None:
@@ -134,6 +150,7 @@ class Search:
                 proposer.pending += 1
             if shares_host:
                 builders.drain(self._timeout)
+                self._charge("building")
             elif reference.exception() is None:  # the reference runs while the builders work
                 self.site.devices.submit(task.workload, reference.result(), lambda _: None)
             # The next batch does not wait for the few candidates that are slow to compile.
@@ -154,8 +171,10 @@ class Search:
                     self._record(task, candidate, measured.result(), binary)
             elif self._measuring:
                 wait([*self._measuring, *(self._building if has_room else ())], None, FIRST_COMPLETED)
+                self._charge("measuring")
             elif has_room and sum(x not in ignoring for x in self._building) > until:
                 wait(self._building, self._timeout, FIRST_COMPLETED)
+                self._charge("building")
             else:
                 return
 

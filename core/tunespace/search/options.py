@@ -8,7 +8,7 @@ class SearchOptions:
     """The options of the search: `[search]` in a space file, or keyword arguments of `tune`."""
 
     trials: int | None = None
-    """Records in all, over every task; those already stored count. By default, search until it flattens."""
+    """Records in all, over every task; those already stored count. 0 only guesses. By default, until it flattens."""
     time: float | None = None
     """Seconds after which no further candidate is started."""
     trials_per_task: int | None = None
@@ -35,16 +35,20 @@ class SearchOptions:
     """Seconds for one candidate to compile."""
     run_timeout: float = 10.0
     """Seconds for one candidate to be checked and timed, on top of twice what the reference took."""
+    run_memory: float | None = None
+    """GiB that the process which runs candidates on this machine may hold. By default, 80% of what is free."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
+            if value is None:
+                continue
             if name in ("init_measured_ratio", "mutation_probability", "eps_greedy"):
                 if not 0 <= value <= 1:
                     raise ValueError(f"{name} must be between 0 and 1, not {value}")
-            elif name in ("genetic_iterations", "max_failures"):
+            elif name in ("trials", "genetic_iterations", "max_failures"):
                 if value < 0:
                     raise ValueError(f"{name} must not be negative")
-            elif value is not None and value <= 0:
+            elif value <= 0:
                 raise ValueError(f"{name} must be positive, not {value}")
 
     def batch(self, jobs: int) -> int:

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from math import ceil, inf
 
 from tunespace.api import KernelRule
-from tunespace.families import Candidate
+from tunespace.families import Candidate, Failure
 from tunespace.search import jobs
 from tunespace.search.cost_model import Features
 from tunespace.search.evolution import Island
@@ -39,6 +39,7 @@ class Proposer:
         self._features: dict[str, Future[Features]] = {}
         self._rankings: list[Future[Ranking]] = []
         self._explore = 0.0
+        self._hints: list[Future[Candidate | Failure]] = []
 
     @property
     def best(self) -> float:
@@ -47,6 +48,10 @@ class Proposer:
     @property
     def is_spent(self) -> bool:
         return self.sampler.is_spent or (self.sampler.survey.stop_at_first_valid and self.best < inf)
+
+    def hint(self, recipe: str) -> None:
+        """Start with whatever is most like `recipe`, which was fastest at other sizes."""
+        self._hints.append(self._pool.submit(RULE_TIMEOUT, jobs.adapt, self.sampler.assignment, recipe))
 
     def first(self, known: set[str]) -> list[Candidate]:
         """The family's own first guess, unless it is `known`, to which it is added."""
@@ -61,11 +66,10 @@ class Proposer:
         crowded = survey.is_enumerated and survey.size - len(self.records) <= 2 * count
         if isinstance(self.sampler.family.anchor, KernelRule):
             if len(valid) >= _KNOBS_LEARN_AFTER:
-                times = {x.candidate: x.seconds for x in valid}
-                job = self._pool.submit(
-                    RULE_TIMEOUT, jobs.rank_knobs, self.sampler.assignment, times, count + len(known)
-                )
-                self._rankings = [job]
+                times = {x.candidate: x.seconds for x in _worth_learning_from(valid)}
+                self._rankings = [
+                    self._pool.submit(RULE_TIMEOUT, jobs.rank_knobs, self.sampler.assignment, times, known, count)
+                ]
         elif len(valid) >= _LEARN_AFTER and count > 1 and not crowded:
             self._rankings = self._evolve(valid, ceil((self._options.population or 3 * batch) * count / batch))
         if not self._rankings:
@@ -73,7 +77,8 @@ class Proposer:
 
     def propose(self, count: int, known: set[str]) -> list[Candidate]:
         """Up to `count` candidates that are not `known`, to which they are added."""
-        ranking: Ranking = []
+        hints = [x.result() for x in self._hints if x.exception() is None]
+        ranking: Ranking = [(-inf, x) for x in hints if isinstance(x, Candidate)]
         for future in self._rankings:
             try:
                 ranking += future.result()
@@ -92,8 +97,7 @@ class Proposer:
 
     def _evolve(self, valid: Sequence[Record], population: int) -> list[Future[Ranking]]:
         fastest = sorted(valid, key=lambda x: x.seconds or inf)
-        half = _TRAINING_SET // 2
-        features, seconds = self._training_set([*fastest[:half], *valid[-half:]])
+        features, seconds = self._training_set(_worth_learning_from(valid))
         if not features:
             return []
         count = max(1, min(self._pool.size, population // _LEAST_ISLAND))
@@ -122,3 +126,8 @@ class Proposer:
         }
         usable = [x for x, future in self._features.items() if future.exception() is None]
         return [self._features[x].result() for x in usable], [seconds[x] for x in usable]
+
+
+def _worth_learning_from(valid: Sequence[Record]) -> list[Record]:
+    half = _TRAINING_SET // 2
+    return [*sorted(valid, key=lambda x: x.seconds or inf)[:half], *valid[-half:]]

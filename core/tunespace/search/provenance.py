@@ -7,6 +7,7 @@ from tunespace.space import Space, restore
 from tunespace.store import Record, Store
 from tunespace.workloads import Workload
 from tunespace.workloads.normalize import normalize
+from tunespace.workloads.stored import has_code, read_ir
 
 
 class Provenance:
@@ -28,23 +29,30 @@ class Provenance:
         return {
             space
             for space, description in self._descriptions.items()
-            if all(name in numerics for name, on in description["numerics"].items() if on)
+            if all(name in numerics for name, on in description.get("numerics", {}).items() if on)
         }
 
     def workload(self, fingerprint: str, name: str) -> Workload:
         try:
-            stored = Workload.from_text(name, self._store.function(fingerprint) or "")
-            if stored.fingerprint != fingerprint:
+            func = normalize(read_ir(self._store.function(fingerprint) or ""), name)
+            if (stored := Workload(name, func)).fingerprint != fingerprint:
                 raise ValueError("it is not the function that its fingerprint names")
         except (ValueError, TypeError, AttributeError, RuntimeError) as error:
             raise TunespaceError(
                 f"the store {self._store.path} has a damaged copy of {name}: {summary(error)}; tune into a new store"
             ) from None
-        return Workload(name, normalize(stored.func, name))  # its attributes and names are a stranger's
+        if has_code(func):
+            raise TunespaceError(f"the stored copy of {name} has code of its own; pass the function itself to ts.best")
+        return stored
 
     def space_of(self, record: Record) -> Space:
         if record.space not in self._spaces:
-            self._spaces[record.space] = restore(self._descriptions[record.space])
+            try:
+                self._spaces[record.space] = restore(self._descriptions[record.space])
+            except (KeyError, TypeError, AttributeError):
+                raise TunespaceError(
+                    f"the store {self._store.path} has a damaged space; tune into a new store"
+                ) from None
         return self._spaces[record.space]
 
     def family_of(self, record: Record) -> Family:

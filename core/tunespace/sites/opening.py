@@ -1,6 +1,7 @@
 """Which site a user has asked for."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from tunespace.api import Declined
 from tunespace.errors import TunespaceError
@@ -8,7 +9,7 @@ from tunespace.measure import Devices, Runner
 from tunespace.sites.rpc import rpc_site
 from tunespace.sites.site import Site, require_compiler, worker_count
 from tunespace.space import Space
-from tunespace.workers import Pool
+from tunespace.workers import LocalWorker, Pool
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,9 @@ class Remote:
     ray: str | None = None
 
 
-def open_site(space: Space, remote: Remote, jobs: int | None, run_timeout: float) -> Site:
+def open_site(
+    space: Space, remote: Remote, jobs: int | None, run_timeout: float, run_memory: float | None = None
+) -> Site:
     uses_rpc = remote.rpc is not None or remote.rpc_key is not None
     if uses_rpc and remote.ray is not None:
         raise TunespaceError("measure either through an RPC tracker or on Ray, not both")
@@ -38,7 +41,6 @@ def open_site(space: Space, remote: Remote, jobs: int | None, run_timeout: float
             f"cannot measure for {space.target.name}: {device.reason}; tune on a machine that has the device, "
             "reach one by --rpc or --ray, or compile without one by `tunespace check`"
         )
-    builders = Pool(worker_count(jobs))
-    return Site(
-        device, builders, Devices([Runner(space.backend, space.context, run_timeout)]), space.backend.shares_host
-    )
+    builders, worker = Pool(worker_count(jobs)), partial(LocalWorker, run_memory and run_memory * 2**30)
+    runner = Runner(space.backend, space.context, run_timeout, worker)
+    return Site(device, builders, Devices([runner]), space.backend.shares_host)

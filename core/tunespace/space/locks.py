@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tunespace.environment import version_of
 from tunespace.errors import TunespaceError
-from tunespace.options import key, option_types, options_of
+from tunespace.options import key, options_of
 from tunespace.plugins import Registry
 from tunespace.space.choices import read_toml
 
@@ -101,7 +101,7 @@ def _component_changes(entry: Mapping[str, Any], registry: Registry) -> Iterator
     if (component := registry.component(entry["name"])) is None:
         yield f"plugin {entry['plugin']} no longer has {entry['name']}"
         return
-    now, then = option_types(type(component)).keys(), set(map(key, entry["options"]))
+    now, then = options_of(component).keys(), set(map(key, entry["options"]))
     for option in sorted(now ^ then):
         yield f"option {option} of {entry['name']} is {'new' if option in now else 'gone'}"
 

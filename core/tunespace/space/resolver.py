@@ -1,5 +1,6 @@
 """Assemble the space for a target from what is installed."""
 
+import json
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from typing import Any
 from tunespace.api import Component, KernelRule, NamedTarget, Numerics, RuleSet, Target
 from tunespace.errors import LockMismatch, TunespaceError, unknown
 from tunespace.families.family import is_anchor
-from tunespace.options import key, option_types, options_of, with_options
+from tunespace.options import key, options_of, with_options
 from tunespace.plugins import Registry, installed
 from tunespace.plugins.registry import spelling
 from tunespace.space.choices import Choices, read_space_file
@@ -125,8 +126,10 @@ def restore(description: Mapping[str, Any], registry: Registry | None = None) ->
     registry, components = registry or installed(), []
     for entry in description["components"]:
         if (component := registry.component(entry["name"])) is not None:
-            kept = {k: v for k, v in entry["options"].items() if key(k) in option_types(type(component))}
+            kept = {k: v for k, v in entry["options"].items() if key(k) in options_of(component)}
             components.append(with_options(component, kept, component.name))
+    if "cl-opt" in json.dumps(description["target"]["attributes"], default=str).lower().replace("_", "-"):
+        raise TunespaceError("the target has cl-opt, which passes options to LLVM, and is not taken from a file")
     target = replace(find_target(description["target"]["attributes"], registry), name=description["target"]["name"])
     numerics = with_options(Numerics(), description["numerics"], "numerics")
     return _assemble(components, description["single_family"], registry, target, numerics)

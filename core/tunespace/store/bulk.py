@@ -8,7 +8,7 @@ Reader = Callable[[str], Iterator[Any]]
 """The rows of a query on another store."""
 
 _SHARED = {
-    "workloads": "fingerprint, name, operations, weight, function",
+    "workloads": "fingerprint, name, operations, weight, function, kin, sizes",
     "targets": "attributes, name",
     "spaces": "hash, description",
 }

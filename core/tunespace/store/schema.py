@@ -6,6 +6,7 @@ from pathlib import Path
 from tunespace.errors import TunespaceError
 
 FORMAT = 1
+_OLDEST_SQLITE = (3, 37)
 _APPLICATION_ID = int.from_bytes(b"tnsp", "big")
 
 _TABLES = """
@@ -15,23 +16,26 @@ CREATE TABLE workloads (
     name TEXT NOT NULL,
     operations REAL NOT NULL,
     weight REAL NOT NULL,  -- in its latest search
-    function BLOB NOT NULL  -- TVM's JSON, deflated
-);
+    function BLOB NOT NULL,  -- TVM's JSON, deflated
+    kin TEXT NOT NULL,  -- equal for one computation at other sizes
+    sizes TEXT NOT NULL
+) STRICT;
+CREATE INDEX workloads_by_kin ON workloads (kin);
 CREATE TABLE originals (
     workload INTEGER NOT NULL REFERENCES workloads,
     function BLOB NOT NULL,  -- as a user gave it. Stock TVM looks a function up by its exact form
     UNIQUE (workload, function)
-);
+) STRICT;
 CREATE TABLE targets (
     id INTEGER PRIMARY KEY,
     attributes TEXT NOT NULL UNIQUE,
     name TEXT NOT NULL
-);
+) STRICT;
 CREATE TABLE spaces (
     id INTEGER PRIMARY KEY,
     hash TEXT NOT NULL UNIQUE,
     description TEXT NOT NULL
-);
+) STRICT;
 CREATE TABLE records (
     id INTEGER PRIMARY KEY,
     workload INTEGER NOT NULL REFERENCES workloads,
@@ -49,17 +53,19 @@ CREATE TABLE records (
     elapsed REAL NOT NULL,
     created REAL NOT NULL,
     UNIQUE (workload, target, device, candidate, space)
-);
+) STRICT;
 CREATE INDEX records_by_time ON records (workload, target, device, standing, seconds);
 CREATE TABLE recipes (
     record INTEGER PRIMARY KEY REFERENCES records ON DELETE CASCADE,
     recipe BLOB NOT NULL  -- JSON, deflated
-)
+) STRICT
 """
 
 
 def connect(path: Path, *, writable: bool) -> sqlite3.Connection:
     """A file that is not a store of a format that we know is refused before anything is written to it."""
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise TunespaceError(f"this Python has SQLite {sqlite3.sqlite_version}; a store needs 3.37 or later")
     if path.is_dir():
         raise TunespaceError(f"the store {path} is a folder; name a file, such as {path / 'tunespace.db'}")
     if not (path.parent if writable else path).exists():
@@ -72,16 +78,18 @@ def connect(path: Path, *, writable: bool) -> sqlite3.Connection:
         connection.execute("PRAGMA trusted_schema = OFF")
         connection.execute("PRAGMA foreign_keys = ON")
         connection.execute("BEGIN IMMEDIATE" if writable else "BEGIN")
-        if _is_empty(connection):
+        if is_new := _is_empty(connection):
             if not writable:  # created, and killed before its first commit
                 connection.close()
                 connection = sqlite3.connect(":memory:", isolation_level=None)
                 connection.execute("BEGIN")
             _create(connection)
         _check(connection, path)
-        if writable:  # fail now, and not after the first measurement
+        if writable and not is_new:  # fail now, and not after the first measurement, or after adding to the damage
             connection.execute(f"PRAGMA user_version = {FORMAT}")
-        connection.execute("COMMIT")
+            if connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+                raise ValueError("it is damaged")
+        connection.execute("COMMIT" if is_new else "ROLLBACK")
     except BaseException:
         connection.close()
         raise
@@ -109,3 +117,6 @@ def _check(connection: sqlite3.Connection, path: Path) -> None:
         raise TunespaceError(
             f"the store {path} has format {version}; this tunespace reads up to {FORMAT}, so upgrade it"
         )
+    # A stranger's triggers and views would be SQL that runs with ours.
+    if connection.execute("SELECT 1 FROM sqlite_master WHERE type NOT IN ('table', 'index')").fetchone():
+        raise TunespaceError(f"the store {path} has triggers or views, which tunespace never makes; drop them")

@@ -4,9 +4,10 @@ import json
 import sqlite3
 import time
 import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import astuple
+from dataclasses import astuple, replace
+from math import log
 from pathlib import Path
 from typing import Any, Self
 
@@ -29,6 +30,8 @@ _REMEDIES = {
     "SQLITE_CORRUPT": "it is damaged; restore a copy, or salvage it with sqlite3's .recover",
     "SQLITE_READONLY": "it is read-only; change its permissions, or tune into a copy",
     "SQLITE_FULL": "the disk is full; free some space and run again",
+    "SQLITE_IOERR": "reading or writing it failed; check the free space and the disk, and run again",
+    "SQLITE_ERROR": "its tables are not a store's; restore a copy",
     "SQLITE_CANTOPEN": "it cannot be opened; check the permissions of the file and its folder",
     "SQLITE_BUSY": "another process has kept it locked; stop that process and run again",
 }
@@ -51,13 +54,29 @@ class Store:
     ) -> None:
         row = (fingerprint, name, operations, zlib.compress(function.encode()))
         with self.transaction():
-            self._query("INSERT OR IGNORE INTO workloads VALUES (NULL, ?, ?, ?, 1, ?)", *row)
+            self._query("INSERT OR IGNORE INTO workloads VALUES (NULL, ?, ?, ?, 1, ?, '', '[]')", *row)
             if original is not None:
                 query = "INSERT OR IGNORE INTO originals SELECT id, ? FROM workloads WHERE fingerprint = ?"
                 self._query(query, zlib.compress(original.encode()), fingerprint)
 
-    def weigh(self, fingerprint: str, weight: float) -> None:
-        self._query("UPDATE workloads SET weight = ? WHERE fingerprint = ?", weight, fingerprint)
+    def describe(self, fingerprint: str, weight: float, kin: str, sizes: Sequence[int]) -> None:
+        query = "UPDATE workloads SET weight = ?, kin = ?, sizes = ? WHERE fingerprint = ?"
+        self._query(query, weight, kin, json.dumps(sizes), fingerprint)
+
+    def neighbours(self, key: Key, kin: str, sizes: Sequence[int]) -> list[Key]:
+        """The same computation at other sizes, with records from the same target and device. The nearest first."""
+
+        def distance(other: str) -> float:
+            return sum(abs(log(a / b)) for a, b in zip(json.loads(other), sizes, strict=True))
+
+        rows = self._query(
+            """SELECT fingerprint, sizes FROM workloads WHERE kin = ? AND fingerprint != ? AND EXISTS (
+                   SELECT 1 FROM records WHERE workload = workloads.id AND device = ?
+                   AND target = (SELECT id FROM targets WHERE attributes = ?))""",
+            *(kin, key.workload, key.device, key.target),
+        )
+        with self._explained():
+            return [replace(key, workload=x) for x, other in sorted(rows, key=lambda x: distance(x[1]))]
 
     def add_space(self, space: str, target: str, description: Mapping[str, Any]) -> None:
         with self.transaction():
@@ -128,7 +147,10 @@ class Store:
     def spaces(self) -> dict[str, dict[str, Any]]:
         """Each space's description, by hash."""
         with self._explained():
-            return {x: json.loads(text) for x, text in self._query("SELECT hash, description FROM spaces")}
+            spaces = {x: json.loads(text) for x, text in self._query("SELECT hash, description FROM spaces")}
+            if not all(isinstance(x, dict) and isinstance(x.get("numerics", {}), dict) for x in spaces.values()):
+                raise ValueError("a space is no table")
+            return spaces
 
     def summaries(self, fingerprint: str | None = None) -> list[Summary]:
         """One for each key that has records: of one workload, or of all."""
@@ -185,7 +207,7 @@ class Store:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, zlib.error, ValueError, IndexError) as error:
+        except (sqlite3.Error, zlib.error, ValueError, TypeError, LookupError, RecursionError) as error:
             code = "_".join(getattr(error, "sqlite_errorname", "SQLITE_CORRUPT").split("_")[:2])
             raise TunespaceError(f"cannot use the store {self.path}: {_REMEDIES.get(code, error)}") from None
 

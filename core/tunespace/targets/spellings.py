@@ -1,6 +1,7 @@
 """Targets written out in full: as JSON, or in the `kind -key=value` form that TVM has dropped."""
 
 import json
+import re
 import shlex
 from collections.abc import Mapping
 from typing import Any
@@ -64,6 +65,21 @@ def _convert(key: str, kind: str, value: Any) -> Any:
         if text not in _BOOLEANS:
             raise TunespaceError(f"target attribute {key} must be true or false, not {value!r}")
         return _BOOLEANS[text]
+    if key == "mtriple":
+        _require_triple(text)
+    if key == "host":
+        host = from_json(value, "the host") if isinstance(value, str) and text.startswith("{") else value
+        return typed("llvm", host) if isinstance(host, Mapping) and host.get("kind") == "llvm" else host
     if kind.startswith("Array") and isinstance(value, str):
         return [x.strip() for x in value.split(",")]
     return text if key in ("arch", "mcpu", "mtriple", "kind") and isinstance(value, str) else value
+
+
+def _require_triple(triple: str) -> None:
+    """TVM crashes on a processor that LLVM lacks. A triple also names the cross-compiler that is run."""
+    known = (*map(str, tvm.target.codegen.llvm_get_targets()), "amd64", "i586", "i686", "ppc64", "ppc64le")
+    processor = re.sub(
+        r"^(arm|thumb)(64|v[4-9](?:a|l|m|r|s|k|em|hl|m\.main|m\.base|\.\d[am])?)$", r"\1", triple.partition("-")[0]
+    )
+    if not re.fullmatch(r"[a-z][\w.-]*", triple, re.ASCII) or processor not in known:
+        raise TunespaceError(f'LLVM knows no triple "{triple[:60]}"; write one such as aarch64-linux-gnu')

@@ -65,6 +65,8 @@ def _work(connection: Connection, folder: Path) -> NoReturn:
         os.setsid()
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            with suppress(OSError):  # if memory runs out before the parent notices, the kernel takes a worker
+                Path("/proc/self/oom_score_adj").write_text("1000")
         # What a killed worker leaves behind is removed with the server's folder.
         os.environ["TMPDIR"] = tempfile.tempdir = str(folder)
         if not os.environ.get("TUNESPACE_DEBUG"):

@@ -2,11 +2,18 @@
 
 import signal
 import threading
+import time
 from contextlib import suppress
 from typing import Literal, Protocol
 
+import psutil
+
 from tunespace.errors import TunespaceError
+from tunespace.workers.memory import free_memory
 from tunespace.workers.nursery import nursery
+
+_MEMORY_SHARE = 0.8
+_WATCH_SECONDS = 0.1
 
 
 class WorkerError(Exception):
@@ -37,6 +44,11 @@ class _Process:
         self._lock = threading.Lock()
         self.ending: tuple[int, str] | None = None
 
+    def resident_bytes(self) -> int:
+        with suppress(psutil.Error):
+            return int(psutil.Process(self._pid).memory_info().rss)
+        return 0
+
     def stop(self) -> tuple[int, str]:
         with self._lock:
             if self.ending is None:
@@ -47,7 +59,9 @@ class _Process:
 
 
 class LocalWorker:
-    def __init__(self) -> None:
+    def __init__(self, memory: float | None = None) -> None:
+        """`memory` is the most bytes that its process may hold; by default, most of what is free."""
+        self._memory = memory or _MEMORY_SHARE * free_memory()
         self._process: _Process | None = None
         self._closed = False
 
@@ -58,8 +72,13 @@ class LocalWorker:
             process.stop()
         try:
             process.connection.send_bytes(request)
-            if process.connection.poll(timeout):
-                return process.connection.recv_bytes()
+            deadline = time.monotonic() + timeout
+            while (left := deadline - time.monotonic()) > 0:
+                if process.connection.poll(min(left, _WATCH_SECONDS)):
+                    return process.connection.recv_bytes()
+                if process.resident_bytes() > self._memory:  # a limit on addresses would stop CUDA from starting
+                    process.stop()
+                    raise WorkerError("crash", f"it took more than {self._memory / 2**30:.3g} GiB of memory")
         except (EOFError, OSError):
             raise WorkerError("crash", _death(*process.stop())) from None
         process.stop()

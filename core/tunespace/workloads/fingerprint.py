@@ -12,6 +12,9 @@ from tvm import s_tir, tirx
 from tvm.ir import Op, PrimType, Var
 
 from tunespace.api import ir
+from tunespace.errors import TunespaceError
+
+MAX_NESTING = 1000
 
 _INDEX_TYPES = ("int32", "int64")
 _BINARY = "Add Sub Mul Div Mod FloorDiv FloorMod Min Max EQ NE LT LE GT GE And Or"
@@ -36,56 +39,70 @@ _FIELDS = {
 }
 
 
-def fingerprint(func: tirx.PrimFunc) -> str:
+def fingerprint(func: tirx.PrimFunc, *, numbers: bool = True) -> str:
+    """Without `numbers`, it is the same for one computation at any sizes."""
     scalars = [x for x in func.params if not ir.is_buffer(x)]
-    text = " ".join(_Printer(scalars).tokens([[ir.dtype_of(x) for x in scalars], func.params, func.body]))
+    text = " ".join(_Printer(scalars, numbers).flattened([[ir.dtype_of(x) for x in scalars], func.params, func.body]))
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 class _Printer:
-    def __init__(self, scalars: list[Var]) -> None:
+    def __init__(self, scalars: list[Var], with_values: bool) -> None:
         self._numbers: dict[Var, int] = {}
-        self._data = set(scalars)
+        self._data, self._with_values = set(scalars), with_values
 
-    def tokens(self, node: Any) -> Iterator[str]:
+    def flattened(self, root: Any) -> Iterator[str]:
+        """`tokens` yields words, and the tokens of parts. Python's own stack would not hold a long sum."""
+        stack = [self.tokens(root)]
+        while stack:
+            if (item := next(stack[-1], None)) is None:
+                stack.pop()
+            elif isinstance(item, str):
+                yield item
+            else:
+                stack.append(item)
+                if len(stack) > 2 * MAX_NESTING:  # a node, and the list of its fields
+                    raise TunespaceError(f"the function is nested more than {MAX_NESTING} deep; split its expression")
+
+    def tokens(self, node: Any) -> Iterator[Any]:
         if node is None or isinstance(node, bool | int | float | str):
             yield repr(str(node) if isinstance(node, str) else node)
         elif isinstance(node, Var):
             yield from self._variable(node)
         elif isinstance(node, tirx.IntImm | tirx.FloatImm):
-            yield f"{self._type(node)}:{node.value!r}"
+            yield f"{self._type(node)}:{node.value if self._with_values else 0!r}"
         elif isinstance(node, Op):
             yield node.name.rpartition(".")[2]
         elif isinstance(node, PrimType):
             yield str(node.dtype)
         elif isinstance(node, Mapping):
-            yield from self.tokens(sorted(((str(k), v) for k, v in node.items()), key=lambda x: x[0]))
+            yield self.tokens(sorted(((str(k), v) for k, v in node.items()), key=lambda x: x[0]))
         elif isinstance(node, Sequence):
             yield "["
             for item in node:
-                yield from self.tokens(item)
+                yield self.tokens(item)
             yield "]"
         elif isinstance(node, tirx.Cast) and self._is_index(node) and self._is_index(node.value):
-            yield from self.tokens(node.value)
+            yield self.tokens(node.value)
         else:
             yield from self._node(node)
 
-    def _node(self, node: Any) -> Iterator[str]:
+    def _node(self, node: Any) -> Iterator[Any]:
         kind = type(node).__name__
         if isinstance(node, tirx.Bind | tirx.Let) and not self._is_index(node.value):
             self._data.add(node.var)
         yield kind
         if kind in ("Cast", "Call"):
             yield "index" if self._is_index(node) else str(node.ty)
-        yield from self.tokens([getattr(node, x) for x in _FIELDS.get(kind) or _reflected_fields(node)])
+        yield self.tokens([getattr(node, x) for x in _FIELDS.get(kind) or _reflected_fields(node)])
         if isinstance(node, s_tir.SBlock):  # other annotations are hints; a pragma can bring in code
-            yield from self.tokens({k: v for k, v in node.annotations.items() if "pragma" in k})
+            yield self.tokens({k: v for k, v in node.annotations.items() if "pragma" in k})
 
-    def _variable(self, var: Var) -> Iterator[str]:
+    def _variable(self, var: Var) -> Iterator[Any]:
         is_new = var not in self._numbers
         yield f"%{self._numbers.setdefault(var, len(self._numbers))}"
         if is_new and ir.is_buffer(var):
-            yield from self.tokens([ir.dtype_of(var), var.scope(), var.shape, var.strides, var.elem_offset])
+            yield self.tokens([ir.dtype_of(var), var.scope(), var.shape, var.strides, var.elem_offset])
 
     def _type(self, value: Any) -> str:
         return "index" if ir.dtype_of(value) in _INDEX_TYPES else ir.dtype_of(value)

@@ -17,12 +17,16 @@ from tunespace.workloads.fingerprint import fingerprint
 MAX_ELEMENTS = 2**31 - 1
 """In one tensor: kernels index with 32 bits."""
 
+MAX_BYTES = 64 << 30
+"""In all the tensors of a function."""
+
 
 def normalize(func: tirx.PrimFunc, name: str) -> tirx.PrimFunc:
+    fingerprint(func)  # refuses one that is too deep for TVM, which would overflow the stack
     _require_tunable(func, name)
     attrs = {"global_symbol": "main", "tirx.noalias": True, "s_tir": True}
     func = tirx.PrimFunc(func.params, func.body, func.ret_type).with_attrs(attrs)
-    func = _narrow_indices(_unique_block_names(with_plain_names(_total_first(func))))
+    func = _narrow_indices(_unique_block_names(with_plain_names(_hide_own_reads(_total_first(func)))))
     try:
         s_tir.Schedule(func)
     except (ValueError, RuntimeError) as error:
@@ -47,6 +51,8 @@ def _require_tunable(func: tirx.PrimFunc, name: str) -> None:
     for buffer in buffers:
         if not 0 < (elements := prod(ir.shape_of(buffer))) <= MAX_ELEMENTS:
             raise TunespaceError(f"{name}: {buffer.name} has {elements} elements; the range is 1 to {MAX_ELEMENTS}")
+    if (size := sum(prod(ir.shape_of(x)) * ir.bytes_of(ir.dtype_of(x)) for x in buffers)) > MAX_BYTES:
+        raise TunespaceError(f"{name}: its tensors take {size >> 30} GiB; the limit is {MAX_BYTES >> 30}")
     written = {x.source for block in ir.blocks_of(func) for x in block.writes}
     if not written.intersection(tensors):
         raise TunespaceError(f"{name} writes none of its parameters, so there is no result to check")
@@ -62,6 +68,21 @@ def _total_first(func: tirx.PrimFunc) -> tirx.PrimFunc:
         return store
 
     return tvm_ffi.structural_map(func, (tirx.BufferStore, commute))
+
+
+def _hide_own_reads(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """TVM runs no block in parallel that reads what it writes, even if each element reads only itself."""
+
+    def hide(block: s_tir.SBlock) -> s_tir.SBlock:
+        store, axes = block.body, [x.var for x in block.iter_vars]
+        if not isinstance(store, tirx.BufferStore) or not tvm_ffi.structural_equal(list(store.indices), axes):
+            return block
+        own = [x for x in ir.loads(store.value) if x.source.same_as(store.buffer)]
+        if not own or not all(tvm_ffi.structural_equal(x.indices, store.indices) for x in own):
+            return block
+        return ir.replace_block(block, reads=[x for x in block.reads if not x.source.same_as(store.buffer)])
+
+    return tvm_ffi.structural_map(func, (s_tir.SBlock, hide))
 
 
 def _unique_block_names(func: tirx.PrimFunc) -> tirx.PrimFunc:

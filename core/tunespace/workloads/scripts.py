@@ -17,6 +17,17 @@ from tunespace.errors import TunespaceError, summary, unknown
 from tunespace.textfiles import read_text
 
 _TUNABLE = (tvm.tirx.PrimFunc, tvm.IRModule)
+_RENAMES = {
+    r"import.*\btir\b|\btvm\.(script\.)?tir\b": "tir is now tirx, as in: from tvm.script import tirx as T",
+    r"\.prim_func(?!\(.*s_tir)": "@T.prim_func is now @T.prim_func(s_tir=True)",
+    r"\bT\.block\(": "T.block is now T.sblock",
+    r"(?s)\A(?=.*\bT\.block\().*\bT\.alloc_buffer\(": "T.alloc_buffer is now T.sblock_alloc_buffer",
+    r"\bT\.block_attr\(": "T.block_attr is now T.sblock_attr",
+    r"\bT\.match_buffer\(": "a parameter's type is now written in place, as in A: T.Buffer((8,), 'float32')",
+    r"\btir\.noalias": '"tir.noalias" is now "tirx.noalias"',
+    r"\.get_block\(": "get_block is now get_sblock",
+    r"\btvm\.meta_schedule|from tvm import.*\b(meta_schedule|dlight)": "meta_schedule and dlight are now in tvm.s_tir",
+}
 
 
 def split_script(text: str) -> tuple[Path, str] | None:
@@ -90,4 +101,7 @@ def _takes_nothing(value: Any, path: Path) -> bool:
 def _failure(doing: str, error: BaseException, path: Path) -> TunespaceError:
     lines = [x.lineno for x in traceback.extract_tb(error.__traceback__) if x.filename == str(path.resolve())]
     where = f" at line {lines[-1]}" if lines else ""
-    return TunespaceError(f"{doing} failed{where}: {type(error).__name__}: {summary(error)}")
+    text = "".join(linecache.getlines(str(path.resolve())))
+    renames = [f"\n  {advice}" for pattern, advice in _RENAMES.items() if re.search(pattern, text)]
+    older = "".join(["; it has names from an older TVM:", *renames]) if renames else ""
+    return TunespaceError(f"{doing} failed{where}: {type(error).__name__}: {summary(error)}{older}")

@@ -22,6 +22,7 @@ _DTYPES = {
     "i16": ("int16",),
     "i32": ("int32", "s32", "int"),
 }
+_MAX_STEPS, _MAX_LENGTH = 32, 1000
 _SHORT = {x: short for short, names in _DTYPES.items() for x in (short, *names)}
 _PAIRS = {"u8i8": ("u8", "i8"), "u8s8": ("u8", "i8"), "i8u8": ("i8", "u8")}
 _ALIASES = {
@@ -63,6 +64,10 @@ class Spec:
 
 def parse_spec(text: str) -> Spec:
     head, *epilogues = "".join(text.lower().split()).split("+")
+    if len(epilogues) > _MAX_STEPS or len(text) > _MAX_LENGTH:
+        raise TunespaceError(
+            f"a spec may have {_MAX_STEPS} steps and {_MAX_LENGTH} characters; write a file.py for more"
+        )
     name, *parts = head.split(":")
     squashed = {x.replace("_", ""): x for x in OPERATORS} | _ALIASES
     if (operator := squashed.get(re.sub("[-_]", "", name))) is None:

@@ -1,6 +1,6 @@
 """A function to tune, and what each of its parameters is for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -9,6 +9,7 @@ import tvm
 from tvm import s_tir, tirx
 
 from tunespace.api import ir
+from tunespace.workloads.expected import Expected
 from tunespace.workloads.fingerprint import fingerprint
 
 
@@ -37,13 +38,10 @@ class Workload:
     func: tirx.PrimFunc
     original: tirx.PrimFunc | None = None
     """As it was given, before normalising. Stock TVM finds a record only by this exact form."""
-
-    @staticmethod
-    def from_text(name: str, text: str) -> "Workload":
-        return Workload(name, tvm.ir.load_json(text))
+    expected: Expected = field(default_factory=Expected)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Workload.from_text, (self.name, self.text)
+        return _unpickled, (self.name, self.text, self.expected)
 
     @cached_property
     def text(self) -> str:
@@ -58,6 +56,11 @@ class Workload:
     @cached_property
     def fingerprint(self) -> str:
         return fingerprint(self.func)
+
+    @property
+    def kin(self) -> tuple[str, list[int]]:
+        """What it shares with the same computation at other sizes, and its own sizes."""
+        return fingerprint(self.func, numbers=False), [n for x in self.parameters for n in x.shape or ()]
 
     @property
     def symbol(self) -> str:
@@ -83,7 +86,8 @@ class Workload:
         for block in ir.blocks_of(self.func)[1:]:
             writes = {x.source for x in block.writes}
             accumulates = any(x.init is not None for x in ir.blocks_of(block))
-            read |= {x.source for x in block.reads} - written - (writes if accumulates else set())
+            loaded = ir.loads(block.body) if isinstance(block.body, tirx.BufferStore) else []
+            read |= {x.source for x in (*block.reads, *loaded)} - written - (writes if accumulates else set())
             written |= writes
         written |= {x.buffer for x in ir.find_all(self.func, tirx.BufferStore)}
         return tuple(
@@ -92,3 +96,7 @@ class Workload:
             else Parameter(x.name, ir.dtype_of(x), None, is_read=True, is_written=False)
             for x in self.func.params
         )
+
+
+def _unpickled(name: str, text: str, expected: Expected) -> Workload:
+    return Workload(name, tvm.ir.load_json(text), None, expected)

@@ -76,4 +76,5 @@ class DotProductTiling(CoreTensorization):
 
     name: str = "cpu-dot-product"
 
+    promise = 45
     family_suffix = "dot"

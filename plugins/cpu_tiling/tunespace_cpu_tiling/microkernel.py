@@ -40,6 +40,8 @@ class Microkernel(ScheduleRule):
     """How many of the most promising register tiles get a sketch."""
     k_unroll: tuple[int, ...] = (1, 2, 4)
 
+    promise = 30
+
     def __post_init__(self) -> None:
         require_positive(self, "rows", "vectors", "shapes", "k_unroll")
 

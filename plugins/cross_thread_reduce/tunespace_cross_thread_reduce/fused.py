@@ -31,6 +31,7 @@ class FusedRows(ScheduleRule):
     threads: tuple[int, ...] = (32, 64, 128, 256, 512, 1024)
     """Threads to try along a contiguous row."""
 
+    promise = 20
     family_suffix = "fused"
     whole_function = True
 

@@ -17,6 +17,8 @@ class CrossThreadReduce(ScheduleRule):
     threads: tuple[int, ...] = (32, 64, 128, 256, 512, 1024)
     """Threads to try along a contiguous reduction."""
 
+    promise = 10
+
     def __post_init__(self) -> None:
         require_positive(self, "threads")
 

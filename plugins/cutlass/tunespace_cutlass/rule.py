@@ -81,6 +81,8 @@ class Cutlass(KernelRule):
     tmp_dir: str | None = field(default=None, metadata=OUTSIDE_LOCK)
     """The folder of compiled kernels, in place of the usual cache."""
 
+    promise = 35
+
     def __post_init__(self) -> None:
         require_positive(self, "split_k_slices")
         if self.sm is not None and self.sm < _OLDEST:

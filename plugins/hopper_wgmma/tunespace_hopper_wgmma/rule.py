@@ -74,6 +74,8 @@ class HopperGemm(KernelRule):
     swap: bool = True
     """Also try the transposed product, where M is skinny."""
 
+    promise = 50
+
     def __post_init__(self) -> None:
         require_positive(self, "raster")
         for option, values in _POSSIBLE.items():

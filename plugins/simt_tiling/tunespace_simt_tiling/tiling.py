@@ -55,6 +55,8 @@ class SharedTiling(ScheduleRule):
     row_padding: int = 16
     """Bytes added to each staged row against bank conflicts; 0 for none."""
 
+    promise = 30
+
     def __post_init__(self) -> None:
         require_positive(self, "threads", "run", "repeats", "k_tile")
         if self.row_padding < 0:

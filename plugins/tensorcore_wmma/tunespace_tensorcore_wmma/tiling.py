@@ -15,5 +15,7 @@ class WmmaTiling(WarpTensorization):
     write_scope: str = "shared.dyn"
     prefetch: tuple[int, ...] = (1, 2, 3)
 
+    promise = 40
+
     def serves(self, target: Target) -> bool | Declined:
         return needs_sm(target, 70)

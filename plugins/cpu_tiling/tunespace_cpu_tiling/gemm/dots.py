@@ -31,6 +31,7 @@ class RowDots(KernelRule):
     vectors: tuple[int, ...] = (1, 2, 4)
     """Sums that each has in flight."""
 
+    promise = 50
     family_suffix = "gemv"
 
     def __post_init__(self) -> None:

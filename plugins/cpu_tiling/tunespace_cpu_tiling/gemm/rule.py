@@ -28,6 +28,7 @@ class PackedGemm(KernelRule):
     depths: tuple[int, ...] = (128, 256, 512, 1024)
     """Steps of K in a block. The nearest that divide K are tried, and the whole of K."""
 
+    promise = 40
     family_suffix = "gemm"
 
     def __post_init__(self) -> None:

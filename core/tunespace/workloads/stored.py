@@ -1,0 +1,31 @@
+"""A function from a store or a database, which a stranger may have written."""
+
+import json
+
+import tvm
+from tvm import s_tir, tirx
+from tvm.ir import Call, StringImm
+
+from tunespace.api import ir
+
+_NOT_IR = ("ffi.Module", "ffi.Function", "ffi.OpaquePyObject")
+
+
+def read_ir(text: str) -> object:
+    """Raises ValueError, TypeError or RuntimeError for what is no IR. TVM's format can also hold compiled modules."""
+    try:
+        types = {x["type"] for x in json.loads(text)["nodes"]}
+    except (KeyError, RecursionError):
+        raise ValueError("it is not in TVM's format") from None
+    if found := types.intersection(_NOT_IR):
+        raise ValueError(f"it holds a {found.pop()}")
+    return tvm.ir.load_json(text)
+
+
+def has_code(func: tirx.PrimFunc) -> bool:
+    """Whether it calls out by name or carries source, either of which would reach a compiler as it is."""
+    annotations = [key for x in ir.find_all(func, tirx.For, s_tir.SBlock) for key in x.annotations]
+    calls = [list(x.args) for x in ir.find_all(func, Call)]
+    return bool(ir.find_all(calls, StringImm) or ir.find_all(func, tirx.AttrStmt)) or any(
+        "pragma" in x for x in annotations
+    )
