@@ -1,4 +1,4 @@
-"""tunespace beside stock MetaSchedule, one after the other: their kernels, their wall times, and how soon ours is level.
+"""tunespace, then stock MetaSchedule: their kernels, their wall times, and how soon ours is level.
 
 python benchmarks/versus_stock.py matmul:1024x1024x1024:f16:f16 --trials 64 --without hopper_wgmma --without cutlass
 python benchmarks/versus_stock.py dense:128x768x768:f32 --target host --trials 256 --our-trials 48 --seed 1

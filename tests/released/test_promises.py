@@ -1,0 +1,88 @@
+"""What a release wrote, and the names that it offered. Add a folder for each release; never change an earlier one."""
+
+import inspect
+import shutil
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+import typer
+
+import tunespace as ts
+from tunespace.cli.app import app
+from tunespace.errors import LockMismatch
+from tunespace.operations.lookup import result_of
+from tunespace.search.provenance import Provenance
+from tunespace.space import restore
+from tunespace.space.locks import read_lock
+from tunespace.store import Store
+
+RELEASES = sorted(x.parent for x in Path(__file__).parent.glob("*/names.txt"))
+TARGET = "llvm -mtriple=x86_64-linux-gnu -num-cores 1"
+FAMILIES = {"acme", "acme/unrolled", "cpu_tiling", "cpu_tiling/gemm", "cpu_tiling/loops"}
+
+
+@pytest.fixture(params=RELEASES, ids=lambda x: x.name)
+def release(request, install, tmp_path):
+    install("acme", (request.param / "acme_plugin.py").read_text())
+    return Path(shutil.copytree(request.param, tmp_path / "release"))
+
+
+def test_every_record_of_its_store_rebuilds_and_computes(release):
+    a, b = (np.random.default_rng(0).normal(size=(n, 16)).astype("f4") for n in (8, 32))
+    with Store(release / "store.db", writable=True) as store:
+        provenance, history = Provenance(store), list(store.history())
+        assert {x.family for _, x in history} == FAMILIES
+        for key, record in history:
+            result = result_of(store, provenance, key, provenance.workload(key.workload, "dense"), record)
+            result.kernel(a, b, out := np.zeros((8, 32), "f4"))
+            np.testing.assert_allclose(out, np.maximum(a @ b.T, 0), atol=1e-5)
+    assert ts.best("dense:8x32x16:f32+relu", TARGET, db=release / "store.db")
+
+
+def test_its_space_file_resolves(release):
+    space = ts.resolve(TARGET, space=release / "space.toml")
+    assert {x.name for x in space.families} >= FAMILIES
+    assert (space.families[0].anchor.widths, space.search) == ((8,), {"trials": 8})
+
+
+def test_its_lock_is_read_whole_and_differs_only_in_the_code_that_has_changed(release):
+    assert {x.name for x in restore(read_lock(release / "space.lock")).families} == FAMILIES
+    try:
+        assert ts.resolve(lock=release / "space.lock").is_locked
+    except LockMismatch as mismatch:
+        assert all(any(x in change for x in ("plugin", "TVM", "is new")) for change in mismatch.changes)
+
+
+def public_names():
+    def of(name, value):
+        yield name
+        if inspect.isclass(value):
+            fields = getattr(value, "__dataclass_fields__", {})
+            for member in sorted(x for x in {*vars(value), *fields} if x[0] != "_"):
+                yield from of(f"{name}.{member}", vars(value).get(member))
+        elif inspect.isfunction(value):
+            yield from (f"{name}({x})" for x in inspect.signature(value).parameters if x != "self")
+        elif inspect.ismodule(value):
+            own = [x for x, y in vars(value).items() if x[0] != "_" and getattr(y, "__module__", "") == value.__name__]
+            yield from (f"{name}.{x}" for x in own)
+
+    def of_command(name, command):
+        yield from (f"{name} {flag}" for x in command.params for flag in x.opts)
+        for word, inner in getattr(command, "commands", {}).items():
+            yield from of_command(f"{name} {word}", inner)
+
+    modules = [import_module(x) for x in ("tunespace", "tunespace.api", "tunespace.testing")]
+    names = [
+        x
+        for module in modules
+        for name in module.__all__
+        for x in of(f"{module.__name__}.{name}", getattr(module, name))
+    ]
+    return {*names, *of_command("tunespace", typer.main.get_command(app))}
+
+
+def test_no_public_name_goes_and_none_comes_by_accident():
+    listed = [set((x / "names.txt").read_text().splitlines()) for x in RELEASES]
+    assert set().union(*listed) == public_names()
