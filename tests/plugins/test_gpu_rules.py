@@ -1,6 +1,7 @@
 """What can be shown of the GPU plugins without a GPU: nvcc compiles, PoCL computes, and Metal is source."""
 
 import re
+import subprocess
 
 import pytest
 
@@ -10,6 +11,7 @@ from tests.support.cases import CASES
 from tests.support.specs import reference_for
 from tests.support.values import arguments_for, assert_matches
 from tunespace.families import open_family
+from tunespace.measure.reference import build_reference, mismatch_name
 from tunespace.operations.checking import check
 from tunespace.workloads import load_workload
 
@@ -120,3 +122,19 @@ def test_float32_is_told_why_it_gets_no_tensor_cores():
     (family,) = ts.resolve(H100, only="tensorcore_wmma").families
     reasons = [x.reason for x in open_family(family, load_workload("matmul:64x64x64:f32").func).verdicts]
     assert "operand A is float32; needs bfloat16 or float16 or int8" in reasons
+
+
+@pytest.mark.parametrize(
+    "spec", ["dense:128x128x128:e4m3+scale", "dense:128x128x128:i8", "dense:128x128x128:bf16+bias"]
+)
+def test_what_a_runner_calls_is_in_the_libraries_that_it_loads(nvcc, tmp_path, spec):
+    space, workload = ts.resolve("nvidia/nvidia-h100", only="hopper_wgmma"), load_workload(spec)
+    ((family, lowered),) = drawn(space, workload, 1)
+    wanted = {
+        space.backend.build(lowered.named(workload.symbol), family.context): ["main"],
+        build_reference(workload, space.backend, space.target): ["wide", *map(mismatch_name, workload.parameters)],
+    }
+    for binary, names in wanted.items():
+        (tmp_path / "lib.so").write_bytes(binary.library)
+        symbols = subprocess.run(["nm", "-D", tmp_path / "lib.so"], capture_output=True, text=True).stdout.split()
+        assert {f"__tvm_ffi_{x}" for x in names} <= set(symbols)

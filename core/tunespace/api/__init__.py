@@ -28,7 +28,7 @@ from tunespace.api.contraction import Axis, Contraction, Operand, find_contracti
 from tunespace.api.core_tensorization import CoreTensorization
 from tunespace.api.cpu import parallelize
 from tunespace.api.describe import copy_intrinsic, fill_intrinsic, matmul_intrinsic
-from tunespace.api.fusion import FusedContraction, find_fused_contraction
+from tunespace.api.fusion import FusedContraction, find_fused_contraction, inlined_blocks
 from tunespace.api.gpu import bind_threads, cooperative_fetch, pad_rows, spread, thread_options
 from tunespace.api.hooks import API_VERSION, Rule, hookimpl
 from tunespace.api.intrinsics import Fragment, Instruction, IntrinGroup, Intrinsics, instructions_of
@@ -96,6 +96,7 @@ __all__ = [
     "hookimpl",
     "inline_consumers",
     "inline_producers",
+    "inlined_blocks",
     "instructions_of",
     "ir",
     "matmul_intrinsic",

@@ -45,9 +45,12 @@ class Block:
 
     @property
     def is_elementwise(self) -> bool:
-        """One store for each point of its loops: no reduction, and no block inside it."""
-        spatial = all(x.iter_type == tirx.IterVar.DataPar for x in self.stmt.iter_vars)
-        return spatial and isinstance(self.stmt.body, tirx.BufferStore)
+        return is_elementwise(self.stmt)
+
+
+def is_elementwise(stmt: s_tir.SBlock) -> bool:
+    """One store for each point of its loops: no reduction, and no block inside it."""
+    return all(x.iter_type == tirx.IterVar.DataPar for x in stmt.iter_vars) and isinstance(stmt.body, tirx.BufferStore)
 
 
 def extent_of(sch: Schedule, *loops: LoopRV) -> int:

@@ -10,7 +10,7 @@ from tvm.s_tir import Schedule, ScheduleError
 from tvm.s_tir.schedule.analysis import is_output_block
 
 from tunespace.api import ir
-from tunespace.api.block import Block, top_blocks
+from tunespace.api.block import Block, is_elementwise, top_blocks
 from tunespace.api.components import Declined
 from tunespace.api.contraction import Axis, Contraction, Operand, find_contraction
 
@@ -47,9 +47,11 @@ class FusedContraction:
 
 
 def find_fused_contraction(func: tirx.PrimFunc) -> FusedContraction | Declined:
-    blocks = _folded(func)
+    blocks = inlined_blocks(func)
     if isinstance(blocks, Declined):
         return blocks
+    if (count := sum(not is_elementwise(x) for x in blocks)) != 1:
+        return Declined(f"has {count} reductions; needs exactly one")
     main, *last = blocks
     stripped = _without_padding(main)
     if isinstance(stripped, Declined):
@@ -77,15 +79,13 @@ def find_fused_contraction(func: tirx.PrimFunc) -> FusedContraction | Declined:
     return FusedContraction(Contraction(a, b, c, batch, m, n, con.k), total, ir.substitute(epilogue, units), padded)
 
 
-def _folded(func: tirx.PrimFunc) -> list[s_tir.SBlock] | Declined:
-    """The reduction, and the block after it if there is one, with every other block inlined into them."""
+def inlined_blocks(func: tirx.PrimFunc) -> list[s_tir.SBlock] | Declined:
+    """The reductions, and the block that writes the one output, with every other block inlined into them."""
     sch = Schedule(func)
     blocks = [Block.of(sch, x) for x in top_blocks(sch)]
     for block in blocks:
         if not _covers_its_axes(sch, block):
             return Declined(f"block {block.name} does not run once for each point of its axes")
-    if (count := sum(not x.is_elementwise for x in blocks)) != 1:
-        return Declined(f"has {count} reductions; needs exactly one")
     if sum(is_output_block(sch, x.rv) for x in blocks) != 1 or not is_output_block(sch, blocks[-1].rv):
         return Declined("has more than one output")
     for block in blocks[:-1]:

@@ -1,0 +1,168 @@
+"""Recognise a function as reductions along contiguous rows, and elementwise work on each row with their results."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import gcd, prod
+
+import tvm
+import tvm_ffi
+from tvm import s_tir, tirx
+from tvm.ir import Call, Expr, TensorLoad, Var
+
+from tunespace.api import Declined, inlined_blocks, ir
+
+_VECTOR_BYTES = 16
+_FOLDS = (tirx.Add, tirx.Max, tirx.Min)
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    result: Var
+    """Stands for the row's result in later expressions."""
+    fold: type
+    start: Expr
+    term: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """A tensor's elements along a row. `element` stands for the one at the current column."""
+
+    element: Var
+    load: TensorLoad
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Its expressions are in terms of `row`, `column`, the streams' elements and the reductions' results."""
+
+    row: Var
+    column: Var
+    rows: int
+    length: int
+    lanes: int
+    """The most consecutive elements that every stream, and the output, can move at once."""
+    streams: list[Stream]
+    reductions: list[Reduction]
+    output: tirx.BufferStore
+
+    @property
+    def writes_rows(self) -> bool:
+        return self.column in ir.variables(list(self.output.indices))
+
+    def streams_of(self, expr: Expr) -> list[Stream]:
+        return [x for x in self.streams if x.element in ir.variables([expr])]
+
+
+def find_problem(func: tirx.PrimFunc) -> Problem | Declined:
+    if isinstance(blocks := inlined_blocks(func), Declined):
+        return blocks
+    sums = [x for x in blocks if any(a.iter_type == tirx.IterVar.CommReduce for a in x.iter_vars)]
+    if not sums:
+        return Declined("has no reduction")
+    row_extents, (length, *more) = ([int(a.dom.extent) for a in x] or [1] for x in _axes(sums[0]))
+    if more or length == 1:
+        return Declined("does not reduce along exactly one axis")
+    reader = _Reader([x for x in row_extents if x > 1], length, func)
+    for block in sums:
+        if (declined := reader.add_reduction(block)) is not None:
+            return declined
+    output = reader.output(blocks[-1])
+    if isinstance(output, Declined):
+        return output
+    accesses = [(x.load.source, x.load.indices) for x in reader.streams]
+    accesses += [(output.buffer, output.indices)] if reader.column in ir.variables(list(output.indices)) else []
+    if not reader.streams or not all(_runs_along(x, reader.column, length) for x in accesses):
+        return Declined("its rows are not contiguous in memory")
+    sizes = [ir.bytes_of(ir.dtype_of(x)) for x, _ in accesses]
+    lanes = gcd(length, _VECTOR_BYTES // max(sizes))
+    return Problem(
+        reader.row, reader.column, prod(row_extents), length, lanes, reader.streams, reader.reductions, output
+    )
+
+
+def _axes(block: s_tir.SBlock) -> tuple[list[tirx.IterVar], list[tirx.IterVar]]:
+    """Those that it keeps and those that it reduces, without the ones of extent 1."""
+    moving = [x for x in block.iter_vars if int(x.dom.extent) > 1]
+    return [x for x in moving if x.iter_type == x.DataPar], [x for x in moving if x.iter_type != x.DataPar]
+
+
+def _runs_along(access: tuple[Var, Sequence[Expr]], column: Var, length: int) -> bool:
+    buffer, (*outer, last) = access
+    whole = ir.shape_of(buffer)[-1] == length and tvm.sym.Analyzer().can_prove_equal(
+        last, column.astype(ir.dtype_of(last))
+    )
+    return whole and column not in ir.variables(outer) and not ir.loads(outer) and not buffer.strides
+
+
+class _Reader:
+    def __init__(self, row_extents: list[int], length: int, func: tirx.PrimFunc) -> None:
+        self.row, self.column = Var("row", "int32"), Var("column", "int32")
+        self.streams: list[Stream] = []
+        self.reductions: list[Reduction] = []
+        self._extents, self._length, self._parameters = row_extents, length, list(func.params)
+        self._results: dict[Var, tuple[Var, list[Expr]]] = {}
+
+    def add_reduction(self, block: s_tir.SBlock) -> Declined | None:
+        store, (kept, reduced) = block.body, _axes(block)
+        if not isinstance(store, tirx.BufferStore) or not isinstance(store.value, _FOLDS) or block.init is None:
+            return Declined(f"block {block.name_hint} is no sum, maximum or minimum from a start of its own")
+        own, start = tirx.BufferLoad(store.buffer, store.indices), block.init.value
+        neutral = isinstance(start, tirx.IntImm | tirx.FloatImm) and (
+            start.value == 0 or not isinstance(store.value, tirx.Add)
+        )
+        if not neutral or not tvm_ffi.structural_equal(store.value.a, own) or ir.bytes_of(ir.dtype_of(own)) != 4:
+            return Declined(f"block {block.name_hint} does not fold 32-bit values from a neutral start")
+        if isinstance(parts := self._renamed(block, kept, reduced, [store.value.b, *store.indices]), Declined):
+            return parts
+        if isinstance(term := self._with_names(parts[0]), Declined):
+            return term
+        self.reductions.append(Reduction(Var("result", ir.dtype_of(own)), type(store.value), start, term))
+        self._results[store.buffer] = self.reductions[-1].result, parts[1:]
+        return None
+
+    def output(self, block: s_tir.SBlock) -> tirx.BufferStore | Declined:
+        store, (kept, reduced) = block.body, _axes(block)
+        if reduced:
+            return tirx.BufferStore(store.buffer, *self._results[store.buffer])
+        rows = len(self._extents)
+        if isinstance(parts := self._renamed(block, kept[:rows], kept[rows:], [store.value, *store.indices]), Declined):
+            return parts
+        value = self._with_names(parts[0])
+        return value if isinstance(value, Declined) else tirx.BufferStore(store.buffer, value, parts[1:])
+
+    def _renamed(
+        self, block: s_tir.SBlock, rows: list[tirx.IterVar], columns: list[tirx.IterVar], parts: list[Expr]
+    ) -> list[Expr] | Declined:
+        shape = [int(x.dom.extent) for x in rows], [int(x.dom.extent) for x in columns]
+        if shape[0] != self._extents or shape[1] not in ([self._length], []):
+            return Declined(f"block {block.name_hint} has other rows than the first reduction")
+        values = {x.var: tirx.const(0, "int32") for x in block.iter_vars} | {x.var: self.column for x in columns}
+        values |= {
+            x.var: self.row // prod(self._extents[i + 1 :]) % n
+            for i, (x, n) in enumerate(zip(rows, self._extents, strict=True))
+        }
+        return list(ir.substitute(parts, {x: value.astype(ir.dtype_of(x)) for x, value in values.items()}))
+
+    def _with_names(self, value: Expr) -> Expr | Declined:
+        """With names in place of the streams' elements and of the row's results."""
+        if any(ir.is_branch(x) and ir.loads(list(x.args[1:])) for x in ir.find_all([value], Call)):
+            return Declined("it reads under a condition")
+        strays = []
+
+        def name(load: TensorLoad) -> Expr:
+            if load.source in self._results:
+                result, indices = self._results[load.source]
+                if not all(map(tvm.sym.Analyzer().can_prove_equal, load.indices, indices)):
+                    strays.append(load)
+                return result
+            if load.source not in self._parameters:
+                strays.append(load)
+            if self.column not in ir.variables(list(load.indices)):
+                return load
+            if not any(tvm_ffi.structural_equal(x.load, load) for x in self.streams):
+                self.streams.append(Stream(Var("element", ir.dtype_of(load)), load))
+            return next(x.element for x in self.streams if tvm_ffi.structural_equal(x.load, load))
+
+        named = tvm_ffi.structural_map([value], (TensorLoad, name))[0]
+        return Declined("it reads results of other rows than its own") if strays else named
