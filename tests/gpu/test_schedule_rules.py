@@ -1,4 +1,4 @@
-"""Values on a real GPU, for every family of schedule rules."""
+"""Values on a real GPU, for every family of the plugins that have schedule rules."""
 
 import pytest
 

@@ -3,6 +3,7 @@ import re
 import subprocess
 
 import pytest
+from tvm import te, topi
 
 import tunespace as ts
 from tests.support.specs import reference_for
@@ -18,6 +19,16 @@ def kinds_of(spec, target):
     kinds = {(x["hold"], x["splits"] > 1, x["stacked"] > 1): x for _, x in reversed(family.table.ranked)}
     assert kinds, family.verdicts
     return space, workload, [(x, family.lower(json.dumps({"knobs": x}))) for x in kinds.values()]
+
+
+def first_guess(nvcc, folder, space, workload):
+    """Its PTX and its knobs."""
+    family = open_family(space.families[0], workload.func)
+    recipe = family.draw(0, 0).recipe
+    module = space.backend.generate(family.lower(recipe), space.target.tvm)
+    (folder / "k.cu").write_text(module.imports[0].inspect_source())
+    subprocess.run([nvcc, "--ptx", "-arch=sm_90", "k.cu"], cwd=folder, check=True)
+    return (folder / "k.ptx").read_text(), json.loads(recipe)["knobs"]
 
 
 @pytest.mark.parametrize(
@@ -40,16 +51,48 @@ def test_every_kind_of_setting_computes_on_opencl(pocl, spec):
 @pytest.mark.parametrize("spec", ["softmax:8192x4096:f32", "layer_norm:8192x768:f16", "rms_norm:4096x4096:bf16"])
 def test_the_first_guess_reads_each_row_once_in_128_bits_and_spills_nothing(nvcc, tmp_path, spec):
     space, workload = ts.resolve("nvidia/nvidia-h100", only="register-rows"), load_workload(spec)
-    family = open_family(space.families[0], workload.func)
-    recipe = family.draw(0, 0).recipe
-    (tmp_path / "k.cu").write_text(
-        space.backend.generate(family.lower(recipe), space.target.tvm).imports[0].inspect_source()
-    )
-    subprocess.run([nvcc, "--ptx", "-arch=sm_90", "k.cu"], cwd=tmp_path, check=True)
-    code, knobs = (tmp_path / "k.ptx").read_text(), json.loads(recipe)["knobs"]
+    code, knobs = first_guess(nvcc, tmp_path, space, workload)
     loads = re.findall(r"ld\.global\S*", code)
     assert all(re.search(r"v4\.[bfu]32|v2\.[bu]64", x) for x in loads)
     row = workload.parameters[0]
     assert len(loads) == (len(workload.parameters) - 1) * -(-row.nbytes // row.shape[0] // 16 // knobs["threads"])
     assert "shfl.sync" in code
     assert ".local" not in code
+
+
+@pytest.mark.parametrize(
+    "spec",
+    ["sum:1000x37:f32:axis=0", "sum:256x6:i32:axis=0", "matmul:1x72x300:f32+bias+relu"],
+)
+def test_strided_reductions_compute_on_opencl(pocl, spec):
+    space, workload = ts.resolve("opencl", only="strided-reduce"), load_workload(spec)
+    family = open_family(space.families[0], workload.func)
+    ranked = family.table.ranked
+    for _, knobs in (ranked[0], ranked[-1]):
+        pocl.run(family.lower(json.dumps({"knobs": knobs})).mod, space.target, arguments := arguments_for(workload))
+        assert_matches(reference_for(spec), arguments, str(knobs))
+
+
+@pytest.mark.parametrize("spec", ["sum:16384x4096:f32:axis=0", "sum:3001x1000:f16:axis=0"])
+def test_a_strided_reduction_reads_its_input_in_128_bits(nvcc, tmp_path, spec):
+    code, _ = first_guess(nvcc, tmp_path, ts.resolve("nvidia/nvidia-h100", only="strided-reduce"), load_workload(spec))
+    (slices,) = [x for x in code.split(".entry")[1:] if "bar.sync" not in x]
+    assert {bool(re.search(r"v4\.[bfu]32|v2\.[bu]64", x)) for x in re.findall(r"ld\.global\S*", slices)} == {True}
+    assert ".local" not in code
+
+
+@pytest.mark.parametrize("spec", ["sum:64x64:f32", "softmax:64x64:f32", "matmul:8x64x64:f32"])
+def test_other_reductions_are_not_strided(spec):
+    family = open_family(ts.resolve("opencl", only="strided-reduce").families[0], load_workload(spec).func)
+    assert [(x.applied, x.is_fault) for x in family.verdicts] == [(False, False)]
+
+
+def test_a_maximum_over_a_middle_axis(pocl):
+    x = te.placeholder((3, 259, 12), "float32", "X")
+    space, workload = (
+        ts.resolve("opencl", only="strided-reduce"),
+        load_workload(te.create_prim_func([x, topi.max(x, 1)])),
+    )
+    family = open_family(space.families[0], workload.func)
+    pocl.run(family.lower(family.draw(0, 0).recipe).mod, space.target, arguments := arguments_for(workload))
+    assert (arguments[1] == arguments[0].max(axis=1)).all()

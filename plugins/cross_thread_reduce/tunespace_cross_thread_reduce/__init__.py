@@ -2,7 +2,7 @@
 
 from tunespace.api import Rule, hookimpl
 from tunespace_cross_thread_reduce.fused import FusedRows
-from tunespace_cross_thread_reduce.registers import RegisterRows
+from tunespace_cross_thread_reduce.registers import RegisterRows, StridedReduce
 from tunespace_cross_thread_reduce.single import CrossThreadReduce
 
 TUNESPACE_API = 1
@@ -10,4 +10,4 @@ TUNESPACE_API = 1
 
 @hookimpl
 def tunespace_rules() -> list[Rule]:
-    return [CrossThreadReduce(), FusedRows(), RegisterRows()]
+    return [CrossThreadReduce(), FusedRows(), RegisterRows(), StridedReduce()]

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from math import ceil
 
 import tvm.tirx.script.builder as T
-from tvm import te, tirx
+from tvm import tirx
 from tvm.ir import Expr, Var
 from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import ir
+from tunespace_cross_thread_reduce.registers.pieces import accumulator, entry, share
 from tunespace_cross_thread_reduce.registers.problem import Problem, Reduction, Stream
 
 _MOST_UNROLLED = 16
@@ -56,8 +57,7 @@ def row_function(layout: Layout, parameters: list[Var]) -> tirx.PrimFunc:
                     thread.write()
             else:
                 _in_parts(layout)
-        attributes = {"global_symbol": "main", "tirx.noalias": True, "s_tir": True}
-        return tirx.PrimFunc(parameters, builder.get().body).with_attrs(attributes)
+        return entry(builder, parameters)
 
 
 def _in_parts(layout: Layout) -> None:
@@ -102,14 +102,14 @@ class _Thread:
                     self._fetch(stream, first, registers, step * lanes)
 
     def reduce(self, reduction: Reduction) -> None:
-        own = self._scalar(reduction)
+        own = accumulator(reduction)
         with self._vectors() as (step, first), self._elements(reduction.term, step, first) as (_, term):
             T.buffer_store(own, reduction.fold(tirx.BufferLoad(own, [0]), term), [0])
-        self._share(reduction, own)
+        self.values[reduction.result] = share(reduction, own, self.lane)
 
     def fold_parts(self, reductions: Sequence[Reduction], parts: dict[Reduction, Var]) -> None:
         for reduction in reductions:
-            own = self._scalar(reduction)
+            own = accumulator(reduction)
             with T.serial(self.layout.splits) as part:
                 value = tirx.BufferLoad(parts[reduction], [self.row, part])
                 T.buffer_store(own, reduction.fold(tirx.BufferLoad(own, [0]), value), [0])
@@ -160,17 +160,3 @@ class _Thread:
     def _at(self, parts: Sequence[Expr], column: Expr) -> list[Expr]:
         problem = self.layout.problem
         return list(ir.substitute(list(parts), {problem.row: self.row, problem.column: column, **self.values}))
-
-    def _scalar(self, reduction: Reduction) -> Var:
-        scalar = T.alloc_buffer((1,), ir.dtype_of(reduction.result), scope="local")
-        T.buffer_store(scalar, reduction.start, [0])
-        return scalar
-
-    def _share(self, reduction: Reduction, own: Var) -> None:
-        """Fold the threads' results, so that each has the row's. On CUDA, TVM does it with warp shuffles."""
-        dtype = ir.dtype_of(reduction.result)
-        shared, (a, b) = T.alloc_buffer((1,), dtype, scope="local"), (Var(x, dtype) for x in "ab")
-        with T.attr(te.CommReducer([a], [b], [reduction.fold(a, b)], [reduction.start]), "reduce_scope", 0):
-            mine, result = (tirx.BufferLoad(x, [0]) for x in (own, shared))
-            T.evaluate(tirx.tvm_thread_allreduce(tirx.const(1, "uint32"), mine, tirx.const(True), result, self.lane))
-        self.values[reduction.result] = T.Bind(tirx.BufferLoad(shared, [0]))

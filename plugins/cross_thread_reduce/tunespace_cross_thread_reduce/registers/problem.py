@@ -1,7 +1,7 @@
-"""Recognise a function as reductions along contiguous rows, and elementwise work on each row with their results."""
+"""Recognise a function as reductions along rows, and elementwise work on each row with their results."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from math import gcd, prod
 
 import tvm
@@ -54,7 +54,31 @@ class Problem:
         return [x for x in self.streams if x.element in ir.variables([expr])]
 
 
-def find_problem(func: tirx.PrimFunc) -> Problem | Declined:
+def find_rows(func: tirx.PrimFunc) -> Problem | Declined:
+    """A problem whose rows are contiguous in memory."""
+    if isinstance(problem := _read(func), Declined):
+        return problem
+    accesses = [(x.load.source, x.load.indices) for x in problem.streams]
+    accesses += [(problem.output.buffer, problem.output.indices)] if problem.writes_rows else []
+    if not problem.streams or not all(_runs_along(x, problem.column, problem.length) for x in accesses):
+        return Declined("its rows are not contiguous in memory")
+    return replace(problem, lanes=gcd(problem.length, _widest(x for x, _ in accesses)))
+
+
+def find_strided(func: tirx.PrimFunc) -> Problem | Declined:
+    """One reduction whose neighbouring rows are neighbours in memory, as in a sum over a matrix's first axis."""
+    if isinstance(problem := _read(func), Declined):
+        return problem
+    if len(problem.reductions) > 1 or problem.writes_rows:
+        return Declined("is not one reduction with one result for each row")
+    loads = [x.load for x in problem.streams if problem.row in ir.variables([x.load])]
+    if not loads or not all(_runs_across(x, problem) for x in loads):
+        return Declined("the axis that it keeps is not the last in memory")
+    widths = (ir.shape_of(x.source)[-1] for x in loads)
+    return replace(problem, lanes=gcd(_widest(x.source for x in loads), *widths))
+
+
+def _read(func: tirx.PrimFunc) -> Problem | Declined:
     if isinstance(blocks := inlined_blocks(func), Declined):
         return blocks
     sums = [x for x in blocks if any(a.iter_type == tirx.IterVar.CommReduce for a in x.iter_vars)]
@@ -70,15 +94,11 @@ def find_problem(func: tirx.PrimFunc) -> Problem | Declined:
     output = reader.output(blocks[-1])
     if isinstance(output, Declined):
         return output
-    accesses = [(x.load.source, x.load.indices) for x in reader.streams]
-    accesses += [(output.buffer, output.indices)] if reader.column in ir.variables(list(output.indices)) else []
-    if not reader.streams or not all(_runs_along(x, reader.column, length) for x in accesses):
-        return Declined("its rows are not contiguous in memory")
-    sizes = [ir.bytes_of(ir.dtype_of(x)) for x, _ in accesses]
-    lanes = gcd(length, _VECTOR_BYTES // max(sizes))
-    return Problem(
-        reader.row, reader.column, prod(row_extents), length, lanes, reader.streams, reader.reductions, output
-    )
+    return Problem(reader.row, reader.column, prod(row_extents), length, 1, reader.streams, reader.reductions, output)
+
+
+def _widest(buffers: Iterable[Var]) -> int:
+    return _VECTOR_BYTES // max(ir.bytes_of(ir.dtype_of(x)) for x in buffers)
 
 
 def _axes(block: s_tir.SBlock) -> tuple[list[tirx.IterVar], list[tirx.IterVar]]:
@@ -93,6 +113,17 @@ def _runs_along(access: tuple[Var, Sequence[Expr]], column: Var, length: int) ->
         last, column.astype(ir.dtype_of(last))
     )
     return whole and column not in ir.variables(outer) and not ir.loads(outer) and not buffer.strides
+
+
+def _runs_across(load: TensorLoad, problem: Problem) -> bool:
+    width, analyzer = ir.shape_of(load.source)[-1], tvm.sym.Analyzer()
+    if problem.rows % width or load.source.strides or ir.loads(list(load.indices)):
+        return False
+    run, place = Var("run", "int32"), Var("place", "int32")
+    analyzer.bind(run, tvm.ir.Range(problem.rows // width))
+    analyzer.bind(place, tvm.ir.Range(width))
+    *outer, last = map(analyzer.simplify, ir.substitute(list(load.indices), {problem.row: run * width + place}))
+    return analyzer.can_prove_equal(last, place.astype(ir.dtype_of(last))) and place not in ir.variables(outer)
 
 
 class _Reader:

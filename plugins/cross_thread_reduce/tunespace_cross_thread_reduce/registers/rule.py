@@ -1,4 +1,4 @@
-"""The kernel rule."""
+"""The kernel rule for contiguous rows."""
 
 from dataclasses import dataclass
 from math import log2
@@ -9,13 +9,13 @@ from tvm.ir import Var
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, ir, require_positive
 from tunespace_cross_thread_reduce.registers.kernel import Layout, row_function
-from tunespace_cross_thread_reduce.registers.problem import Problem, find_problem
+from tunespace_cross_thread_reduce.registers.problem import Problem, find_rows
 
 Match = tuple[Problem, list[Var]]
 
 _MOST_HELD_BYTES = 256  # of a thread's 1,020, and fewer in a large block
 _BLOCK_REGISTER_BYTES = 128 << 10  # half of the register file
-_BUSY_THREADS = 1024  # on each multiprocessor, for enough loads to be in flight
+BUSY_THREADS = 1024  # on each multiprocessor, for enough loads to be in flight
 _BEST_STEPS = 4
 
 
@@ -41,7 +41,7 @@ class RegisterRows(KernelRule):
         return target.is_gpu or Declined("needs a GPU")
 
     def match(self, func: tirx.PrimFunc, context: Context) -> Match | Declined:
-        return problem if isinstance(problem := find_problem(func), Declined) else (problem, list(func.params))
+        return problem if isinstance(problem := find_rows(func), Declined) else (problem, list(func.params))
 
     def knobs(self, match: Match, context: Context) -> KnobSpace:
         problem, target = match[0], context.target
@@ -65,7 +65,7 @@ class RegisterRows(KernelRule):
         def prior(knobs: Knobs) -> float:
             layout = Layout(problem, **knobs)  # type: ignore[arg-type]
             passes = 1 if layout.hold else 1 + 0.3 * (len(problem.reductions) - 1 + problem.writes_rows)
-            idle = max(1, _BUSY_THREADS * target.cores / (problem.rows * layout.splits * layout.threads))
+            idle = max(1, BUSY_THREADS * target.cores / (problem.rows * layout.splits * layout.threads))
             shape = abs(log2(layout.steps / _BEST_STEPS)) + abs(log2(layout.threads * layout.stacked / 256)) / 2
             return passes * idle**0.5 * (1 + 0.05 * shape + 0.3 * (layout.splits > 1))
 
