@@ -44,6 +44,8 @@ def test_each_wmma_group_computes_both_layouts(gpu, shape, types, layout):
         "conv2d:2x14x14x64x48x3x3:f16+bias+relu",
         "batch_matmul:3x33x65x130:bf16+gelu",
         "matmul:5x7x3:f16",
+        "dense:500x1000x776:f32+bias+gelu",
+        "matmul:137x253x129:f32:ta=1+residual",
         "sum:1000x37:f32:axis=0",
         "rms_norm:33x1000:f16",
     ],

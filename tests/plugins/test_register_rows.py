@@ -1,11 +1,11 @@
 import json
 import re
-import subprocess
 
 import pytest
 from tvm import te, topi
 
 import tunespace as ts
+from tests.support.candidates import first_guess
 from tests.support.specs import reference_for
 from tests.support.values import arguments_for, assert_matches
 from tunespace.families import open_family
@@ -19,16 +19,6 @@ def kinds_of(spec, target):
     kinds = {(x["hold"], x["splits"] > 1, x["stacked"] > 1): x for _, x in reversed(family.table.ranked)}
     assert kinds, family.verdicts
     return space, workload, [(x, family.lower(json.dumps({"knobs": x}))) for x in kinds.values()]
-
-
-def first_guess(nvcc, folder, space, workload):
-    """Its PTX and its knobs."""
-    family = open_family(space.families[0], workload.func)
-    recipe = family.draw(0, 0).recipe
-    module = space.backend.generate(family.lower(recipe), space.target.tvm)
-    (folder / "k.cu").write_text(module.imports[0].inspect_source())
-    subprocess.run([nvcc, "--ptx", "-arch=sm_90", "k.cu"], cwd=folder, check=True)
-    return (folder / "k.ptx").read_text(), json.loads(recipe)["knobs"]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
 """Draws and runs candidates in the test's own process, without a search around them."""
 
+import json
+import subprocess
+
 from tunespace.families import Candidate, open_family
 from tunespace.results import Kernel
 
@@ -17,3 +20,13 @@ def drawn(space, workload, count, seed=0):
 def kernel_of(space, workload, family, lowered):
     binary = space.backend.build(lowered, family.context)
     return Kernel(binary, workload.parameters, space.backend, space.target)
+
+
+def first_guess(nvcc, folder, space, workload):
+    """The PTX and the knobs of the first family's most promising setting."""
+    family = open_family(space.families[0], workload.func)
+    recipe = family.draw(0, 0).recipe
+    module = space.backend.generate(family.lower(recipe), space.target.tvm)
+    (folder / "k.cu").write_text(module.imports[0].inspect_source())
+    subprocess.run([nvcc, "--ptx", "-arch=sm_90", "k.cu"], cwd=folder, check=True)
+    return (folder / "k.ptx").read_text(), json.loads(recipe)["knobs"]

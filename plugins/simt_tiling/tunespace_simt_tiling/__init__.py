@@ -1,7 +1,8 @@
-"""Schedules for a GPU's ordinary cores. Limits come from the target: CUDA, OpenCL, Metal or any other."""
+"""Rules for a GPU's ordinary cores. Limits come from the target: CUDA, OpenCL, Metal or any other."""
 
 from tunespace.api import Rule, hookimpl
 from tunespace_simt_tiling.direct import DirectBinding
+from tunespace_simt_tiling.gemm import RegisterGemm
 from tunespace_simt_tiling.tiling import SharedTiling
 
 TUNESPACE_API = 1
@@ -9,4 +10,4 @@ TUNESPACE_API = 1
 
 @hookimpl
 def tunespace_rules() -> list[Rule]:
-    return [SharedTiling(), DirectBinding()]
+    return [SharedTiling(), DirectBinding(), RegisterGemm()]
