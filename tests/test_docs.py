@@ -46,7 +46,8 @@ def test_space_files_resolve(page, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda x: x.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+    targets = re.findall(r"\]\((?!http)([^)#]+)", prose)
     assert [x for x in targets if not (page.parent / x).exists()] == []
 
 

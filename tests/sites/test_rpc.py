@@ -80,10 +80,10 @@ def test_losing_a_server_loses_no_record(cluster, cli, db):
 
 def test_a_wrong_kernel_is_caught_on_the_server(cluster, db, install):
     install("acme", FAULTY)
-    options = {"faulty": {"faults": ["one-element", "none"]}}
+    options = {"faulty": {"faults": ["one-element", "overrun", "none"]}}
     ts.tune(add_one(), only="acme", options=options, rpc=cluster[0], rpc_key="board", db=db)
     with Store(db) as store:
-        assert sorted(x.outcome for _, x in store.history()) == ["ok", "wrong"]
+        assert sorted(x.outcome for _, x in store.history()) == ["ok", "wrong", "wrong"]
 
 
 @pytest.mark.parametrize(

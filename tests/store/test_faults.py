@@ -94,7 +94,14 @@ def test_ctrl_c_ends_with_the_best_so_far(db):
         f"--db={db}",
         "--json",
     ]
-    tuner = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    tuner = subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background job ignores it
+    )
     assert "trial 1" in tuner.stderr.readline()
     os.killpg(tuner.pid, signal.SIGINT)
     out, errors = tuner.communicate(timeout=60)

@@ -14,10 +14,15 @@ class Guarded:
         whole = tvm.runtime.empty((parameter.nbytes + _GUARD_BYTES,), "uint8", device)
         self.tensor = whole._create_view(parameter.shape, parameter.dtype)
         self._guard = whole._create_view((_GUARD_BYTES,), "uint8", parameter.nbytes)
-        self._guard.copyfrom(_PATTERN)
+        # TVM's RPC drops a view's offset in a copy to or from the host, and keeps it in one on the device.
+        self._staging = tvm.runtime.empty((_GUARD_BYTES,), "uint8", device)
+        self._restore()
 
     def is_intact(self) -> bool:
         """It is made whole again if not."""
-        if not (intact := np.array_equal(self._guard.numpy(), _PATTERN)):
-            self._guard.copyfrom(_PATTERN)
+        if not (intact := np.array_equal(self._guard.copyto(self._staging).numpy(), _PATTERN)):
+            self._restore()
         return intact
+
+    def _restore(self) -> None:
+        self._staging.copyfrom(_PATTERN).copyto(self._guard)
