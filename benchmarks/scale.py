@@ -30,11 +30,13 @@ SPEC = "matmul:64x64x64:f32"
 GUESSED = ["matmul:768x640x896:f32", "dense:77x2048x512:f32+bias+gelu", "conv2d:1x28x28x96x160x3x3:f32+relu"]
 GUESSED += ["gemv:3000x2000:f32", "softmax:512x1000:f32", "layer_norm:300x1024:f32", "batch_matmul:12x100x100x64:f32"]
 _LOOK_UP = f"""
-import resource, sys, time, tunespace as ts
+import sys, time, tunespace as ts
+def kilobytes(name):  # getrusage would count the parent's peak too
+    return int(open("/proc/self/status").read().split(name + ":")[1].split()[0])
 ts.best("{SPEC}", db="absent.db")
-before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.monotonic()
+before, start = kilobytes("VmRSS"), time.monotonic()
 assert ts.best("{SPEC}", db=sys.argv[1])
-print([time.monotonic() - start, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) >> 10])
+print([time.monotonic() - start, (kilobytes("VmHWM") - before) >> 10])
 """
 
 
