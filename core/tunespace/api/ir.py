@@ -1,6 +1,6 @@
 """Small readings of TIR that TVM's Python API leaves to its callers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tvm
@@ -27,6 +27,17 @@ def loads(root: Any) -> list[TensorLoad]:
 
 def substitute(root: Any, values: Mapping[Var, Expr]) -> Any:
     return tvm_ffi.structural_map(root, (Var, lambda x: values.get(x, x)))
+
+
+def substitute_cast(root: Any, values: Mapping[Var, Expr]) -> Any:
+    """With each value cast to its variable's type: a function's indices may have 32 bits or 64."""
+    return substitute(root, {x: value.astype(dtype_of(x)) for x, value in values.items()})
+
+
+def main_function(parameters: Sequence[Var], body: tirx.Stmt) -> tirx.PrimFunc:
+    """A kernel rule's `main`. Give it the workload's own parameters, which its epilogue reads."""
+    attributes = {"global_symbol": "main", "tirx.noalias": True, "s_tir": True}
+    return tirx.PrimFunc(list(parameters), body).with_attrs(attributes)
 
 
 def is_buffer(var: Var) -> bool:

@@ -34,8 +34,7 @@ def host_function(choice: Choice, parameters: list[Var], kernel: str) -> tirx.Pr
                 T.evaluate(tirx.tvm_throw_last_error())
             if choice.is_finished_apart:
                 _finish(choice, out)
-        attributes = {"global_symbol": "main", "tirx.noalias": True, "s_tir": True}
-        return tirx.PrimFunc(parameters, builder.get().body).with_attrs(attributes)
+        return ir.main_function(parameters, builder.get().body)
 
 
 def _gemm_sizes(choice: Choice) -> list[int]:

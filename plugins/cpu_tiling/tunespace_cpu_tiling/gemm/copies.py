@@ -51,7 +51,7 @@ def pack_b(blocking: Blocking, packed: Var, stack: Expr, first_k: Expr, first_n:
     def indices(k: Expr, column: Expr) -> list[Expr]:
         values = coordinates(problem.stack, stack) | coordinates(problem.con.k, first_k + k)
         values[problem.n.var] = first_n + column
-        return ir.substitute(list(b.indices), {x: value.astype(ir.dtype_of(x)) for x, value in values.items()})
+        return ir.substitute_cast(list(b.indices), values)
 
     in_quads = depth % _QUAD == problem.run % _QUAD == blocking.lanes % _QUAD == 0
     if along_k and in_quads and b.dtype == problem.dtype == "float32":

@@ -10,9 +10,9 @@ from tvm import tirx
 from tvm.ir import Expr, Var
 from tvm.script.ir_builder import IRBuilder
 
-from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
+from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, ir, require_positive
 from tunespace_cpu_tiling.gemm.copies import flat, stage_a
-from tunespace_cpu_tiling.gemm.kernel import as_function, store_result
+from tunespace_cpu_tiling.gemm.kernel import store_result
 from tunespace_cpu_tiling.gemm.problem import Problem, find_problem, offset_of
 from tunespace_cpu_tiling.registers import lanes_of, register_count
 
@@ -84,7 +84,7 @@ class RowDots(KernelRule):
                         vectors,
                         lanes_of(problem.dtype, context.target),
                     )
-            return Lowered(tvm.IRModule({"main": as_function(match[1], builder)}))
+            return Lowered(tvm.IRModule({"main": ir.main_function(match[1], builder.get().body)}))
 
 
 def _dots(problem: Problem, a: Var, b: Var, stack: Expr, first_n: Expr, streams: int, vectors: int, lanes: int) -> None:

@@ -38,20 +38,13 @@ def gemm_function(blocking: Blocking, parameters: list[Var]) -> tirx.PrimFunc:
                         with T.If(tirx.EQ(split, blocking.splits - 1)), T.Then():
                             last = tirx.const(m // blocking.rows, "int32")
                             here.tiles(last - first_tile, last * blocking.rows, m % blocking.rows)
-        return as_function(parameters, builder)
-
-
-def as_function(parameters: list[Var], builder: IRBuilder) -> tirx.PrimFunc:
-    """With the workload's own parameters, which its epilogue reads."""
-    attributes = {"global_symbol": "main", "tirx.noalias": True, "s_tir": True}
-    return tirx.PrimFunc(parameters, builder.get().body).with_attrs(attributes)
+        return ir.main_function(parameters, builder.get().body)
 
 
 def store_result(problem: Problem, total: Expr, stack: Expr, row: Expr, column: Expr) -> None:
     values = coordinates(problem.stack, stack) | coordinates(problem.con.m, row) | {problem.n.var: column}
-    values = {x: value.astype(ir.dtype_of(x)) for x, value in values.items()}
-    values[problem.fused.total] = total.astype(ir.dtype_of(problem.fused.total))
-    value, *indices = ir.substitute([problem.fused.epilogue, *problem.con.c.indices], values)
+    values[problem.fused.total] = total
+    value, *indices = ir.substitute_cast([problem.fused.epilogue, *problem.con.c.indices], values)
     T.buffer_store(problem.con.c.buffer, value, indices)
 
 

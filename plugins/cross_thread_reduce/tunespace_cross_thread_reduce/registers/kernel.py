@@ -11,7 +11,7 @@ from tvm.ir import Expr, Var
 from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import ir
-from tunespace_cross_thread_reduce.registers.pieces import accumulator, entry, share
+from tunespace_cross_thread_reduce.registers.pieces import accumulator, share
 from tunespace_cross_thread_reduce.registers.problem import Problem, Reduction, Stream
 
 _MOST_UNROLLED = 16
@@ -57,7 +57,7 @@ def row_function(layout: Layout, parameters: list[Var]) -> tirx.PrimFunc:
                     thread.write()
             else:
                 _in_parts(layout)
-        return entry(builder, parameters)
+        return ir.main_function(parameters, builder.get().body)
 
 
 def _in_parts(layout: Layout) -> None:

@@ -3,15 +3,9 @@
 import tvm.tirx.script.builder as T
 from tvm import te, tirx
 from tvm.ir import Expr, Var
-from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import ir
 from tunespace_cross_thread_reduce.registers.problem import Reduction
-
-
-def entry(builder: IRBuilder, parameters: list[Var]) -> tirx.PrimFunc:
-    attributes = {"global_symbol": "main", "tirx.noalias": True, "s_tir": True}
-    return tirx.PrimFunc(parameters, builder.get().body).with_attrs(attributes)
 
 
 def accumulator(reduction: Reduction, lanes: int = 1) -> Var:

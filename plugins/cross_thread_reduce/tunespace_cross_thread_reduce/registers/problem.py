@@ -173,7 +173,7 @@ class _Reader:
             x.var: self.row // prod(self._extents[i + 1 :]) % n
             for i, (x, n) in enumerate(zip(rows, self._extents, strict=True))
         }
-        return list(ir.substitute(parts, {x: value.astype(ir.dtype_of(x)) for x, value in values.items()}))
+        return list(ir.substitute_cast(parts, values))
 
     def _with_names(self, value: Expr) -> Expr | Declined:
         """With names in place of the streams' elements and of the row's results."""

@@ -14,7 +14,7 @@ from tvm.ir import Var
 from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, ir, require_positive
-from tunespace_cross_thread_reduce.registers.pieces import accumulator, entry, share
+from tunespace_cross_thread_reduce.registers.pieces import accumulator, share
 from tunespace_cross_thread_reduce.registers.problem import Problem, find_strided
 from tunespace_cross_thread_reduce.registers.rule import BUSY_THREADS, Match
 
@@ -70,7 +70,7 @@ class StridedReduce(KernelRule):
                 parts = T.alloc_buffer((slices, problem.rows), ir.dtype_of(problem.reductions[0].result))
                 _fold_each_slice(problem, parts, int(knobs["threads"]), slices, int(knobs["unroll"]))
                 _fold_the_slices(problem, parts, slices)
-            return Lowered(tvm.IRModule({"main": entry(builder, parameters)}))
+            return Lowered(tvm.IRModule({"main": ir.main_function(parameters, builder.get().body)}))
 
 
 def _fold_each_slice(problem: Problem, parts: Var, threads: int, slices: int, unroll: int) -> None:

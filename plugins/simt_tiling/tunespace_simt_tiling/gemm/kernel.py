@@ -34,8 +34,7 @@ def gemm_function(fused: FusedContraction, tiling: Tiling, parameters: list[Var]
             n = _Span(con.n, block % across * tiling.columns, tiling.columns, tiling.thread_columns, x)
             sides = _Side(tiling, con.a, m, stack, thread), _Side(tiling, con.b, n, stack, thread)
             _write(fused, tiling, _sums(tiling, *sides), stack, m, n)
-        attributes = {"global_symbol": "main", "tirx.noalias": True, "s_tir": True}
-        return tirx.PrimFunc(parameters, builder.get().body).with_attrs(attributes)
+        return ir.main_function(parameters, builder.get().body)
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,7 @@ class _Side:
                 with T.vectorized(self._lanes) as i:
                     T.buffer_store(self._fetched, _ZERO, [slot, i])
             values = self._stack | _coordinates(span.axes, span.first + offset) | _coordinates(con.k, k)
-            *outer, last = _at(self._operand.indices, values)
+            *outer, last = ir.substitute_cast(list(self._operand.indices), values)
             with _where(inside), T.vectorized(self._lanes) as i:
                 T.buffer_store(self._fetched, tirx.BufferLoad(self._operand.buffer, [*outer, last + i]), [slot, i])
 
@@ -147,8 +146,8 @@ def _write(fused: FusedContraction, tiling: Tiling, sums: Var, stack: dict[Var, 
                     n.axes[-1].var: values[n.axes[-1].var] + lane,
                     fused.total: tirx.BufferLoad(sums, [i, j + lane]),
                 }
-                T.buffer_store(results, _at([fused.epilogue], values | here)[0], [lane])
-            *outer, last = _at(output.indices, values)
+                T.buffer_store(results, ir.substitute_cast([fused.epilogue], values | here)[0], [lane])
+            *outer, last = ir.substitute_cast(list(output.indices), values)
             with T.vectorized(lanes) as lane:
                 T.buffer_store(output.buffer, tirx.BufferLoad(results, [lane]), [*outer, last + lane])
 
@@ -163,10 +162,6 @@ def _lanes(operand: Operand, axes: tuple[Axis, ...]) -> int:
 def _coordinates(axes: Sequence[Axis], index: Expr) -> dict[Var, Expr]:
     values = [index // prod(x.extent for x in axes[i + 1 :]) for i in range(len(axes))]
     return {x.var: value if x is axes[0] else value % x.extent for x, value in zip(axes, values, strict=True)}
-
-
-def _at(parts: Sequence[Expr], values: dict[Var, Expr]) -> list[Expr]:
-    return list(ir.substitute(list(parts), {x: value.astype(ir.dtype_of(x)) for x, value in values.items()}))
 
 
 @contextmanager
