@@ -1,5 +1,7 @@
 """Values on a real GPU, for every family of the plugins that have schedule rules."""
 
+import random
+
 import pytest
 
 import tunespace as ts
@@ -7,6 +9,7 @@ from tests.support.candidates import drawn, kernel_of
 from tests.support.cases import CASES
 from tests.support.specs import reference_for
 from tests.support.values import arguments_for, assert_matches
+from tunespace.families import open_family
 from tunespace.workloads import load_workload
 
 SCHEDULE_RULES = ("simt_tiling", "cross_thread_reduce", "tensorcore_wmma")
@@ -29,12 +32,12 @@ def test_every_family_computes_the_case(gpu, name):
     assert assert_candidates_match(space, load_workload(case.make()), case.reference, 3) >= set(case.families)
 
 
-@pytest.mark.parametrize("shape", ["16x16x16", "32x8x16", "8x32x16"])
+@pytest.mark.parametrize("group", ["wmma-{}-16x16x16", "wmma-{}-32x8x16", "wmma-{}-8x32x16", "mma-{}"])
 @pytest.mark.parametrize("types", ["f16-f32", "bf16-f32", "i8-i32"])
 @pytest.mark.parametrize("layout", ["", ":ta=1:tb=1"])
-def test_each_wmma_group_computes_both_layouts(gpu, shape, types, layout):
+def test_each_group_computes_both_layouts(gpu, group, types, layout):
     spec = f"matmul:96x160x208:{types.replace('-', ':')}{layout}+bias"
-    space = ts.resolve(gpu.target, only=["wmma-tiling", f"wmma-{types}-{shape}"])
+    space = ts.resolve(gpu.target, only=["wmma-tiling", group.format(types)])
     assert assert_candidates_match(space, load_workload(spec), reference_for(spec), 2) == {"tensorcore_wmma"}
 
 
@@ -53,3 +56,24 @@ def test_each_wmma_group_computes_both_layouts(gpu, shape, types, layout):
 def test_ragged_specs(gpu, spec):
     space = ts.resolve(gpu.target, only=SCHEDULE_RULES)
     assert assert_candidates_match(space, load_workload(spec), reference_for(spec), 2)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "dense:300x137x520:f16+bias+gelu",
+        "matmul:2200x264x100:bf16:ta=1+residual",
+        "matmul:72x520x8:f16:f16",
+        "batch_matmul:3x136x77x333:f16:ta=1:tb=1",
+        "dense:130x270x1040:i8+bias+relu",
+        "conv2d:3x15x14x24x72x3x3:f16:stride=2+bias+relu",
+    ],
+)
+def test_random_settings_of_the_mma_pipeline(gpu, spec, seed):
+    space, workload = ts.resolve(gpu.target, only="mma-pipeline"), load_workload(spec)
+    family = open_family(space.families[0], workload.func)
+    _, knobs = random.Random(f"{spec}/{seed}").choice(family.table.ranked)
+    arguments = arguments_for(workload)
+    kernel_of(space, workload, family.family, family.lower(family.candidate_for(knobs).recipe))(*arguments)
+    assert_matches(reference_for(spec), arguments, str(knobs))

@@ -29,4 +29,4 @@ def first_guess(nvcc, folder, space, workload):
     module = space.backend.generate(family.lower(recipe), space.target.tvm)
     (folder / "k.cu").write_text(module.imports[0].inspect_source())
     subprocess.run([nvcc, "--ptx", "-arch=sm_90", "k.cu"], cwd=folder, check=True)
-    return (folder / "k.ptx").read_text(), json.loads(recipe)["knobs"]
+    return (folder / "k.ptx").read_text(), json.loads(recipe).get("knobs")

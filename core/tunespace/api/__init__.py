@@ -24,7 +24,7 @@ from tunespace.api.components import (
     ScheduleRule,
     require_positive,
 )
-from tunespace.api.contraction import Axis, Contraction, Operand, find_contraction
+from tunespace.api.contraction import Axis, Contraction, Operand, coordinates, find_contraction
 from tunespace.api.core_tensorization import CoreTensorization
 from tunespace.api.cpu import parallelize
 from tunespace.api.describe import copy_intrinsic, fill_intrinsic, matmul_intrinsic
@@ -86,6 +86,7 @@ __all__ = [
     "choose",
     "common_tile",
     "cooperative_fetch",
+    "coordinates",
     "copy_intrinsic",
     "cuda",
     "extent_of",

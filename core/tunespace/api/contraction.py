@@ -1,5 +1,6 @@
 """Recognise a contraction from what a block computes, whatever its names, axis order or index width."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -8,13 +9,19 @@ from tvm.ir import Expr, TensorLoad, Var
 from tvm_ffi import structural_equal
 
 from tunespace.api.components import Declined
-from tunespace.api.ir import constant, dtype_of, loads, variables
+from tunespace.api.ir import constant, dtype_of, loads, shape_of, variables
 
 
 @dataclass(frozen=True, eq=False)
 class Axis:
     var: Var
     extent: int
+
+
+def coordinates(axes: Sequence[Axis], index: Expr) -> dict[Var, Expr]:
+    """Each axis's value at a position in the sequence that runs over them all."""
+    values = [index // prod(x.extent for x in axes[i + 1 :]) for i in range(len(axes))]
+    return {x.var: value if x is axes[0] else value % x.extent for x, value in zip(axes, values, strict=True)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +43,12 @@ class Operand:
     def innermost(self, axes: tuple[Axis, ...]) -> int:
         """The last dimension that any of `axes` indexes, or -1."""
         return max((self.position(x) for x in axes), default=-1)
+
+    def has_vectors(self, axis: Axis, lanes: int) -> bool:
+        """Whether each `lanes` values of `axis`, from a multiple of `lanes` on, are aligned neighbours in memory."""
+        *outer, last = self.indices
+        is_last = last.same_as(axis.var) and axis.var not in variables(outer)
+        return is_last and axis.extent % lanes == shape_of(self.buffer)[-1] % lanes == 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +90,10 @@ class Contraction:
     def swapped(self) -> "Contraction":
         """The same computation with the roles of A and B, and so of M and N, exchanged."""
         return Contraction(self.b, self.a, self.c, self.batch, self.n, self.m, self.k)
+
+    def along_rows(self) -> "Contraction":
+        """Swapped if need be, so that N runs along the output's rows."""
+        return self.swapped() if self.c.innermost(self.m) > self.c.innermost(self.n) else self
 
 
 def find_contraction(block: s_tir.SBlock) -> Contraction | Declined:

@@ -1,8 +1,10 @@
 """Recognise a whole function as one contraction with an elementwise epilogue. Kernel rules start from this."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import tvm
+import tvm.tirx.script.builder as T
 import tvm_ffi
 from tvm import s_tir, tirx
 from tvm.ir import Call, Expr, TensorLoad, Var
@@ -44,6 +46,17 @@ class FusedContraction:
             return None
         *factors, offset = (x or 0 for x in terms)
         return dict(zip(axes, factors, strict=True)), offset
+
+    def write(self, at: Mapping[Var, Expr], axis: Axis, lanes: int, total: Callable[[Expr], Expr]) -> None:
+        """In TVM's IR builder: finish and store a vector of the output along `axis`. `total` gives a lane's sum."""
+        output = self.contraction.c
+        results = T.alloc_buffer((lanes,), output.dtype, scope="local")
+        with T.unroll(lanes) as lane:
+            values = {**at, axis.var: at[axis.var] + lane, self.total: total(lane)}
+            T.buffer_store(results, ir.substitute_cast([self.epilogue], values)[0], [lane])
+        *outer, last = ir.substitute_cast(list(output.indices), at)
+        with T.vectorized(lanes) as lane:
+            T.buffer_store(output.buffer, tirx.BufferLoad(results, [lane]), [*outer, last + lane])
 
 
 def find_fused_contraction(func: tirx.PrimFunc) -> FusedContraction | Declined:

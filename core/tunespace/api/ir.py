@@ -1,9 +1,12 @@
 """Small readings of TIR that TVM's Python API leaves to its callers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 import tvm
+import tvm.tirx.script.builder as T
 import tvm_ffi
 from tvm import s_tir, tirx
 from tvm.ir import Call, Expr, TensorLoad, Var
@@ -38,6 +41,17 @@ def main_function(parameters: Sequence[Var], body: tirx.Stmt) -> tirx.PrimFunc:
     """A kernel rule's `main`. Give it the workload's own parameters, which its epilogue reads."""
     attributes = {"global_symbol": "main", "tirx.noalias": True, "s_tir": True}
     return tirx.PrimFunc(list(parameters), body).with_attrs(attributes)
+
+
+def all_of(conditions: Sequence[Expr]) -> Expr:
+    return reduce(tirx.And, conditions, tirx.const(True))
+
+
+@contextmanager
+def where(conditions: Sequence[Expr]) -> Iterator[None]:
+    """In TVM's IR builder: the statements inside run only if every condition holds."""
+    with T.If(all_of(conditions)), T.Then():
+        yield
 
 
 def is_buffer(var: Var) -> bool:

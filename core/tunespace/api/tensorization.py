@@ -121,9 +121,10 @@ class WarpTensorization(ScheduleRule):
             return Declined(f"padding {m}x{n}x{k} to the instruction's tile would do {least:.0f} times the work")
         sketches = []
         # A square tile loads the least for its arithmetic; another earns a sketch by needing less padding.
-        instructions.sort(key=lambda x: (x.m + x.n) / (x.m * x.n))
-        for index, instruction in enumerate(instructions):
-            if index == 0 or _padding(con, instruction) < 0.9 * _padding(con, instructions[0]):
+        instructions.sort(key=_loads)
+        squarest = instructions[0]
+        for instruction in instructions:
+            if _loads(instruction) == _loads(squarest) or _padding(con, instruction) < 0.9 * _padding(con, squarest):
                 sketch = sch.copy()
                 if (declined := self._tile(sketch, block.rv, con, instruction, context.target)) is not None:
                     return declined
@@ -207,6 +208,10 @@ class WarpTensorization(ScheduleRule):
             sch.annotate(k_fetch, "software_pipeline_stage", [0, 0, depth])
             sch.annotate(k_fetch, "software_pipeline_order", [0, 1, 2])
             sch.annotate(k_fetch, "software_pipeline_async_stages", [0])
+
+
+def _loads(ins: Instruction) -> float:
+    return (ins.m + ins.n) / (ins.m * ins.n)
 
 
 def _padding(con: Contraction, ins: Instruction) -> float:

@@ -16,7 +16,7 @@ VECTOR_BYTES = 16
 _ASYNC_COPY_BYTES = 4
 _MOST_BYTES = 2**31 - 1  # in a convolution's tensor, or in the raw sums
 _BYTES_PER_CYCLE = 12.0  # from memory, for each multiprocessor
-_L2_BYTES_PER_CYCLE = 28.0
+_L2_BYTES_PER_CYCLE = 48.0
 _LAUNCH_CYCLES = 3000
 
 
@@ -122,7 +122,7 @@ class Choice:
         sharing = tile.spread if self.math.sm == 90 else (1, 1)
         loads = (tile.m / sharing[1] + tile.n / sharing[0]) * size / _L2_BYTES_PER_CYCLE
         loads *= (VECTOR_BYTES / size / min(self.alignments)) ** 0.7 if not self.math.is_simt else 1
-        multiplies = tile.m * tile.n / (self.math.rate * (2 if self.target.sm == 90 else 1))
+        multiplies = tile.m * tile.n / self.math.rate
         stalls = 1 + 0.3 / ((tile.stages or 4) - 1) * (32 / tile.k) ** 0.5
         steps = ceil(k / self.split_k / tile.k) * tile.k
         one_tile = steps * (max(multiplies, loads) + 0.1 * loads) * stalls + tile.m * tile.n / 12 + 500

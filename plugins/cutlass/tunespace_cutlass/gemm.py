@@ -10,7 +10,7 @@ def find_gemm(fused: FusedContraction) -> Problem | Declined:
     con = fused.contraction
     if fused.padded or not con.k:
         return Declined("is neither a product of matrices nor a two-dimensional convolution")
-    con = con.swapped() if con.c.innermost(con.m) > con.c.innermost(con.n) else con  # CUTLASS writes rows
+    con = con.along_rows()  # CUTLASS writes rows
     a = Tensor(con.a.buffer, con.a.indices, (con.batch, con.m, con.k))
     b = Tensor(con.b.buffer, con.b.indices, (con.batch, con.n, con.k))
     for operand in (a, b):

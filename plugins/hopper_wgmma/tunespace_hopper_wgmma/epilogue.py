@@ -3,16 +3,14 @@
 Its loads are split from its arithmetic, so that the kernel can start them long before it needs them.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from math import prod
 
 import tvm
 import tvm_ffi
 from tvm import tirx
-from tvm.ir import Call, Expr, Range, TensorLoad, Var
+from tvm.ir import Call, Range, TensorLoad, Var
 
-from tunespace.api import Axis, cuda, ir
+from tunespace.api import coordinates, cuda, ir
 from tunespace_hopper_wgmma.problem import Problem
 
 
@@ -63,15 +61,6 @@ class Epilogue:
         )
 
 
-def unfused(axes: Sequence[Axis], index: Expr) -> dict[Var, Expr]:
-    """Each axis, from the one index that runs over them all."""
-    values = {}
-    for position, axis in enumerate(axes):
-        value = index // prod(x.extent for x in axes[position + 1 :])
-        values[axis.var] = (value % axis.extent if position else value).astype(ir.dtype_of(axis.var))
-    return values
-
-
 def translate(problem: Problem) -> Epilogue:
     """Raises Unsupported for an operation that has no translation."""
     batch, m, n = (Var(x, "int32") for x in ("batch", "m", "n"))
@@ -79,9 +68,8 @@ def translate(problem: Problem) -> Epilogue:
     analyzer = tvm.sym.Analyzer()
     for var, extent in zip((batch, m, n), problem.extents, strict=False):
         analyzer.bind(var, Range(0, extent))
-    values = {**unfused(problem.batch_axes, batch), **unfused(problem.m_axes, m), **unfused(problem.n_axes, n)}
-    values[problem.fused.total] = total.astype(ir.dtype_of(problem.fused.total))
-    value = ir.substitute(problem.fused.epilogue, values)
+    values = coordinates(problem.batch_axes, batch) | coordinates(problem.m_axes, m) | coordinates(problem.n_axes, n)
+    (value,) = ir.substitute_cast([problem.fused.epilogue], values | {problem.fused.total: total})
     out = problem.out.dtype
     if out in cuda.HEADERS and isinstance(value, tirx.Cast):
         value = value.value.astype("float32")  # storing rounds, and does two elements in one instruction

@@ -1,8 +1,9 @@
-"""NVIDIA's tensor cores through WMMA: the intrinsic groups, their tiling, and the classic rule set."""
+"""NVIDIA's tensor cores through WMMA and `mma.sync`: groups, their tiling, a pipelined kernel, the classic rules."""
 
 from tunespace.api import IntrinGroup, Postproc, Rule, RuleSet, hookimpl
 from tunespace_tensorcore_wmma import classic
 from tunespace_tensorcore_wmma.groups import GROUPS
+from tunespace_tensorcore_wmma.mma import MMA_GROUPS, PipelinedMma
 from tunespace_tensorcore_wmma.tiling import WmmaTiling
 
 TUNESPACE_API = 1
@@ -10,7 +11,7 @@ TUNESPACE_API = 1
 
 @hookimpl
 def tunespace_rules() -> list[Rule]:
-    return [WmmaTiling(), *classic.RULES]
+    return [WmmaTiling(), PipelinedMma(), *classic.RULES]
 
 
 @hookimpl
@@ -20,7 +21,7 @@ def tunespace_postprocs() -> list[Postproc]:
 
 @hookimpl
 def tunespace_intrin_groups() -> list[IntrinGroup]:
-    return list(GROUPS)
+    return [*GROUPS, *MMA_GROUPS]
 
 
 @hookimpl

@@ -60,7 +60,7 @@ def find_problem(func: tirx.PrimFunc) -> Problem | Declined:
     if isinstance(fused := find_fused_contraction(func), Declined):
         return fused
     con = fused.contraction
-    con = con.swapped() if con.c.innermost(con.m) > con.c.innermost(con.n) else con
+    con = con.along_rows()
     if not ir.is_float(total := ir.dtype_of(fused.total)):
         return Declined(f"sums in {total}; needs floats")
     if not con.k or not con.n:

@@ -1,9 +1,8 @@
 """The launch of one tiling, as a TIR function."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import reduce
 from math import ceil, prod
 
 import tvm.tirx.script.builder as T
@@ -11,7 +10,7 @@ from tvm import tirx
 from tvm.ir import Expr, Var
 from tvm.script.ir_builder import IRBuilder
 
-from tunespace.api import Axis, FusedContraction, Operand, ir
+from tunespace.api import Axis, FusedContraction, Operand, coordinates, ir
 from tunespace_simt_tiling.gemm.tiling import LANES, WARP_COLUMNS, WARP_ROWS, Tiling
 
 _ZERO = tirx.const(0, "float32")
@@ -25,7 +24,7 @@ def gemm_function(fused: FusedContraction, tiling: Tiling, parameters: list[Var]
             T.thread_binding(batch * down * across, thread="blockIdx.x") as block,
             T.thread_binding(tiling.threads, thread="threadIdx.x") as thread,
         ):
-            stack = _coordinates(con.batch, block // (down * across))
+            stack = coordinates(con.batch, block // (down * across))
             warp, lane = thread // (WARP_ROWS * WARP_COLUMNS), thread % (WARP_ROWS * WARP_COLUMNS)
             warps_across = tiling.columns // tiling.thread_columns // WARP_COLUMNS
             y = warp // warps_across * WARP_ROWS + lane // WARP_COLUMNS
@@ -73,9 +72,9 @@ class _Side:
             if inside := span.holds(offset) + ([k < con.extents[3]] if con.extents[3] % depth else []):
                 with T.vectorized(self._lanes) as i:
                     T.buffer_store(self._fetched, _ZERO, [slot, i])
-            values = self._stack | _coordinates(span.axes, span.first + offset) | _coordinates(con.k, k)
+            values = self._stack | coordinates(span.axes, span.first + offset) | coordinates(con.k, k)
             *outer, last = ir.substitute_cast(list(self._operand.indices), values)
-            with _where(inside), T.vectorized(self._lanes) as i:
+            with ir.where(inside), T.vectorized(self._lanes) as i:
                 T.buffer_store(self._fetched, tirx.BufferLoad(self._operand.buffer, [*outer, last + i]), [slot, i])
 
     def share(self, half: Expr) -> None:
@@ -97,7 +96,7 @@ class _Side:
         with T.unroll(ceil(self._vectors / threads)) as slot:
             vector = slot * threads + self._thread
             outer, inner = vector // (across // self._lanes), vector % (across // self._lanes) * self._lanes
-            with _where([vector < self._vectors] if self._vectors % threads else []):
+            with ir.where([vector < self._vectors] if self._vectors % threads else []):
                 yield (slot, outer, inner) if self._along_k else (slot, inner, outer)
 
 
@@ -134,37 +133,14 @@ def _sums(tiling: Tiling, a: _Side, b: _Side) -> Var:
 
 
 def _write(fused: FusedContraction, tiling: Tiling, sums: Var, stack: dict[Var, Expr], m: _Span, n: _Span) -> None:
-    output, lanes = tiling.con.c, _lanes(tiling.con.c, n.axes)
+    lanes = _lanes(tiling.con.c, n.axes)
     with T.unroll(m.owned) as i, T.unroll(n.owned // lanes) as vector:
         j = vector * lanes
         row, column = m.offset(i // LANES) + i % LANES, n.offset(j // LANES) + j % LANES
-        with _where(m.holds(row) + n.holds(column)):
-            values = stack | _coordinates(m.axes, m.first + row) | _coordinates(n.axes, n.first + column)
-            results = T.alloc_buffer((lanes,), output.dtype, scope="local")
-            with T.unroll(lanes) as lane:
-                here = {
-                    n.axes[-1].var: values[n.axes[-1].var] + lane,
-                    fused.total: tirx.BufferLoad(sums, [i, j + lane]),
-                }
-                T.buffer_store(results, ir.substitute_cast([fused.epilogue], values | here)[0], [lane])
-            *outer, last = ir.substitute_cast(list(output.indices), values)
-            with T.vectorized(lanes) as lane:
-                T.buffer_store(output.buffer, tirx.BufferLoad(results, [lane]), [*outer, last + lane])
+        with ir.where(m.holds(row) + n.holds(column)):
+            values = stack | coordinates(m.axes, m.first + row) | coordinates(n.axes, n.first + column)
+            fused.write(values, n.axes[-1], lanes, lambda lane: tirx.BufferLoad(sums, [i, j + lane]))
 
 
 def _lanes(operand: Operand, axes: tuple[Axis, ...]) -> int:
-    """How many values of the last of `axes` are aligned neighbours in memory."""
-    *outer, last = operand.indices
-    is_last = last.same_as(axes[-1].var) and axes[-1].var not in ir.variables(outer)
-    return LANES if is_last and axes[-1].extent % LANES == ir.shape_of(operand.buffer)[-1] % LANES == 0 else 1
-
-
-def _coordinates(axes: Sequence[Axis], index: Expr) -> dict[Var, Expr]:
-    values = [index // prod(x.extent for x in axes[i + 1 :]) for i in range(len(axes))]
-    return {x.var: value if x is axes[0] else value % x.extent for x, value in zip(axes, values, strict=True)}
-
-
-@contextmanager
-def _where(conditions: list[Expr]) -> Iterator[None]:
-    with T.If(reduce(tirx.And, conditions, tirx.const(True))), T.Then():
-        yield
+    return LANES if operand.has_vectors(axes[-1], LANES) else 1

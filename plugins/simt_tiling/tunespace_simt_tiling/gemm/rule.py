@@ -59,7 +59,7 @@ class RegisterGemm(KernelRule):
             return Declined("an operand is a vector")
         if fused.padded:
             return Declined("an operand is padded")
-        return fused, con.swapped() if con.c.innermost(con.m) > con.c.innermost(con.n) else con, list(func.params)
+        return fused, con.along_rows(), list(func.params)
 
     def knobs(self, match: Match, context: Context) -> KnobSpace:
         values = {"rows": self.tiles, "columns": self.tiles, "depth": self.depths}

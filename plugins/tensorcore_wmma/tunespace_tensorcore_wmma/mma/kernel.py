@@ -1,0 +1,172 @@
+"""The launch of one tiling, as a TIR function."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+import tvm.tirx.script.builder as T
+from tvm import tirx
+from tvm.ir import Expr, Var
+from tvm.script.ir_builder import IRBuilder
+
+from tunespace.api import Axis, FusedContraction, Operand, coordinates, ir
+from tunespace_tensorcore_wmma.mma import ptx
+from tunespace_tensorcore_wmma.mma.ptx import FRAGMENT, FRAGMENT_K_BYTES, VECTOR_BYTES, WARP
+from tunespace_tensorcore_wmma.mma.tiling import Tiling
+
+_BAND = 8  # rows of tiles that neighbouring blocks work down, so that they share both operands in L2
+_BANK_VECTORS = 8
+
+
+def mma_function(fused: FusedContraction, tiling: Tiling, parameters: list[Var]) -> tirx.PrimFunc:
+    con, (batch, down, across) = tiling.con, tiling.grid
+    with IRBuilder() as builder:
+        with (
+            T.prim_func(s_tir=True),
+            T.thread_binding(batch * down * across, thread="blockIdx.x") as block,
+            T.thread_binding(tiling.threads, thread="threadIdx.x") as thread,
+        ):
+            shared = T.alloc_buffer((tiling.stages, tiling.stage_bytes), "uint8", scope="shared.dyn")
+            place = _Place(tiling, shared, coordinates(con.batch, block // (down * across)), thread)
+            y, x = _tile_of(block % (down * across), down, across)
+            warp, warps_across = thread // WARP, tiling.columns // tiling.warp_columns
+            m = _Span(con.m, y * tiling.rows, tiling.rows, warp // warps_across, tiling.warp_rows)
+            n = _Span(con.n, x * tiling.columns, tiling.columns, warp % warps_across, tiling.warp_columns)
+            a, b = _Side(place, "a", m, fused.padded), _Side(place, "b", n, fused.padded)
+            _write(fused, place, _sums(tiling, a, b), m, n)
+        return ir.main_function(parameters, builder.get().body)
+
+
+def runs_along_k(operand: Operand, k: tuple[Axis, ...], others: tuple[Axis, ...]) -> bool:
+    return operand.innermost(k) > operand.innermost(others)
+
+
+def _tile_of(number: Expr, down: int, across: int) -> tuple[Expr, Expr]:
+    top, within = number // (_BAND * across) * _BAND, number % (_BAND * across)
+    height = tirx.min(down - top, _BAND) if down % _BAND else _BAND
+    return T.Bind(top + tirx.truncmod(within, height)), T.Bind(tirx.truncdiv(within, height))
+
+
+@dataclass(frozen=True)
+class _Place:
+    tiling: Tiling
+    shared: Var
+    stack: dict[Var, Expr]
+    """The batch axes."""
+    thread: Var
+
+
+@dataclass(frozen=True)
+class _Span:
+    """A block's part of M or N, and a warp's part of that."""
+
+    axes: tuple[Axis, ...]
+    first: Expr
+    size: int
+    warp: Expr
+    owned: int
+
+    @property
+    def fragments(self) -> int:
+        return self.owned // FRAGMENT
+
+    def start(self, fragment: Expr) -> Expr:
+        return self.warp * self.owned + fragment * FRAGMENT
+
+    def holds(self, offset: Expr) -> list[Expr]:
+        extent = prod(x.extent for x in self.axes)
+        return [self.first + offset < extent] if extent % self.size else []
+
+
+class _Side:
+    """An operand on its way to registers. A tile lies in shared memory as it does in the tensor."""
+
+    def __init__(self, place: _Place, name: str, span: _Span, padded: Sequence[Var]) -> None:
+        tiling, self._operand = place.tiling, getattr(place.tiling.con, name)
+        self._place, self._name, self.span = place, name, span
+        self._is_padded = self._operand.buffer in padded
+        self._along_k = runs_along_k(self._operand, tiling.con.k, span.axes)
+        self._lanes = VECTOR_BYTES // ir.bytes_of(self._operand.dtype)
+        self._width = (tiling.depth if self._along_k else span.size) // self._lanes
+        self._start = 0 if name == "a" else tiling.rows * tiling.depth_bytes
+        self._registers = T.alloc_buffer((2, span.fragments, ptx.OPERAND_REGISTERS), "uint32", scope="local")
+
+    def fetch(self, step: Expr, part: int = 0, parts: int = 1) -> None:
+        """Start one part of the copies for a step. Past the end of K they read nothing."""
+        place, tiling, span = self._place, self._place.tiling, self.span
+        slots = span.size * tiling.depth_bytes // VECTOR_BYTES // tiling.threads
+        for slot in range(-(-slots * part // parts), -(-slots * (part + 1) // parts)):
+            row, vector = ((slot * tiling.threads + place.thread) // self._width, place.thread % self._width)
+            offset, k = (row, vector * self._lanes) if self._along_k else (vector * self._lanes, row)
+            k = step * tiling.depth + k
+            values = place.stack | coordinates(span.axes, span.first + offset) | coordinates(tiling.con.k, k)
+            indices = ir.substitute_cast(list(self._operand.indices), values)
+            inside = [*span.holds(offset), k < tiling.con.extents[3]]
+            if self._is_padded:
+                inside += [x for i, n in zip(indices, self._operand.buffer.shape, strict=True) for x in (i >= 0, i < n)]
+            source = ptx.address(self._operand.buffer, *indices)
+            T.evaluate(ptx.copy(self._address(step, row, vector), source, ir.all_of(inside)))
+
+    def load(self, step: Expr, k_slice: int) -> None:
+        row, vector = ptx.row_of(self._place.thread % WARP, self._name, along_k=self._along_k)
+        for i in range(self.span.fragments):
+            first, k = self.span.start(i), k_slice * 2 * self._lanes
+            down, across = (first, k) if self._along_k else (k, first)
+            source = self._address(step, down + row, across // self._lanes + vector)
+            T.evaluate(ptx.load(self.fragment(k_slice, i), source, along_k=self._along_k))
+
+    def fragment(self, k_slice: int, index: Expr | int) -> Expr:
+        return ptx.registers(self._registers, (k_slice % 2 * self.span.fragments + index) * ptx.OPERAND_REGISTERS)
+
+    def _address(self, step: Expr, row: Expr, vector: Expr) -> Expr:
+        """A row's vectors are permuted, so that the same one of eight neighbouring rows covers every bank."""
+        turn = row % _BANK_VECTORS // max(1, _BANK_VECTORS // self._width)
+        offset = self._start + (row * self._width + (vector ^ turn)) * VECTOR_BYTES
+        return ptx.address(self._place.shared, step % self._place.tiling.stages, offset)
+
+
+def _sums(tiling: Tiling, a: _Side, b: _Side) -> Var:
+    """While a slice of K multiplies, the next one's fragments load, and later steps' tiles are being copied."""
+    sum_type, slices = ptx.SUM_TYPES[tiling.con.a.dtype], tiling.depth_bytes // FRAGMENT_K_BYTES
+    rows, columns, ahead = a.span.fragments, b.span.fragments, tiling.stages - 1
+    sums = T.alloc_buffer((rows, columns, ptx.SUMS), sum_type, scope="local")
+    with T.unroll(rows) as i, T.unroll(columns) as j, T.unroll(ptx.SUMS) as each:
+        T.buffer_store(sums, tirx.const(0, sum_type), [i, j, each])
+
+    def fetch(step: Expr, part: int = 0, parts: int = 1) -> None:
+        a.fetch(step, part, parts)
+        b.fetch(step, part, parts)
+        if part == parts - 1:
+            T.evaluate(ptx.commit())
+
+    def load(step: Expr, k_slice: int) -> None:
+        if k_slice == 0:  # the barrier also says that no warp still reads the stage before
+            T.evaluate(ptx.wait(ahead - 1))
+        a.load(step, k_slice)
+        b.load(step, k_slice)
+
+    with T.unroll(ahead) as step:
+        fetch(step)
+    load(tirx.const(0, "int32"), 0)
+    parts = slices - 1 if ahead > 1 else 1
+    with T.serial(tiling.steps) as step:
+        for k_slice in range(slices):
+            load(step + (k_slice + 1) // slices, (k_slice + 1) % slices)
+            if k_slice < parts:
+                fetch(step + ahead, k_slice, parts)
+            with T.unroll(rows) as i, T.unroll(columns) as j:
+                total = ptx.registers(sums, (i * columns + j) * ptx.SUMS)
+                T.evaluate(ptx.multiply(tiling.con.a.dtype, total, a.fragment(k_slice, i), b.fragment(k_slice, j)))
+    return sums
+
+
+def _write(fused: FusedContraction, place: _Place, sums: Var, m: _Span, n: _Span) -> None:
+    output = place.tiling.con.c
+    lanes = 2 if output.has_vectors(n.axes[-1], 2) else 1
+    with T.unroll(m.fragments) as i, T.unroll(n.fragments) as j, T.unroll(ptx.SUMS // lanes) as vector:
+        first = vector * lanes
+        row, column = ptx.pair_of(place.thread % WARP, first // 2)
+        row, column = m.start(i) + row, n.start(j) + column + first % 2
+        with ir.where(m.holds(row) + n.holds(column)):
+            values = place.stack | coordinates(m.axes, m.first + row) | coordinates(n.axes, n.first + column)
+            fused.write(values, n.axes[-1], lanes, lambda lane: tirx.BufferLoad(sums, [i, j, first + lane]))
