@@ -62,6 +62,13 @@ def test_weights_can_be_overridden_and_zero_leaves_a_task_out():
     assert weights(plan) == {"fused_matmul_add1_relu": 2, "softmax": 7.5}
 
 
+@pytest.mark.parametrize(("outputs", "shape"), [(37, (37, 32)), (40, (32, 40))])
+def test_on_a_gpu_a_weight_is_not_transposed_into_unaligned_rows(torch, outputs, shape):
+    program = torch.export.export(torch.nn.Linear(32, outputs).half(), (torch.zeros(8, 32).half(),))
+    (task,) = ts.list_tasks(program, "nvidia/nvidia-h100").tasks
+    assert task.workload.parameters[1].shape == shape
+
+
 def test_a_module_of_tir_functions_has_a_task_for_each_that_differs():
     def scaled(n, factor):
         x = te.placeholder((n,), "float32", "x")

@@ -6,8 +6,7 @@ from math import inf
 from tvm import relax, te, tirx
 from tvm.ir import Expr
 
-from tunespace.model.graph import dtype_of, shape_of
-from tunespace.model.operators import wide_type
+from tunespace.model.graph import dtype_of, shape_of, wide_type
 
 
 def attention(

@@ -1,12 +1,15 @@
 """From a graph of operators to one of calls to TIR functions, each of which is a task."""
 
+from collections.abc import Callable
+from functools import partial
+
 import tvm
 from tvm import relax
-from tvm.ir import Call
+from tvm.ir import Call, Expr
 
 from tunespace.api import ir
-from tunespace.model.graph import operator_of, relax_functions, rewrite_all, rewrite_once, tidy
-from tunespace.model.operators import lowerings
+from tunespace.model.graph import Graph, operator_of, relax_functions, rewrite_all, rewrite_once, tidy
+from tunespace.model.operators import lower_matmul, lower_narrow_reduction, lower_unaligned_matmul
 from tunespace.model.rewrites import SIMPLIFICATIONS
 
 _CHANNELS_LAST = {"relax.nn.conv2d": ["NHWC", "HWIO"]}  # the layout in which a convolution is a matrix product
@@ -20,9 +23,11 @@ def fused(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:
             mod = passes.DecomposeOpsForInference()(rewrite_all(passes.ConvertToDataflow(1)(mod), SIMPLIFICATIONS))
             if "nn.conv2d" in _operators(mod):
                 mod = passes.ConvertLayout(_CHANNELS_LAST)(mod)
+            if "gpu" in target.keys:
+                mod = _lower_own(mod, lower_unaligned_matmul)
             mod = rewrite_all(passes.EliminateCommonSubexpr(call_only=True)(_fold_constants(mod)), SIMPLIFICATIONS)
             mod = relax.backend.DispatchSortScan()(relax.backend.DispatchSampling()(mod))
-            mod = passes.LegalizeOps()(_lower_own(mod))
+            mod = passes.LegalizeOps()(_lower_own(mod, lower_matmul, lower_narrow_reduction))
             mod = passes.FuseTIR()(passes.FuseOps()(passes.AnnotateTIROpPattern()(mod)))
         return _without_reshapes(mod) if relax_functions(mod) else mod
 
@@ -41,9 +46,9 @@ def _fold_constants(mod: tvm.IRModule) -> tvm.IRModule:
         return tidy(relax.transform.FoldConstant()(mod))
 
 
-def _lower_own(mod: tvm.IRModule) -> tvm.IRModule:
+def _lower_own(mod: tvm.IRModule, *lowerings: Callable[[relax.BlockBuilder, Expr, Graph], Expr | None]) -> tvm.IRModule:
     builder = relax.BlockBuilder(mod.clone())
-    if (lowered := rewrite_once(mod, lowerings(builder))) is None:
+    if (lowered := rewrite_once(mod, [partial(x, builder) for x in lowerings])) is None:
         return mod
     for name, func in builder.get().functions_items():
         if name not in mod.get_global_vars():

@@ -64,6 +64,10 @@ def dtype_of(expr: Expr) -> str:
     return str(expr.ty.dtype.dtype)
 
 
+def wide_type(dtype: str) -> str:
+    return "float32" if dtype in ("float16", "bfloat16") else dtype
+
+
 def same_extents(a: Sequence[Expr] | None, b: Sequence[Expr] | None) -> bool:
     if a is None or b is None or len(a) != len(b):
         return False

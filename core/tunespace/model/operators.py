@@ -1,25 +1,21 @@
 """The operators that we lower to TIR ourselves, because TVM's own form would cost time or precision."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from tvm import relax, te, tirx, topi
 from tvm.ir import Call, Expr
 
 from tunespace.api import ir
-from tunespace.model.graph import Graph, dtype_of, operator_of, shape_of
+from tunespace.model.graph import Graph, dtype_of, is_constant, operator_of, shape_of, wide_type
 from tunespace.model.rewrites import permutation
 
+_VECTOR_BYTES = 16
 _REDUCTIONS: dict[str, Callable[[te.Tensor, Call], te.Tensor]] = {
     "nn.softmax": lambda x, call: topi.nn.softmax(x, call.attrs.axis),
     "nn.log_softmax": lambda x, call: topi.nn.log_softmax(x, call.attrs.axis),
     "sum": lambda x, call: topi.sum(x, call.attrs.axis, call.attrs.keepdims),
     "mean": lambda x, call: _mean(x, call.attrs.axis, call.attrs.keepdims),
 }
-
-
-def wide_type(dtype: str) -> str:
-    return "float32" if dtype in ("float16", "bfloat16") else dtype
 
 
 def lower_matmul(builder: relax.BlockBuilder, value: Expr, graph: Graph) -> Expr | None:
@@ -43,6 +39,16 @@ def lower_matmul(builder: relax.BlockBuilder, value: Expr, graph: Graph) -> Expr
         return _matmul(a, b, orders, result, dtype_of(call))
 
     return builder.call_te(matmul, *operands, primfunc_name_hint="matmul")
+
+
+def lower_unaligned_matmul(builder: relax.BlockBuilder, value: Expr, graph: Graph) -> Expr | None:
+    """Before constants fold: the transpose of a weight with an odd number of rows could not be read in vectors."""
+    if operator_of(value) != "matmul" or (layout := graph.call(value.args[1], "permute_dims")) is None:
+        return None
+    if not is_constant(graph.value(layout.args[0])):
+        return None
+    before, after = (int(x.ty.shape[-1]) * ir.bytes_of(dtype_of(x)) % _VECTOR_BYTES for x in (layout.args[0], layout))
+    return lower_matmul(builder, value, graph) if after and not before else None
 
 
 def _matmul(a: te.Tensor, b: te.Tensor, orders: Sequence[list[int]], result: list[int], dtype: str) -> te.Tensor:
@@ -82,7 +88,3 @@ def _mean(x: te.Tensor, axes: Sequence[int] | None, keepdims: bool) -> te.Tensor
     for axis in range(len(x.shape)) if axes is None else axes:
         count *= x.shape[int(axis)]
     return topi.divide(topi.sum(x, axes, keepdims), count.astype(str(x.dtype)))
-
-
-def lowerings(builder: relax.BlockBuilder) -> list[Callable[[Expr, Graph], Expr | None]]:
-    return [partial(lower_matmul, builder), partial(lower_narrow_reduction, builder)]

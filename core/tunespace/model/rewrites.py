@@ -8,10 +8,9 @@ from tvm import relax
 from tvm.ir import Call, Expr
 
 from tunespace.api import ir
-from tunespace.model.graph import Graph, Rewrite, dtype_of, is_constant, operator_of, same_extents, shape_of
+from tunespace.model.graph import Graph, Rewrite, dtype_of, is_constant, operator_of, same_extents, shape_of, wide_type
 
 _BINARY = ("add", "subtract", "multiply", "divide")
-_NARROW_FLOATS = ("float16", "bfloat16")
 
 
 def drop_identity(value: Expr, graph: Graph) -> Expr | None:
@@ -117,7 +116,7 @@ def fold_batch_norm(value: Expr, graph: Graph) -> Expr | None:
 
 def widen_product(value: Expr, graph: Graph) -> Expr | None:
     """TVM would sum 16-bit floats in 16 bits, which no framework does. We lower products of matrices ourselves."""
-    if not is_product(value) or dtype_of(value) not in _NARROW_FLOATS:
+    if not is_product(value) or wide_type(dtype_of(value)) == dtype_of(value):
         return None
     if operator_of(value) == "matmul" and min(x.ty.ndim for x in value.args) > 1:
         return None
