@@ -20,10 +20,10 @@ import tvm_ffi
 from tvm import relax
 
 import tunespace as ts
-from benchmarks.timing import Contender, interleaved
-from tunespace.errors import summary
+from benchmarks.timing import checked, interleaved
 from tunespace.model import from_torch
 from tunespace.results.kernel import on_torch_stream
+from tunespace.workers import Pool
 
 MODELS = {
     "resnet": ("microsoft/resnet-50", "ResNetForImageClassification", {"num_labels": 1000}),
@@ -56,8 +56,8 @@ def load(name, arguments):
     return FirstOutput(model).eval(), image if name == "resnet" else tokens
 
 
-def under_tvm(module, device, x):
-    machine, argument = relax.VirtualMachine(module, device), tvm_ffi.from_dlpack(x)
+def under_tvm(library, device, x):
+    machine, argument = relax.VirtualMachine(tvm.runtime.load_module(str(library)), device), tvm_ffi.from_dlpack(x)
 
     def call():
         with on_torch_stream((int(device.dlpack_device_type()), 0)):
@@ -77,20 +77,24 @@ def under_onnxruntime(model, x, folder, threads):
     return lambda: session.run(None, feed)[0]
 
 
-def under_dlight(program, target, x):
-    """dlight reads `sm_90a` as no version and drops tensor cores, so it is told `sm_90`."""
-    plain = tvm.target.Target({**target.export(), "arch": target.arch.removesuffix("a")})
-    mod = relax.transform.DecomposeOpsForInference()(from_torch.convert(program))
-    return under_tvm(tvm.compile(mod, plain), tvm.cuda(), x)
+def build_dlight(saved, target, path):
+    """Runs in a worker. dlight reads `sm_90a` as no version and drops tensor cores, so it is told `sm_90`."""
+    plain = tvm.target.Target({**target.tvm.export(), "arch": target.tvm.arch.removesuffix("a")})
+    mod = relax.transform.DecomposeOpsForInference()(from_torch.convert(torch.export.load(saved)))
+    tvm.compile(mod, plain).export_library(str(path))
+    return path
 
 
-def run(name, arguments, folder):
-    space = ts.resolve(arguments.target)
+def run(name, arguments, folder, pool):
+    space = ts.resolve(arguments.target, without=arguments.without)
     on_gpu, (model, x) = space.target.is_gpu, load(name, arguments)
     want = model(x).double()
     if on_gpu:
         model, x = model.half(), x.half() if x.is_floating_point() else x
     program, db = torch.export.export(model, (x,)), arguments.db or folder / "store.db"
+    if on_gpu and "dlight" not in arguments.skip:  # it can take minutes, on one core
+        torch.export.save(program, folder / "model.pt2")
+        dlight = pool.submit(900, build_dlight, folder / "model.pt2", space.target, folder / "dlight.so")
     start = time.monotonic()
     if not arguments.no_tune:
         ts.tune_model(program, space, time=arguments.time, db=db)
@@ -99,32 +103,29 @@ def run(name, arguments, folder):
     row["tuned_share"] = ts.export(program, folder / "model.so", space, db=db).tuned_share
 
     space.backend.prepare(space.target)
-    library = tvm.runtime.load_module(str(folder / "model.so"))
     if on_gpu:
         x = x.cuda()
-        # The program shares the model's weights, so dlight reads them before they move to the GPU.
-        makers = {"dlight": partial(under_dlight, program, space.target.tvm, x)}
-        makers["torch"] = lambda: partial(model.cuda().to(memory_format=torch.channels_last), x)
-        makers["torch.compile"] = lambda: partial(torch.compile(model.cuda(), dynamic=False), x)
+        model = model.cuda().to(memory_format=torch.channels_last)
+        makers = {
+            "torch": lambda: partial(model, x),
+            "torch.compile": lambda: partial(torch.compile(model, dynamic=False), x),
+            "dlight": lambda: under_tvm(dlight.result(), tvm.cuda(), x),
+        }
     else:
         torch.set_num_threads(space.target.cores)
         makers = {"onnxruntime": partial(under_onnxruntime, model, x, folder, space.target.cores)}
         makers["torch"] = lambda: partial(model, x)
     makers = {k: v for k, v in makers.items() if k not in arguments.skip}
-    makers["tunespace"] = partial(under_tvm, library, space.backend.device(space.target), x)
+    makers["tunespace"] = partial(under_tvm, folder / "model.so", space.backend.device(space.target), x)
 
-    contenders, row["errors"], row["unavailable"] = {}, {}, {}
-    for who, make in makers.items():
-        try:
-            call = make()
-            row["errors"][who] = error = float((torch.from_dlpack(call()).cpu() - want).norm() / want.norm())
-            if not error <= (2e-2 if on_gpu else 1e-4):
-                raise ValueError(f"wrong values: relative error {error:.1e}")
-            contenders[who] = Contender([call], on_gpu)
-        except Exception as error:
-            if who == "tunespace":
-                raise
-            row["unavailable"][who] = summary(error)
+    def with_result(make):
+        return [call := make()], call()
+
+    def error_of(result):
+        return float((torch.from_dlpack(result).cpu() - want).norm() / want.norm())
+
+    makers = {who: partial(with_result, make) for who, make in makers.items()}
+    contenders = checked(makers, error_of, 2e-2 if on_gpu else 1e-4, on_gpu, row)
     row["seconds"] = interleaved(contenders, 0.05 if on_gpu else 0.5, 10)
     return row
 
@@ -135,6 +136,7 @@ def main():
     parser.add_argument("-o", "--output", type=Path, default=Path("models.json"))
     parser.add_argument("--target", default="cuda")
     parser.add_argument("--time", default="450s", help="the most tuning for each model")
+    parser.add_argument("--without", action="append")
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--length", type=int, default=128, help="tokens")
     parser.add_argument("--seeded", action="store_true", help="seeded weights, with nothing downloaded")
@@ -144,8 +146,8 @@ def main():
     arguments = parser.parse_args()
     torch.backends.cudnn.benchmark, rows = True, []
     for name in arguments.models:
-        with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-            rows.append(row := run(name, arguments, Path(folder)))
+        with tempfile.TemporaryDirectory() as folder, torch.no_grad(), Pool(1) as pool:
+            rows.append(row := run(name, arguments, Path(folder), pool))
         arguments.output.write_text(json.dumps({"torch": torch.__version__, "models": rows}, indent=1) + "\n")
         ours = row["seconds"]["tunespace"]
         times = ", ".join(f"{who} {x * 1e3:.2f} ms ({x / ours:.2f})" for who, x in row["seconds"].items())

@@ -18,8 +18,7 @@ import torch
 import tunespace as ts
 from benchmarks import peers
 from benchmarks.suite import PARTS
-from benchmarks.timing import Contender, interleaved
-from tunespace.errors import summary
+from benchmarks.timing import checked, copy_bandwidth, interleaved
 from tunespace.measure.timing import buffer_sets
 from tunespace.results import Kernel
 from tunespace.workers import Pool
@@ -53,7 +52,7 @@ def relative_error(got, want):
 
 
 def contenders_for(spec, workload, space, result, dlight, skipped):
-    """Name, its calls on each set of buffers, and a function that gives the first call's result."""
+    """By name, what makes a contender's calls on each set of buffers, and the first call's result."""
     device = "cuda" if space.target.is_gpu else "cpu"
     count = buffer_sets(sum(x.nbytes for x in workload.parameters), space.backend, space.target)
     sets = [peers.random_arguments(workload, device) for _ in range(count)]
@@ -61,15 +60,12 @@ def contenders_for(spec, workload, space, result, dlight, skipped):
     exact = peers.torch_function(spec)(*(x.double() for x in theirs[0]))
 
     def in_place(kernel):
-        def value():
-            sets[0][-1].zero_()
-            kernel(*sets[0])
-            return sets[0][-1]
-
-        return [partial(kernel, *x) for x in sets], value
+        sets[0][-1].zero_()
+        kernel(*sets[0])
+        return [partial(kernel, *x) for x in sets], sets[0][-1]
 
     def returning(function, inputs):
-        return [partial(function, *x) for x in inputs], partial(function, *inputs[0])
+        return [partial(function, *x) for x in inputs], function(*inputs[0])
 
     def compiled():
         torch.compiler.reset()
@@ -92,24 +88,16 @@ def measure(row, workload, space, result, dlight, skipped):
     makers, exact = contenders_for(parse_spec(row["workload"]), workload, space, result, dlight, skipped)
     dtype = getattr(torch, workload.parameters[-1].dtype)
     tolerance = max(1e-4, 2 * torch.finfo(dtype).eps) if dtype.is_floating_point else 0
-    contenders, row["errors"], row["unavailable"] = {}, {}, {}
-    for name, make in makers.items():
-        try:
-            calls, value = make()
-            row["errors"][name] = error = relative_error(value(), exact)
-            if not error <= tolerance:
-                raise ValueError(f"wrong values: relative error {error:.1e}")
-            contenders[name] = Contender(calls, space.target.is_gpu)
-        except Exception as error:
-            if name == "tunespace":
-                raise
-            row["unavailable"][name] = summary(error)
+    contenders = checked(makers, partial(relative_error, want=exact), tolerance, space.target.is_gpu, row)
     # dlight is timed apart: it is seldom near, and a slow kernel lets the card cool for whoever comes next.
     apart = {name: contenders.pop(name) for name in ["dlight"] if name in contenders}
     seconds, rounds = (0.01, 10) if space.target.is_gpu else (0.1, 6)
     row["seconds"] = interleaved(contenders, seconds, rounds) | interleaved(apart, seconds, 2)
     others = [x for name, x in row["seconds"].items() if name != "tunespace"]
     row["ratio"] = min(others) / row["seconds"]["tunespace"] if others else None
+    if row["part"] == "memory-bound" and space.target.is_gpu:
+        row["copy_bandwidth"] = copy_bandwidth()
+        row["bandwidth"] = sum(x.nbytes for x in workload.parameters) / row["seconds"]["tunespace"]
 
 
 def main():

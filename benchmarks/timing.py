@@ -6,6 +6,8 @@ from statistics import median
 
 import torch
 
+from tunespace.errors import summary
+
 _SEQUENCE_SECONDS = 1e-3
 
 
@@ -54,6 +56,29 @@ class Contender:
             time.sleep(0.3)  # the last contender's threads spin for a while before they sleep
             self._replay(1)
         return self._replay(max(1, round(seconds / (self._estimate * len(self._calls)))))
+
+
+def checked(makers, error_of, tolerance, on_gpu, row):
+    """The contenders that give the right values. A maker returns the calls to time, and a result to check."""
+    contenders, row["errors"], row["unavailable"] = {}, {}, {}
+    for name, make in makers.items():
+        try:
+            calls, result = make()
+            row["errors"][name] = error = error_of(result)
+            if not error <= tolerance:
+                raise ValueError(f"wrong values: relative error {error:.1e}")
+            contenders[name] = Contender(calls, on_gpu)
+        except Exception as error:
+            if name == "tunespace":
+                raise
+            row["unavailable"][name] = summary(error)
+    return contenders
+
+
+def copy_bandwidth():
+    """Bytes read and written in a second, by a copy on the GPU that is far larger than its cache."""
+    source, result = (torch.rand(1 << 27, device="cuda") for _ in range(2))
+    return 2 * source.nbytes / interleaved({"copy": Contender([lambda: result.copy_(source)], True)}, 0.01, 5)["copy"]
 
 
 def interleaved(contenders, seconds, rounds):

@@ -1,11 +1,12 @@
 """tunespace, then stock MetaSchedule: their kernels, their wall times, and how soon ours is level.
 
-python benchmarks/versus_stock.py matmul:1024x1024x1024:f16:f16 --trials 64 --without hopper_wgmma --without cutlass
+python benchmarks/versus_stock.py matmul:1024x1024x1024:f16:f16 --our-trials 64 --without hopper_wgmma --without cutlass
 python benchmarks/versus_stock.py dense:128x768x768:f32 --target host --trials 256 --our-trials 48 --seed 1
 
 MetaSchedule gets its best case: its default builder spends its time limit importing tensor intrinsics, so it
 is given one that does not. Its wall time leaves out starting Python and importing TVM; ours includes both.
-Ours runs twice, the second time without kernel rules, so that the search's own gain shows.
+Ours runs twice, the second time without kernel rules, so that the search's own gain shows. Stock is reported
+after each round of 64 trials.
 """
 
 import argparse
@@ -17,10 +18,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from math import inf
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 import tvm
+from tvm.ir.utils import derived_object
 from tvm.s_tir import meta_schedule as ms
 
 import tunespace as ts
@@ -33,7 +36,17 @@ from tunespace.workloads import load_workload
 
 
 def tune_with_stock(func, target, trials, seed, folder):
-    cores = len(os.sched_getaffinity(0))
+    """After each round: the trials and wall time so far, and the best schedule."""
+    cores, start, measured, rounds = len(os.sched_getaffinity(0)), time.monotonic(), [], []
+
+    @derived_object
+    class Note(ms.measure_callback.PyMeasureCallback):
+        def apply(self, scheduler, task, candidates, built, results):
+            for candidate, result in zip(candidates, results, strict=True):
+                measured.append((mean(map(float, result.run_secs)) if result.run_secs else inf, candidate.sch))
+            if (best := min(measured, key=lambda x: x[0]))[0] < inf:
+                rounds.append(({"trials": len(measured), "wall": time.monotonic() - start}, best[1]))
+
     builder = ms.builder.LocalBuilder(
         max_workers=cores if target.kind.name == "llvm" else max(1, cores - 2),
         timeout_sec=40,
@@ -41,8 +54,9 @@ def tune_with_stock(func, target, trials, seed, folder):
     )
     logging.disable(logging.INFO)
     with contextlib.redirect_stdout(sys.stderr):
-        database = ms.tune_tir(func, target, folder, trials, seed=seed, num_tuning_cores=cores, builder=builder)
-    return ms.tir_integration.compile_tir(database, func, target)
+        options = {"builder": builder, "measure_callbacks": [*ms.MeasureCallback.create("default"), Note()]}
+        ms.tune_tir(func, target, folder, trials, seed=seed, num_tuning_cores=cores, **options)
+    return rounds
 
 
 def tune_with_ours(arguments, without, db):
@@ -78,21 +92,20 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         choices = {"tunespace": arguments.without, "without kernel rules": arguments.without + kernel_rules}
         ours = {name: tune_with_ours(arguments, x, Path(folder, f"{name}.db")) for name, x in choices.items()}
-        start = time.monotonic()
         theirs = tune_with_stock(workload.func, target, arguments.trials, arguments.seed, folder)
-        their_wall = time.monotonic() - start
 
     # Each is compiled as its own tuner would, and all are checked and timed in turns by one runner.
-    binaries = [space.backend.package(tvm.tirx.build(theirs.mod, target), space.target)]
+    binaries = [space.backend.package(tvm.tirx.build(sch.mod, target), space.target) for _, sch in theirs]
     binaries += [binary for _, leaders in ours.values() for _, binary in leaders]
     with Runner(space.backend, space.context, timeout=60) as runner:
         runner.load(workload, build_reference(workload, space.backend, space.target))
         for binary in binaries:
             outcome = runner.measure(binary, "benchmark")
             assert isinstance(outcome, float), outcome
-        their_seconds, *times = map(median, zip(*(runner.compare(binaries) for _ in range(5)), strict=True))
+        times = list(map(median, zip(*(runner.compare(binaries) for _ in range(5)), strict=True)))
     report = {"workload": workload.name, "device": space.backend.device_name(space.target), "seed": arguments.seed}
-    report["stock"] = {"trials": arguments.trials, "seconds": their_seconds, "wall": their_wall}
+    report["stock"] = [progress | {"seconds": times.pop(0)} for progress, _ in theirs]
+    their_seconds = min(x["seconds"] for x in report["stock"])
     for name, (wall, leaders) in ours.items():
         timed = [(record, times.pop(0)) for record, _ in leaders]
         level = next((x.elapsed for x, seconds in timed if seconds <= their_seconds), None)
