@@ -112,13 +112,15 @@ def main():
     }
     report["choices"] = choices
     rows, tuned = report.setdefault("rows", []), []
-    with tempfile.TemporaryDirectory() as folder, Pool(4) as pool:
+    with tempfile.TemporaryDirectory() as folder, Pool(1) as pool:
         if not arguments.db:  # an empty cache too; a kept store is timed again with what it has compiled
             os.environ["TUNESPACE_CACHE"] = folder
         db = arguments.db or Path(folder, "store.db")
         for part, spec in chosen:
             space = ts.resolve(arguments.target or ("host" if part == "cpu" else "cuda"), **choices)
             workload, start = load_workload(spec), time.monotonic()
+            wanted = space.target.is_gpu and "dlight" not in arguments.skip
+            dlight = pool.submit(300, peers.build_dlight, workload, space) if wanted else None
             if not arguments.no_tune:
                 ts.tune(workload, space, trials=arguments.trials, time=arguments.time, db=db)
             if (result := ts.best(workload, space, db=db)) is None:
@@ -126,14 +128,10 @@ def main():
             took = None if arguments.no_tune else time.monotonic() - start
             row = {"part": part, "workload": spec, "device": space.backend.device_name(space.target)}
             row |= {"tuning_seconds": took, "family": result.family, "knobs": result.knobs}
-            tuned.append((row, workload, space, result))
+            tuned.append((row, workload, space, result, dlight))
             print(f"tuned {spec}: {result.seconds * 1e6:.1f} us, {result.family}, in {took or 0:.0f} s", flush=True)
 
-        wanted = "dlight" not in arguments.skip
-        builds = [
-            pool.submit(300, peers.build_dlight, w, s) if wanted and s.target.is_gpu else None for _, w, s, _ in tuned
-        ]
-        for (row, workload, space, result), dlight in zip(tuned, builds, strict=True):
+        for row, workload, space, result, dlight in tuned:
             if space.target.is_cpu:
                 pool.drain()
                 torch.set_num_threads(space.target.cores)

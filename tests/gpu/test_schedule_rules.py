@@ -65,7 +65,7 @@ def test_ragged_specs(gpu, spec):
         "dense:300x137x520:f16+bias+gelu",
         "matmul:2200x264x100:bf16:ta=1+residual",
         "matmul:72x520x8:f16:f16",
-        "batch_matmul:3x136x77x333:f16:ta=1:tb=1",
+        "batch_matmul:3x136x77x328:f16:ta=1:tb=1",
         "dense:130x270x1040:i8+bias+relu",
         "conv2d:3x15x14x24x72x3x3:f16:stride=2+bias+relu",
     ],

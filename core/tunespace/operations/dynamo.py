@@ -16,7 +16,6 @@ from tunespace.errors import TunespaceError
 
 Compiled = Callable[..., Sequence[Any]]
 
-_CHOICES = ("lock", "rule_set", "only", "without", "options", "numerics", "components", "space")
 _DEFAULT_TIME = "60s"
 
 
@@ -51,11 +50,12 @@ class _WithNumbers(torch.nn.Module):
 
 def _compile(graph: torch.fx.GraphModule, inputs: Sequence[Any], options: dict[str, Any]) -> Compiled:
     from tunespace.model import load_model
+    from tunespace.operations.setup import CHOICES
     from tunespace.results.model_call import ModelCall
 
     tensors = [x.detach().contiguous() for x in inputs if isinstance(x, torch.Tensor)]
     target = options.pop("target", "cuda" if any(x.is_cuda for x in tensors) else "host")
-    space = ts.resolve(target, **{x: options.pop(x) for x in _CHOICES if x in options})
+    space = ts.resolve(target, **{x: options.pop(x) for x in (*CHOICES, "space") if x in options})
     try:
         if len({x.device for x in tensors}) != 1:
             raise TunespaceError("its tensors are not all on one device")

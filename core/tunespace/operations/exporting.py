@@ -1,7 +1,7 @@
 """Apply a store to a model: as a Relax pass, or all the way to a shared library."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import tvm
 from tunespace.api import Context, Declined
 from tunespace.errors import NotFullyTuned, TunespaceError
 from tunespace.linking import apply_kernels, measure_latency, write_library
-from tunespace.model import Model, ModelLike, Sizes, load_model
+from tunespace.model import Model, ModelLike, ModelTask, Sizes, load_model
 from tunespace.operations.lookup import Lookup
 from tunespace.operations.tasks import Untuned, plan
 from tunespace.results import Result
@@ -70,7 +70,7 @@ def export_model(
     """`guesses`, by fingerprint, stand in for the default schedule. They do not count as tuned."""
     tasks = plan([loaded]).tasks
     results = lookup.results([x.workload for x in tasks])
-    fallbacks = _fallbacks(loaded, results, lookup, refuse=require_tuned)
+    fallbacks = _fallbacks(loaded, tasks, results, lookup, refuse=require_tuned)
     applied = apply_kernels(
         loaded, {**(guesses or {}), **results}, lookup.backend, Context(lookup.target), worker_count(jobs)
     )
@@ -120,16 +120,19 @@ def apply_store(
 
     def apply(mod: tvm.IRModule, _: tvm.transform.PassContext) -> tvm.IRModule:
         loaded = load_model(mod, lookup.target, dims=dims)
-        results = lookup.results([x.workload for x in plan([loaded]).tasks])
-        _fallbacks(loaded, results, lookup, refuse=require_tuned)
+        tasks = plan([loaded]).tasks
+        results = lookup.results([x.workload for x in tasks])
+        _fallbacks(loaded, tasks, results, lookup, refuse=require_tuned)
         return apply_kernels(loaded, results, lookup.backend, Context(lookup.target), worker_count(None)).mod
 
     return tvm.transform.module_pass(apply, opt_level=0, name="tunespace.ApplyStore")
 
 
-def _fallbacks(model: Model, results: Mapping[str, object], lookup: Lookup, *, refuse: bool) -> list[Untuned]:
+def _fallbacks(
+    model: Model, tasks: Sequence[ModelTask], results: Mapping[str, object], lookup: Lookup, *, refuse: bool
+) -> list[Untuned]:
     reason = f"has no record for {lookup.target.name} in {lookup.db}"
-    missing = [Untuned(x.name, reason) for x in plan([model]).tasks if x.workload.fingerprint not in results]
+    missing = [Untuned(x.name, reason) for x in tasks if x.workload.fingerprint not in results]
     found = [Untuned(x.label, x.reason) for x in model.functions if x.reason and not x.is_kept] + missing
     if found and refuse:
         raise NotFullyTuned(

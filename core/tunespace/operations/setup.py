@@ -7,6 +7,9 @@ from tunespace.plugins import installed
 from tunespace.space import Space, resolve
 from tunespace.targets import TargetLike, find_target
 
+CHOICES = ("lock", "rule_set", "only", "without", "options", "numerics", "components")
+"""The keywords of `resolve` that other operations pass on."""
+
 
 def space_for(target: TargetLike | Space | None, space: Any, **choices: Any) -> Space:
     """Either argument may already be a Space; `space` may also be a space file."""

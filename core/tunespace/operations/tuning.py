@@ -14,7 +14,7 @@ from tunespace.families.given import ScheduleLike
 from tunespace.model import ModelLike, ModelTask, Sizes, load_model
 from tunespace.model.tasks import matching
 from tunespace.operations.lookup import Lookup, guessed_result, result_of
-from tunespace.operations.setup import space_for
+from tunespace.operations.setup import CHOICES, space_for
 from tunespace.operations.tasks import Names, Plan, Untuned, Weights, nothing_to_tune, plan
 from tunespace.options import with_options
 from tunespace.results import Result
@@ -31,7 +31,6 @@ from tunespace.workers import Pool, WorkerError, nursery
 from tunespace.workloads import Workload, WorkloadLike, load_workload
 from tunespace.workloads.expected import expecting
 
-_CHOICES = ("lock", "rule_set", "only", "without", "options", "numerics", "components")
 _REMOTE = ("rpc", "rpc_key", "ray")
 _UNITS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 
@@ -141,12 +140,12 @@ def _settle(
     target: TargetLike | Space | None, space: Any, keywords: Mapping[str, Any]
 ) -> tuple[Space, Remote, SearchOptions]:
     nursery()
-    resolved = space_for(target, space, **{k: v for k, v in keywords.items() if k in _CHOICES})
+    resolved = space_for(target, space, **{k: v for k, v in keywords.items() if k in CHOICES})
     remote = Remote(**{k: v for k, v in keywords.items() if k in _REMOTE})
     return (
         resolved,
         remote,
-        search_options(resolved, {k: v for k, v in keywords.items() if k not in _CHOICES + _REMOTE}),
+        search_options(resolved, {k: v for k, v in keywords.items() if k not in CHOICES + _REMOTE}),
     )
 
 
