@@ -3,11 +3,14 @@
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import pytest
+import tvm
 
 from tests.support import hopper
 from tests.support.candidates import kernel_of
+from tests.support.specs import reference_for
 from tests.support.values import arguments_for, assert_matches
 from tunespace.workloads import load_workload
 
@@ -36,6 +39,20 @@ def test_random_shapes_layouts_epilogues_and_knobs(card, seed):
 def test_functions_that_no_spec_names(card, name, seed):
     func, reference = hopper.WRITTEN_OUT[name]()
     assert_right(card, load_workload(func), reference, seed)
+
+
+@pytest.mark.parametrize(("spec", "tile_m"), [("dense:128x384x1536:f16+bias", 64), ("dense:16x14336x4096:bf16", 128)])
+def test_clusters_with_a_short_epilogue_survive_launches_back_to_back(card, spec, tile_m):
+    """A block that leaves early gives its barriers to the next launch, while arrivals on them are on their way."""
+    space, family = hopper.opened(workload := load_workload(spec), card)
+    wanted = {"operands": "swapped", "tile_m": tile_m, "tile_n": 8, "consumers": "cooperative", "cluster": "1x2"}
+    knobs = next(x for _, x in family.table.ranked if wanted.items() <= x.items())
+    binary = space.backend.build(family.lower(family.candidate_for(knobs).recipe), family.family.context)
+    tensors = [tvm.runtime.tensor(x, tvm.cuda()) for x in arguments_for(workload)]
+    launch = partial(space.backend.load(binary, card)["main"], *tensors)
+    launch()
+    space.backend.stopwatch([launch] * 100, card)(200)
+    assert_matches(reference_for(spec), [x.numpy() for x in tensors])
 
 
 @pytest.mark.parametrize("first", range(0, 24, 3))

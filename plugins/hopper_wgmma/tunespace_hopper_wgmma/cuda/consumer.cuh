@@ -22,8 +22,3 @@ DEVICE void consume(const Shared& shared, int consumer, int warp, void* destinat
   }
   output.close();
 }
-
-// A block must not exit while another may still arrive on its barriers.
-DEVICE void leave(bool) {
-  if (SHARERS > 1) cluster_meet();
-}

@@ -24,12 +24,11 @@ DEVICE void run(void* pool, const void* a, const void* b, void* destination, Inp
       produce(shared, a, b);
     }
     __syncwarp();
-    leave(true);
+    if constexpr (SPLIT_K > 1) cluster_meet(), cluster_meet();  // every thread takes part in the consumers' two
   } else {
     if constexpr (CONSUMERS > 1) grow_registers<CONSUMERS == 2 ? 232 : 160>();
     await_earlier_kernels();
     inputs.become_readable();
     consume(shared, warp / 4 - 1, warp % 4, destination, inputs);
-    leave(false);
   }
 }

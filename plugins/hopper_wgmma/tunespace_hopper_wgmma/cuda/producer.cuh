@@ -34,4 +34,8 @@ DEVICE void produce(const Shared& shared, const void* a, const void* b) {
       });
     }
   }
+  // A block must outlive the others' arrivals on its barriers. Meeting them at the end would not do: a relaxed
+  // meeting can overtake an arrival.
+  if constexpr (SHARERS > 1)
+    for (int stage = 0; stage < STAGES; ++stage, at.advance()) barrier_wait(shared.empty(at.stage), at.parity ^ 1);
 }

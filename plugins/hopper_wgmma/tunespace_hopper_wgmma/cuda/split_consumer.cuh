@@ -56,8 +56,3 @@ DEVICE void consume(const Shared& shared, int consumer, int warp, void* destinat
   Output output(destination, shared, 0);
   epilogue.write(totals, output);
 }
-
-// The producer's threads have to take part in the consumers' two barriers.
-DEVICE void leave(bool is_producer) {
-  if (is_producer) cluster_meet(), cluster_meet();
-}
