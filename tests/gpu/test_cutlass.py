@@ -24,7 +24,9 @@ CASES = [
     ("dense:200x136x512:i8", "sm90", {}),
     ("conv2d:2x15x14x64x40x3x3:f16+bias+relu", "sm80", {}),
     ("conv2d:2x15x14x3x64x7x7:f16:stride=2", "sm80", {"channels": 0}),
-    ("conv2d:2x15x14x3x64x7x7:f16:stride=2", "sm80", {"channels": 4}),
+    ("conv2d:2x15x14x3x64x7x7:f16:stride=2", "sm80", {"channels": 4, "folded": 0}),
+    ("conv2d:2x15x14x3x64x7x7:f16:stride=2", "sm80", {"folded": 1}),
+    ("conv2d:2x15x14x16x40x3x3:f16+bias", "sm80", {"folded": 1}),
     ("conv2d:1x7x7x256x64x3x3:f16+residual", "sm80", {"split_k": 2}),
     ("conv2d:2x15x14x32x40x3x3:i8", "sm80", {}),
     ("conv2d_transpose:2x7x6x64x40x3x3:f16:stride=2:extra=1+bias", "sm80", {}),
@@ -42,6 +44,7 @@ def test_each_operator_gives_the_right_values(gpu, spec, math, wanted):
     space, workload = ts.resolve("cuda", only="cutlass", options={"cutlass": options}), load_workload(spec)
     family, wanted = open_family(space.families[0], workload.func), {"split_k": 1, **wanted}
     knobs = next(x for _, x in family.table.ranked if x["template"].startswith(math) and wanted.items() <= x.items())
-    arguments = arguments_for(workload)
-    kernel_of(space, workload, family.family, family.lower(json.dumps({"knobs": knobs})))(*arguments)
-    assert_matches(reference_for(spec), arguments)
+    for _ in range(2):  # a second library with the same kernel has to set it up again
+        arguments = arguments_for(workload)
+        kernel_of(space, workload, family.family, family.lower(json.dumps({"knobs": knobs})))(*arguments)
+        assert_matches(reference_for(spec), arguments)

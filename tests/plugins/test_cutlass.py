@@ -1,4 +1,5 @@
 import ctypes
+import re
 import shutil
 import subprocess
 import sys
@@ -60,6 +61,8 @@ def test_each_operator_and_generation_compiles_and_links(nvcc, tmp_path, target,
     undefined = subprocess.run(["nm", "-Du", library], capture_output=True, text=True, check=True).stdout
     assert "cutlass" not in undefined
     assert "cuda" not in undefined
+    # Two libraries with one kernel must not share its static variables, which say that it has been set up.
+    assert "cutlass" not in subprocess.run(["nm", "-D", library], capture_output=True, text=True).stdout
     if (dump := Path(nvcc).resolve().with_name("cuobjdump")).exists():  # NVIDIA's wheels of nvcc lack it
         assert instruction in subprocess.run([dump, "-sass", library], capture_output=True, text=True).stdout
 
@@ -124,6 +127,8 @@ def attention_scores():
         ("conv2d:2x9x8x3x5x3x3:f32:stride=2+bias+relu", "fprop"),
         ("conv2d:1x6x7x32x5x3x2:f32:pad=0+residual", "fprop"),
         ("conv2d:2x6x7x4x5x1x1:f32:stride=2", "fprop"),
+        ("conv2d:1x6x7x4x5x3x3:f32:pad=0", "fprop"),
+        ("conv2d:1x7x10x2x5x3x5:f32:stride=3:pad=1", "fprop"),
         (nchw_convolution, "fprop"),
         ("conv2d_transpose:2x5x4x6x3x3x3:f32", "fprop"),
         ("conv2d_transpose:2x5x4x6x3x3x2:f32:stride=2:pad=1:extra=1+bias", "dgrad"),
@@ -135,7 +140,7 @@ def attention_scores():
 def test_sizes_layouts_and_epilogues_mean_what_cutlass_means(nvcc, on_the_cpu, case, operator):
     func, reference = (case, reference_for(case)) if isinstance(case, str) else case()
     workload = load_workload(func)
-    kinds = {(x.split_k, x.channels): x for x in choices(workload, split_k_slices=(1, 2))}
+    kinds = {(x.split_k, x.channels, x.folded): x for x in choices(workload, split_k_slices=(1, 2))}
     assert {x.problem.operator for x in kinds.values()} == {operator}
     for kind, choice in kinds.items():
         on_the_cpu(choice, workload, arguments := arguments_for(workload))
@@ -144,7 +149,8 @@ def test_sizes_layouts_and_epilogues_mean_what_cutlass_means(nvcc, on_the_cpu, c
 
 def test_three_channels_are_read_narrow_and_stored_wide_without_multiplying_the_candidates(nvcc):
     spec = "conv2d:32x224x224x3x64x7x7:f16:stride=2"
-    assert {(x.channels, x.alignments, x.out_alignment) for x in choices(spec)} == {(0, (1, 1), 8), (4, (4, 4), 8)}
+    kinds = {(x.window.sizes[3], x.alignments, x.out_alignment) for x in choices(spec)}
+    assert kinds == {(3, (1, 1), 8), (4, (4, 4), 8), (28, (4, 4), 8)}
     assert len(choices("dense:4096x4096x4096:f16")) == 22
     everything = choices("dense:4096x4096x4096:f16", profile_all_alignments=True)
     assert {(x.alignments[0], x.out_alignment) for x in everything} == {
@@ -214,6 +220,6 @@ def test_shapes_share_one_compiled_object_which_an_export_links_once(nvcc, db, t
     assert len(entries) == 2  # the kernel, and CUDA's runtime
     assert ts.export(tvm.IRModule(funcs), tmp_path / "lib.so", space, db=db).tuned_calls == 2
     assert entries == {x: x.stat().st_mtime_ns for x in (tmp_path / "cache").iterdir()}
-    symbols = subprocess.run(["nm", "-D", tmp_path / "lib.so"], capture_output=True, text=True).stdout
-    assert symbols.count(" T cutlass_gemm_") == 1
+    symbols = subprocess.run(["nm", tmp_path / "lib.so"], capture_output=True, text=True).stdout
+    assert len(re.findall(r" t cutlass_gemm_\w+$", symbols, re.MULTILINE)) == 1
     assert tvm.runtime.load_module(str(tmp_path / "lib.so")).implements_function("second")

@@ -35,7 +35,7 @@ CONVOLUTION_ARGUMENTS {
   std::vector<float> sums(count);
   cutlass::TensorRef<float, Layout> result(sums.data(), Layout::packed(extent));
   cutlass::reference::host::Conv2d<float, Layout, float, Layout, float, Layout, float>(
-      op, size, {(float*)a, Layout::packed(conv::implicit_gemm_tensor_a_extent(op, size))},
+      op, size, {(float*)a, Layout(a_pixel, a_row, a_image)},
       {(float*)b, Layout::packed(conv::implicit_gemm_tensor_b_extent(op, size))}, result, result, 1.f, 0.f);
   for (int slice = 0; slice < slices; ++slice)
     for (int i = 0; i < count; ++i)

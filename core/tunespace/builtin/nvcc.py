@@ -18,7 +18,8 @@ def compile_cubin(source: str, arch: str, flags: Sequence[str]) -> bytes:
 
 
 def compile_object(source: ExternalSource, arch: str, flags: Sequence[str]) -> tvm.runtime.Module:
-    flags = ["-c", "-Xcompiler=-fPIC", *source.flags, *flags]
+    # The loader would share a template's static variables among all libraries, though each has its own CUDA runtime.
+    flags = ["-c", "-Xcompiler=-fPIC,-fvisibility=hidden", *source.flags, *flags]
     # Where the headers are does not matter; which they are does.
     key = json.dumps([source.text, flags, arch, nvcc.version(_program()), source.library])
     includes = [f"-I{x}" for x in source.includes]

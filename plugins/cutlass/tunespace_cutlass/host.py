@@ -1,8 +1,8 @@
 """The TIR function around CUTLASS's kernel: copies into its layouts before it, and what it cannot finish after."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from math import prod
+from math import gcd, prod
 
 import tvm.tirx.script.builder as T
 from tvm import tirx
@@ -15,6 +15,7 @@ from tunespace_cutlass.gemm import leading_dimension
 from tunespace_cutlass.problem import Tensor
 
 _THREADS = 256
+_MOST_LANES = 4
 
 
 def host_function(choice: Choice, parameters: list[Var], kernel: str) -> tirx.PrimFunc:
@@ -54,11 +55,9 @@ def _gemm_sizes(choice: Choice) -> list[int]:
 
 
 def _window_sizes(choice: Choice) -> list[int]:
-    window = choice.problem.window
-    assert window is not None
-    n, h, w, c, *rest = window.sizes
-    sizes = [n, h, w, choice.channels or c, *rest]
-    return [*sizes, *window.padding, *window.stride, *window.dilation, choice.split_k, choice.epilogue.is_row]
+    window = choice.window
+    sizes = [*window.sizes, *window.padding, *window.stride, *window.dilation]
+    return [*sizes, *choice.image_strides, choice.split_k, choice.epilogue.is_row]
 
 
 @contextmanager
@@ -81,11 +80,23 @@ def _staged(operand: Tensor, choice: Choice) -> Var:
     if (shape := choice.staged_shape(operand)) is None:
         return operand.buffer
     copy = T.alloc_buffer((prod(shape),), operand.dtype)
-    with _each(prod(shape), choice.target) as position:
-        axes, channel = operand.axes_at(position, shape)
-        value = tirx.BufferLoad(operand.buffer, ir.substitute(list(operand.indices), axes))
-        T.buffer_store(copy, tirx.Select(channel < operand.shape[-1], value, tirx.const(0, operand.dtype)), [position])
+    lanes = gcd(shape[-1], _MOST_LANES)
+    with _each(prod(shape) // lanes, choice.target) as position:
+        vector = T.alloc_buffer((lanes,), operand.dtype, scope="local")
+        with T.unroll(lanes) as lane:
+            *outer, column, channel = _indices(position * lanes + lane, shape)
+            column -= choice.margin(operand)
+            axes = operand.axes_at([*outer, column, channel])
+            value = tirx.BufferLoad(operand.buffer, ir.substitute(list(operand.indices), axes))
+            inside = ir.all_of([column >= 0, column < operand.shape[2], channel < operand.shape[3]])
+            T.buffer_store(vector, tirx.Select(inside, value, tirx.const(0, operand.dtype)), [lane])
+        with T.vectorized(lanes) as lane:
+            T.buffer_store(copy, tirx.BufferLoad(vector, [lane]), [position * lanes + lane])
     return copy
+
+
+def _indices(position: Expr, shape: Sequence[int]) -> list[Expr]:
+    return [position // prod(shape[i + 1 :]) % extent for i, extent in enumerate(shape)]
 
 
 def _finish(choice: Choice, sums: Var) -> None:
@@ -95,7 +106,7 @@ def _finish(choice: Choice, sums: Var) -> None:
         T.buffer_store(total, tirx.BufferLoad(sums, [position]), [0])
         with T.serial(1, choice.split_k) as piece:
             T.buffer_store(total, tirx.BufferLoad(total, [0]) + tirx.BufferLoad(sums, [piece * count + position]), [0])
-        values, _ = problem.out.axes_at(position, problem.out.shape)
+        values = problem.out.axes_at(_indices(position, problem.out.shape))
         values[problem.fused.total] = tirx.BufferLoad(total, [0]).astype(ir.dtype_of(problem.fused.total))
         value, *indices = ir.substitute([problem.fused.epilogue, *problem.out.indices], values)
         T.buffer_store(problem.out.buffer, value, indices)

@@ -50,15 +50,14 @@ class Tensor:
     def is_compact(self) -> bool:
         return self.strides == tuple(prod(self.shape[i + 1 :]) * (n > 1) for i, n in enumerate(self.shape))
 
-    def axes_at(self, position: Expr, shape: Sequence[int]) -> tuple[dict[Var, Expr], Expr]:
-        """Each axis at a position in a compact copy of `shape`, and the index in that copy's last dimension."""
+    def axes_at(self, indices: Sequence[Expr]) -> dict[Var, Expr]:
+        """Each axis, from an index in each dimension. One that is out of range wraps round."""
         values = {}
-        for i, dimension in enumerate(self.dimensions):
-            index = position // prod(shape[i + 1 :]) % shape[i]
+        for index, dimension in zip(indices, self.dimensions, strict=True):
             for j, axis in enumerate(dimension):
                 value = index // prod(x.extent for x in dimension[j + 1 :]) % axis.extent
                 values[axis.var] = value.astype(ir.dtype_of(axis.var))
-        return values, position % shape[-1]
+        return values
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,7 @@ _COSTS = {
     True: (60.0, 3500 << 20),
 }  # seconds and bytes to compile, by whether it is for sm90
 _OLDEST = 75
+_STEP_BYTES = 64  # of K, in the shallowest tile
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,7 @@ class Cutlass(KernelRule):
                 x for x in self.split_k_slices if x == min(self.split_k_slices) or x * tiles <= 2 * target.cores
             ],
             "channels": _channel_counts(problem),
+            "folded": (0, 1) if _is_worth_folding(problem) else (0,),
             "narrow_inputs": halvings,
             "narrow_output": halvings,
             "swizzle": (1, 8) if "sm90" in match.maths and tiles > 2 * target.cores else (1,),
@@ -151,6 +153,8 @@ class Cutlass(KernelRule):
             choice = match.choice(knobs, target)
             if choice.swizzle > 1 and choice.math.sm != 90:
                 return Declined("only sm90 kernels take their swizzle as an argument")
+            if choice.folded and choice.channels != values["channels"][-1]:
+                return Declined("only whole vectors of channels are folded")
             return choice.allowed()
 
         at_once = 1 if not self.use_multiprocessing else None if self.threads == -1 else self.threads
@@ -165,6 +169,13 @@ class Cutlass(KernelRule):
         cache = None if self.tmp_dir is None else Path(self.tmp_dir).expanduser()
         source = ExternalSource(text, _FLAGS, includes=(headers[0],), library=headers[1], cache=cache)
         return Lowered(tvm.IRModule({"main": host_function(choice, match.parameters, name)}), sources=(source,))
+
+
+def _is_worth_folding(problem: Problem) -> bool:
+    if problem.operator != "fprop" or (window := problem.window) is None:
+        return False
+    is_thin = problem.a.shape[-1] * ir.bytes_of(problem.a.dtype) < _STEP_BYTES
+    return is_thin and window.sizes[6] > 1 and window.dilation[1] == 1
 
 
 def _channel_counts(problem: Problem) -> tuple[int, ...]:
