@@ -161,12 +161,18 @@ def _sums(tiling: Tiling, a: _Side, b: _Side) -> Var:
 
 
 def _write(fused: FusedContraction, place: _Place, sums: Var, m: _Span, n: _Span) -> None:
-    output = place.tiling.con.c
-    lanes = 2 if output.has_vectors(n.axes[-1], 2) else 1
-    with T.unroll(m.fragments) as i, T.unroll(n.fragments) as j, T.unroll(ptx.SUMS // lanes) as vector:
-        first = vector * lanes
-        row, column = ptx.pair_of(place.thread % WARP, first // 2)
-        row, column = m.start(i) + row, n.start(j) + column + first % 2
-        with ir.where(m.holds(row) + n.holds(column)):
-            values = place.stack | coordinates(m.axes, m.first + row) | coordinates(n.axes, n.first + column)
-            fused.write(values, n.axes[-1], lanes, lambda lane: tirx.BufferLoad(sums, [i, j, first + lane]))
+    con = place.tiling.con
+    lanes = next((x for x in (4, 2) if con.c.has_vectors(n.axes[-1], x)), 1)
+    with T.unroll(m.fragments) as i, T.unroll(n.fragments) as j:
+        T.evaluate(ptx.widen(con.a.dtype, ptx.registers(sums, (i * n.fragments + j) * ptx.SUMS)))
+        with T.unroll(2) as four, T.unroll(4 // lanes) as vector:
+            row, column = ptx.four_of(place.thread % WARP, four)
+            row, column = m.start(i) + row, n.start(j) + column + vector * lanes
+
+            def total(lane: Expr) -> Expr:
+                within = vector * lanes + lane
+                return tirx.BufferLoad(sums, [i, j, (four + within // 2 * 2) * 2 + within % 2])
+
+            with ir.where(m.holds(row) + n.holds(column)):
+                values = place.stack | coordinates(m.axes, m.first + row) | coordinates(n.axes, n.first + column)
+                fused.write(values, n.axes[-1], lanes, total)

@@ -46,6 +46,16 @@ _COPY = """(void* to, const void* from, bool is_inside) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
                :: "r"(unsigned(__cvta_generic_to_shared(to))), "l"(from), "r"(is_inside ? 16 : 0));
 }"""
+_WIDEN = """(void* sums) {
+  SUM* c = (SUM*)sums;
+  const bool is_odd = threadIdx.x % 2;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const SUM theirs = __shfl_xor_sync(0xffffffff, is_odd ? c[i] : c[4 + i], 1);
+    c[i] = is_odd ? theirs : c[i];
+    c[4 + i] = is_odd ? c[4 + i] : theirs;
+  }
+}"""
 _COMMIT = """() { asm volatile("cp.async.commit_group;"); }"""
 _WAIT = """() {
   asm volatile("cp.async.wait_group PENDING;" ::: "memory");
@@ -76,6 +86,16 @@ def row_of(lane: Expr, operand: str, *, along_k: bool) -> tuple[Expr, Expr]:
 def pair_of(lane: Expr, pair: Expr) -> tuple[Expr, Expr]:
     """The row and first column of one of a lane's four pairs of neighbouring sums."""
     return pair % 2 * 8 + lane // 4, pair // 2 * 8 + lane % 4 * 2
+
+
+def widen(dtype: str, sums: Expr) -> Expr:
+    """Neighbouring lanes swap pairs, so that each has four neighbouring sums of a row, and stores fill sectors."""
+    return _call(f"widen_{dtype}", _WIDEN.replace("SUM", "int" if dtype == "int8" else "float"), sums)
+
+
+def four_of(lane: Expr, four: Expr) -> tuple[Expr, Expr]:
+    """After `widen`: the row and first column of the lane's pairs `four` and `four + 2`."""
+    return four * 8 + lane // 4, lane % 2 * 8 + lane % 4 // 2 * 4
 
 
 def copy(to: Expr, source: Expr, is_inside: Expr) -> Expr:

@@ -15,6 +15,7 @@ _PER_PRODUCT = 4.0  # of two fragments
 _PER_FRAGMENT = 4.0  # from shared memory
 _PER_BYTE = 1 / 48  # from L2
 _LATENCY = 700
+_BARRIER = 250
 
 
 @dataclass(frozen=True)
@@ -76,5 +77,5 @@ class Tiling:
         products *= max(1, _SCHEDULERS / (warps * resident)) * (1 + 0.5 / (warps * resident))
         fragments = slices * warps * (self.warp_rows + self.warp_columns) / FRAGMENT * _PER_FRAGMENT
         limits = products, fragments, self.stage_bytes * _PER_BYTE, _LATENCY / (self.stages - 1.5) / resident
-        step = max(limits) + 0.2 * sum(limits) + 40 / resident
+        step = max(limits) + 0.2 * sum(limits) + _BARRIER / resident
         return blocks * (self.steps * step + (2 * _LATENCY + self.rows * self.columns / 8) / resident)
