@@ -103,7 +103,8 @@ def measure(row, workload, space, result, dlight, skipped):
 def main():
     arguments = parse_arguments()
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
-    chosen = [(x, spec) if x in PARTS else ("other", x) for x in arguments.what or PARTS for spec in PARTS.get(x, [x])]
+    part_of = {spec: part for part, specs in PARTS.items() for spec in specs}
+    chosen = [(part_of.get(spec, "other"), spec) for x in arguments.what or PARTS for spec in PARTS.get(x, [x])]
     report = {"torch": torch.__version__, "tunespace": ts.__version__, "budget": [arguments.time, arguments.trials]}
     choices = {
         "only": arguments.only,

@@ -77,3 +77,20 @@ def test_random_settings_of_the_mma_pipeline(gpu, spec, seed):
     arguments = arguments_for(workload)
     kernel_of(space, workload, family.family, family.lower(family.candidate_for(knobs).recipe))(*arguments)
     assert_matches(reference_for(spec), arguments, str(knobs))
+
+
+@pytest.mark.parametrize("splits", [2, 8])
+@pytest.mark.parametrize(
+    "spec", ["softmax:5x20011:f32", "layer_norm:3x9000:f16", "gemv:7x40000:bf16", "sum:3x5000:i32"]
+)
+def test_a_cluster_shares_a_long_row(gpu, spec, splits):
+    if gpu.target.sm < 90:
+        pytest.skip("needs clusters")
+    space, workload = ts.resolve(gpu.target, only="register-rows"), load_workload(spec)
+    family = open_family(space.families[0], workload.func)
+    kinds = {x["hold"]: x for _, x in reversed(family.table.ranked) if x["cluster"] and x["splits"] == splits}
+    assert kinds
+    for knobs in kinds.values():
+        arguments = arguments_for(workload)
+        kernel_of(space, workload, family.family, family.lower(family.candidate_for(knobs).recipe))(*arguments)
+        assert_matches(reference_for(spec), arguments, str(knobs))

@@ -50,6 +50,16 @@ def test_the_first_guess_reads_each_row_once_in_128_bits_and_spills_nothing(nvcc
     assert ".local" not in code
 
 
+@pytest.mark.parametrize(("card", "launches"), [("nvidia/nvidia-h100", 1), ("nvidia/nvidia-a100", 3)])
+def test_few_long_rows_are_split_and_take_one_launch_where_there_are_clusters(nvcc, tmp_path, card, launches):
+    code, knobs = first_guess(
+        nvcc, tmp_path, ts.resolve(card, only="register-rows"), load_workload("softmax:8x65536:f32")
+    )
+    assert knobs["splits"] > 1
+    assert code.count(".entry") == launches
+    assert ".local" not in code
+
+
 @pytest.mark.parametrize(
     "spec",
     ["sum:1000x37:f32:axis=0", "sum:256x6:i32:axis=0", "matmul:1x72x300:f32+bias+relu"],

@@ -1,7 +1,7 @@
 """The launches of one setting, as a TIR function."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from math import ceil
 
@@ -11,6 +11,7 @@ from tvm.ir import Expr, Var
 from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import ir
+from tunespace_cross_thread_reduce.registers.cluster import share_in_cluster
 from tunespace_cross_thread_reduce.registers.pieces import accumulator, share
 from tunespace_cross_thread_reduce.registers.problem import Problem, Reduction, Stream
 
@@ -26,6 +27,8 @@ class Layout:
     """Rows in a block."""
     splits: int
     """Blocks along a row. With several, each reduction is a launch, and the next one folds its parts."""
+    cluster: bool
+    """Instead, a row's blocks are a cluster, in one launch."""
     hold: bool
     """Keep the row in registers between its uses."""
 
@@ -33,6 +36,10 @@ class Layout:
     def steps(self) -> int:
         """Vectors that a thread has of a row."""
         return ceil(self.problem.length / (self.splits * self.threads * self.problem.lanes))
+
+    @property
+    def launches(self) -> int:
+        return 1 if self.splits == 1 or self.cluster else len(self.problem.reductions) + 1
 
     @property
     def held(self) -> list[Stream]:
@@ -49,8 +56,8 @@ def row_function(layout: Layout, parameters: list[Var]) -> tirx.PrimFunc:
     problem = layout.problem
     with IRBuilder() as builder:
         with T.prim_func(s_tir=True):
-            if layout.splits == 1:
-                with _launch(layout, 1) as thread:
+            if layout.launches == 1:
+                with _launch(layout, layout.splits) as thread:
                     thread.hold()
                     for reduction in problem.reductions:
                         thread.reduce(reduction)
@@ -77,6 +84,7 @@ def _in_parts(layout: Layout) -> None:
 @contextmanager
 def _launch(layout: Layout, splits: int) -> Iterator["_Thread"]:
     with (
+        T.launch_thread("clusterCtaIdx.x", splits) if layout.cluster else nullcontext(),
         T.thread_binding(layout.problem.rows // layout.stacked * splits, thread="blockIdx.x") as block,
         T.thread_binding(layout.stacked, thread="threadIdx.y") as place,
         T.thread_binding(layout.threads, thread="threadIdx.x") as lane,
@@ -105,7 +113,11 @@ class _Thread:
         own = accumulator(reduction)
         with self._vectors() as (step, first), self._elements(reduction.term, step, first) as (_, term):
             T.buffer_store(own, reduction.fold(tirx.BufferLoad(own, [0]), term), [0])
-        self.values[reduction.result] = share(reduction, own, self.lane)
+        if (layout := self.layout).cluster:
+            turn = layout.problem.reductions.index(reduction)
+            self.values[reduction.result] = share_in_cluster(reduction, own, layout.splits, layout.threads, turn)
+        else:
+            self.values[reduction.result] = share(reduction, own, self.lane)
 
     def fold_parts(self, reductions: Sequence[Reduction], parts: dict[Reduction, Var]) -> None:
         for reduction in reductions:
@@ -118,7 +130,7 @@ class _Thread:
     def write(self) -> None:
         problem, output = self.layout.problem, self.layout.problem.output
         if not problem.writes_rows:
-            with T.If(tirx.EQ(self.lane, 0)), T.Then():
+            with ir.where([tirx.EQ(self.lane, 0), tirx.EQ(self.split, 0)]):
                 value, *indices = self._at([output.value, *output.indices], tirx.const(0, "int32"))
                 T.buffer_store(output.buffer, value, indices)
             return

@@ -8,6 +8,7 @@ from tvm import tirx
 from tvm.ir import Var
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, ir, require_positive
+from tunespace_cross_thread_reduce.registers import cluster
 from tunespace_cross_thread_reduce.registers.kernel import Layout, row_function
 from tunespace_cross_thread_reduce.registers.problem import Problem, find_rows
 
@@ -17,6 +18,7 @@ _MOST_HELD_BYTES = 256  # of a thread's 1,020, and fewer in a large block
 _BLOCK_REGISTER_BYTES = 128 << 10  # half of the register file
 BUSY_THREADS = 1024  # on each multiprocessor, for enough loads to be in flight
 _BEST_STEPS = 4
+_LAUNCH_VECTORS = 1 << 17  # that a card reads and writes in the time of a launch
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,10 @@ class RegisterRows(KernelRule):
     """Threads along a row."""
     stacked: tuple[int, ...] = (1, 2, 4, 8)
     """Rows in a block."""
-    splits: tuple[int, ...] = (1, 4, 16, 64)
+    splits: tuple[int, ...] = (1, 2, 4, 8, 16, 64)
     """Blocks along a row, where there are too few rows for the card."""
 
-    promise = 15
+    promise = 25
     family_suffix = "registers"
 
     def __post_init__(self) -> None:
@@ -52,7 +54,12 @@ class RegisterRows(KernelRule):
             held = layout.steps * problem.lanes * sum(ir.bytes_of(ir.dtype_of(x.element)) for x in layout.held)
             if block > target.max_threads or problem.rows % layout.stacked:
                 return Declined("the block is too large, or its rows do not divide the function's")
-            if layout.hold and (not held or layout.splits > 1):
+            has_clusters = target.sm >= cluster.LEAST_SM and layout.threads % cluster.WARP == 0
+            if layout.cluster and not (has_clusters and 1 < layout.splits <= cluster.MOST_BLOCKS):
+                return Declined(
+                    f"a cluster has 2 to {cluster.MOST_BLOCKS} blocks of whole warps, from sm{cluster.LEAST_SM}"
+                )
+            if layout.hold and (not held or layout.launches > 1):
                 return Declined("nothing is read twice in one launch")
             if held > _MOST_HELD_BYTES or held * block > _BLOCK_REGISTER_BYTES:
                 return Declined("the row does not fit the registers")
@@ -67,9 +74,13 @@ class RegisterRows(KernelRule):
             passes = 1 if layout.hold else 1 + 0.3 * (len(problem.reductions) - 1 + problem.writes_rows)
             idle = max(1, BUSY_THREADS * target.cores / (problem.rows * layout.splits * layout.threads))
             shape = abs(log2(layout.steps / _BEST_STEPS)) + abs(log2(layout.threads * layout.stacked / 256)) / 2
-            return passes * idle**0.5 * (1 + 0.05 * shape + 0.3 * (layout.splits > 1))
+            unreached = max(1, target.cores / (problem.rows // layout.stacked * layout.splits))
+            launch = 0.1 + _LAUNCH_VECTORS * problem.lanes / (problem.rows * problem.length)
+            joining = launch * (layout.launches - 1) + 0.05 * layout.cluster
+            return passes * (idle * unreached) ** 0.5 * (1 + 0.05 * shape + joining)
 
-        values = {"threads": self.threads, "stacked": self.stacked, "splits": self.splits, "hold": (True, False)}
+        values = {"threads": self.threads, "stacked": self.stacked, "splits": self.splits}
+        values |= {"cluster": (False, True), "hold": (True, False)}
         return KnobSpace(values, allowed, prior)
 
     def lower(self, match: Match, knobs: Knobs, context: Context) -> Lowered:

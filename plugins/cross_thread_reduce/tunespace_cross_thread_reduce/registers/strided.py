@@ -33,7 +33,7 @@ class StridedReduce(KernelRule):
     unroll: tuple[int, ...] = (4, 8)
     """Loads that a thread has in flight."""
 
-    promise = 15
+    promise = 25
     family_suffix = "strided"
 
     def __post_init__(self) -> None:
