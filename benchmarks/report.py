@@ -12,38 +12,71 @@ from statistics import geometric_mean
 
 import matplotlib.pyplot as plt
 
+from benchmarks.suite import PARTS
+
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 COLUMNS = ("tunespace", "torch", "torch.compile", "numpy", "dlight")
 
 
-def by_part(rows):
-    return [(part, list(group)) for part, group in groupby(rows, lambda x: x["part"])]
+def read(paths):
+    """The rows of the whole space first, then those of each narrower choice; each in the suite's order."""
+    rows, order = [], [spec for specs in PARTS.values() for spec in specs]
+    for report in (json.loads(x.read_text()) for x in paths):
+        choices = report["choices"]
+        flags = [f"--only {x}" for x in choices["only"] or ()] + [f"--numerics {x}" for x in choices["numerics"]]
+        rows += [x | {"flags": " ".join(flags)} for x in report["rows"] if x["ratio"]]
+    return sorted(rows, key=lambda x: (x["flags"], [*order, x["workload"]].index(x["workload"])))
 
 
-def tables(rows):
-    columns = [x for x in COLUMNS if any(x in row["seconds"] for row in rows)]
-    lines = ["| part | device | over the fastest peer | lowest | over PyTorch eager |", "| --- " * 5 + "|"]
-    for part, group in by_part(rows):
-        ratios = [x["ratio"] for x in group]
-        eager = geometric_mean(
-            x["seconds"]["torch"] / x["seconds"]["tunespace"] for x in group if "torch" in x["seconds"]
-        )
-        lines.append(
-            f"| {part} | {group[0]['device']} | **{geometric_mean(ratios):.2f}** | {min(ratios):.2f} | {eager:.2f} |"
-        )
-    lines += ["", "![Each workload's ratio to its fastest peer](performance.svg)", "", "Times are in microseconds.", ""]
-    lines += [f"| workload | ratio | {' | '.join(columns)} | tuning, s | family |", "| --- " * (len(columns) + 4) + "|"]
+def grouped(rows, key):
+    return [(value, list(group)) for value, group in groupby(rows, lambda x: x[key])]
+
+
+def table(header, rows):
+    return "\n".join("| " + " | ".join(cells) + " |" for cells in [header, ["---"] * len(header), *rows])
+
+
+def summary(rows):
+    lines = []
+    for flags, chosen in grouped(rows, "flags"):
+        for part, group in grouped(chosen, "part"):
+            ratios = [x["ratio"] for x in group]
+            eager = [x["seconds"]["torch"] / x["seconds"]["tunespace"] for x in group if "torch" in x["seconds"]]
+            figures = [f"**{geometric_mean(ratios):.2f}**", f"{min(ratios):.2f}", f"{geometric_mean(eager):.2f}"]
+            lines.append([part + (flags and f", `{flags}`"), str(len(group)), group[0]["device"], *figures])
+    return table(["part", "rows", "device", "over the fastest peer", "lowest", "over PyTorch eager"], lines)
+
+
+def times(rows):
+    columns, lines = [x for x in COLUMNS if any(x in row["seconds"] for row in rows)], []
     for row in rows:
-        times = [f"{row['seconds'][x] * 1e6:.1f}" if x in row["seconds"] else "-" for x in columns]
+        cells = [f"{row['seconds'][x] * 1e6:.1f}" if x in row["seconds"] else "-" for x in columns]
         tuning = "-" if row["tuning_seconds"] is None else f"{row['tuning_seconds']:.0f}"
-        lines.append(f"| `{row['workload']}` | {row['ratio']:.2f} | {' | '.join(times)} | {tuning} | {row['family']} |")
-    return "\n".join(lines)
+        lines.append([f"`{row['workload']}`", f"{row['ratio']:.2f}", *cells, tuning, row["family"]])
+    return table(["workload", "ratio", *(f"{x}, µs" for x in columns), "tuning, s", "family"], lines)
+
+
+def bandwidths(rows):
+    lines = [
+        [f"`{x['workload']}`", f"{x['bandwidth'] / 1e12:.2f}", f"{x['bandwidth'] / x['copy_bandwidth']:.0%}"]
+        for x in rows
+    ]
+    return table(["workload", "TB/s of its inputs and outputs", "of a large copy's"], lines)
+
+
+def results(rows):
+    parts = [summary(rows), "![Each workload's ratio to its fastest peer](performance.svg)"]
+    for flags, chosen in grouped(rows, "flags"):
+        parts += [f"With `{flags}`:"] * bool(flags) + [times(chosen)]
+        if bound := [x for x in chosen if "bandwidth" in x]:
+            parts.append(bandwidths(bound))
+    return "\n\n".join(parts)
 
 
 def chart(rows, path):
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "tunespace", "font.size": 9})
     figure, axes = plt.subplots(figsize=(8.5, 1 + 0.26 * len(rows)), layout="constrained")
-    for part, group in by_part(rows):
+    for part, group in grouped(rows, "part"):
         bars = axes.barh([x["workload"] for x in group], [x["ratio"] for x in group], label=part)
         axes.bar_label(bars, fmt="%.2f", padding=3, bbox={"color": "white", "pad": 0.5})
     axes.axvline(1, color="black", linewidth=0.8, zorder=1)
@@ -60,16 +93,16 @@ def main():
     parser.add_argument("results", nargs="+", type=Path)
     parser.add_argument("--page", type=Path, default=PAGE)
     arguments = parser.parse_args()
-    rows = [row for x in arguments.results for row in json.loads(x.read_text())["rows"] if row["ratio"]]
+    rows = read(arguments.results)
     page, found = re.subn(
         r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)",
-        lambda _: tables(rows) + "\n",
+        lambda _: results(rows) + "\n",
         arguments.page.read_text(),
         flags=re.DOTALL,
     )
     if not found:
         parser.error(f"{arguments.page} lacks the lines <!-- results --> and <!-- end of results -->")
-    chart(rows, arguments.page.with_name("performance.svg"))
+    chart([x for x in rows if not x["flags"]] or rows, arguments.page.with_name("performance.svg"))
     arguments.page.write_text(page)
 
 

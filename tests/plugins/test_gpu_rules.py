@@ -83,7 +83,7 @@ def test_each_wmma_group_compiles_to_its_instruction(nvcc, shape, types):
 
 
 def test_transposed_operands_are_loaded_as_they_lie(nvcc):
-    source = cuda_source("matmul:64x64x64:f16:ta=1", "wmma-tiling")
+    source = cuda_source("matmul:64x64x64:f16:ta=1", ["wmma-tiling", "wmma-f16-f32-16x16x16"])
     assert re.search(r"matrix_a.*col_major", source)
     assert re.search(r"matrix_b.*row_major", source)
 
@@ -119,7 +119,7 @@ def test_classic_space_uses_tensor_cores_through_tvms_rules(nvcc):
 
 
 def test_float32_is_told_why_it_gets_no_tensor_cores():
-    (family,) = ts.resolve(H100, only="tensorcore_wmma").families
+    (family,) = ts.resolve(H100, only="wmma-tiling").families
     reasons = [x.reason for x in open_family(family, load_workload("matmul:64x64x64:f32").func).verdicts]
     assert "operand A is float32; needs bfloat16 or float16 or int8" in reasons
 
