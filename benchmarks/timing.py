@@ -76,9 +76,11 @@ def checked(makers, error_of, tolerance, on_gpu, row):
 
 
 def copy_bandwidth():
-    """Bytes read and written in a second, by a copy on the GPU that is far larger than its cache."""
+    """Bytes read and written in a second, by the faster kind of copy, on far more than the GPU's cache holds."""
     source, result = (torch.rand(1 << 27, device="cuda") for _ in range(2))
-    return 2 * source.nbytes / interleaved({"copy": Contender([lambda: result.copy_(source)], True)}, 0.01, 5)["copy"]
+    # In a graph, `copy_` goes to a copy engine, which does not fill the bus.
+    copies = {"engine": lambda: result.copy_(source), "kernel": lambda: torch.neg(source, out=result)}
+    return 2 * source.nbytes / min(interleaved({k: Contender([x], True) for k, x in copies.items()}, 0.01, 5).values())
 
 
 def interleaved(contenders, seconds, rounds):

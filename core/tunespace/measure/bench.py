@@ -3,11 +3,12 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from math import inf
 from statistics import median
 
 from tunespace.api import Backend, Binary, Context
 from tunespace.measure.checker import Checker
-from tunespace.measure.timing import Timer, buffer_sets, interleaved
+from tunespace.measure.timing import SLOW_SECONDS, Timer, buffer_sets, interleaved, once
 from tunespace.workers.memory import free_memory
 from tunespace.workloads import Workload
 
@@ -61,6 +62,9 @@ def measure(fingerprint: str, binary: Binary, to_beat: float, leader: Binary | N
     kernel = bench.kernel(binary)
     if (error := bench.checker.first_error(kernel)) is not None:
         return error
+    rough = once(partial(kernel, *bench.buffers[0]), bench.backend, bench.context.target) if to_beat < inf else 0
+    if rough > max(SLOW_SECONDS, _HOPELESS**2 * to_beat):  # one call is noisy, so it has to lose by far
+        return rough
     timer = bench.timer(kernel)
     first = timer.sample(bench.sample_seconds)
     if first > _HOPELESS * to_beat:

@@ -9,6 +9,9 @@ from tunespace.api import Backend, Stopwatch, Target
 
 Call = Callable[[], object]
 
+SLOW_SECONDS = 0.01
+"""Beyond this, a warm cache and the cost of a launch hardly matter."""
+
 _MAX_BUFFER_SETS = 64
 _SEQUENCE_SECONDS = 5e-4  # long enough that starting a sequence costs little beside it
 
@@ -19,17 +22,21 @@ def buffer_sets(nbytes: int, backend: Backend, target: Target) -> int:
     return 1 if nbytes >= 2 * cache else min(_MAX_BUFFER_SETS, ceil(2 * cache / nbytes))
 
 
+def once(call: Call, backend: Backend, target: Target) -> float:
+    """The seconds of one call, by the host's clock."""
+    device, start = backend.device(target), time.perf_counter()
+    call()
+    device.sync()
+    return time.perf_counter() - start
+
+
 class Timer:
     """Times `calls`, which are one kernel on each of several sets of buffers."""
 
     def __init__(self, calls: Sequence[Call], backend: Backend, target: Target) -> None:
-        device = backend.device(target)
         for _ in range(2):  # the first call also loads code and faults pages in
-            start = time.perf_counter()
-            calls[0]()
-            device.sync()
-            self._estimate = time.perf_counter() - start
-        slow = self._estimate > 20 * _SEQUENCE_SECONDS  # then a warm cache hardly matters
+            self._estimate = once(calls[0], backend, target)
+        slow = self._estimate > SLOW_SECONDS
         rounds = ceil(_SEQUENCE_SECONDS / (self._estimate * len(calls)))
         sequence = list(calls[:1] if slow else calls) * rounds
         self._length = len(sequence)
