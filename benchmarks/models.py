@@ -22,6 +22,8 @@ from tvm import relax
 import tunespace as ts
 from benchmarks.timing import checked, interleaved
 from tunespace.model import from_torch
+from tunespace.model.graph import rewrite_all
+from tunespace.model.rewrites import expand_power
 from tunespace.results.kernel import on_torch_stream
 from tunespace.workers import Pool
 
@@ -80,7 +82,9 @@ def under_onnxruntime(model, x, folder, threads):
 def build_dlight(saved, target, path):
     """Runs in a worker. dlight reads `sm_90a` as no version and drops tensor cores, so it is told `sm_90`."""
     plain = tvm.target.Target({**target.tvm.export(), "arch": target.tvm.arch.removesuffix("a")})
-    mod = relax.transform.DecomposeOpsForInference()(from_torch.convert(torch.export.load(saved)))
+    # TVM compiles with fast math, whose `pow` of a negative number is NaN, and GPT-2's GELU has a cube.
+    mod = rewrite_all(from_torch.convert(torch.export.load(saved)), [expand_power])
+    mod = relax.transform.DecomposeOpsForInference()(mod)
     tvm.compile(mod, plain).export_library(str(path))
     return path
 
