@@ -1,4 +1,7 @@
-"""Blocks that share a row fold their results through each other's shared memory, on CUDA from sm90 on."""
+"""Blocks that share a row fold their results through each other's shared memory, on CUDA from sm90 on.
+
+TVM's own reduction across threads does not lower in a kernel that has a cluster, so this one does that part too.
+"""
 
 import tvm.tirx.script.builder as T
 from tvm import tirx
