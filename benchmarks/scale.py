@@ -67,7 +67,7 @@ def store(folder):
 
 
 def trials(folder):
-    ts.tune("matmul:96x128x192:f32", trials=2000, db=folder / "trials.db")
+    ts.tune("matmul:192x256x384:f32", trials=2000, db=folder / "trials.db")
     with Store(folder / "trials.db") as kept:
         times = [record.elapsed for _, record in kept.history()]
     yield {
