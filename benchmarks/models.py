@@ -21,11 +21,11 @@ from tvm import relax
 
 import tunespace as ts
 from benchmarks.timing import checked, interleaved
-from tunespace.model import from_torch
-from tunespace.model.graph import rewrite_all
-from tunespace.model.rewrites import expand_power
-from tunespace.results.kernel import on_torch_stream
-from tunespace.workers import Pool
+from tunespace.graph import from_torch
+from tunespace.graph.bindings import rewrite_all
+from tunespace.graph.rewrites import expand_power
+from tunespace.measure.pool import Pool
+from tunespace.runtime.kernel import on_torch_stream
 
 MODELS = {
     "resnet": ("microsoft/resnet-50", "ResNetForImageClassification", {"num_labels": 1000}),

@@ -19,10 +19,10 @@ import tunespace as ts
 from benchmarks import peers
 from benchmarks.suite import PARTS
 from benchmarks.timing import checked, copy_bandwidth, interleaved
+from tunespace.measure.pool import Pool
 from tunespace.measure.timing import buffer_sets
-from tunespace.results import Kernel
-from tunespace.workers import Pool
-from tunespace.workloads import load_workload
+from tunespace.runtime.kernel import Kernel
+from tunespace.workloads.sources import load_workload
 from tunespace.workloads.specs import parse_spec
 
 PEERS = ("torch", "torch.compile", "numpy", "dlight")

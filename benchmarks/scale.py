@@ -18,13 +18,13 @@ from statistics import geometric_mean, median
 import tvm
 
 import tunespace as ts
-from tunespace.measure import Runner
 from tunespace.measure.reference import build_reference
-from tunespace.operations.importing import import_database
-from tunespace.operations.stock_export import export_database
-from tunespace.operations.stock_format import RECORDS
-from tunespace.store import Store
-from tunespace.workloads import load_workload
+from tunespace.measure.runner import Runner
+from tunespace.operations.export_database import export_database
+from tunespace.operations.import_database import import_database
+from tunespace.store.meta_schedule import RECORDS
+from tunespace.store.store import Store
+from tunespace.workloads.sources import load_workload
 
 SPEC = "matmul:64x64x64:f32"
 GUESSED = ["matmul:768x640x896:f32", "dense:77x2048x512:f32+bias+gelu", "conv2d:1x28x28x96x160x3x3:f32+relu"]

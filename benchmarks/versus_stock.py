@@ -28,11 +28,12 @@ from tvm.s_tir import meta_schedule as ms
 
 import tunespace as ts
 from tunespace.api import KernelRule
-from tunespace.measure import Assignment, Runner
 from tunespace.measure.reference import build_reference
+from tunespace.measure.runner import Runner
 from tunespace.search import jobs
-from tunespace.store import Store
-from tunespace.workloads import load_workload
+from tunespace.search.assignment import Assignment
+from tunespace.store.store import Store
+from tunespace.workloads.sources import load_workload
 
 
 def tune_with_stock(func, target, trials, seed, folder):

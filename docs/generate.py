@@ -7,11 +7,10 @@ import textwrap
 from itertools import groupby, pairwise
 from pathlib import Path
 
-from tunespace.api import Numerics
+from tunespace.api import FamilyMember, Numerics
 from tunespace.options import options_of
-from tunespace.plugins import installed
 from tunespace.search.options import SearchOptions
-from tunespace.space.selection import SELECTABLE
+from tunespace.space.registry import installed
 
 FIRST_PARTY = (
     "builtin",
@@ -49,7 +48,7 @@ def reference():
     lines += section("## Search", SearchOptions()) + section("## Numerics", Numerics())
     for plugin in map(installed().plugin, FIRST_PARTY):
         lines += [f"## Plugin `{plugin.name}`", ""]
-        for _, alike in groupby((x for x in plugin.components if isinstance(x, SELECTABLE)), type):
+        for _, alike in groupby((part for part in plugin.components if isinstance(part, FamilyMember)), type):
             first, *others = alike
             lines += section(f"### `{first.name}` ({first.kind})", first)
             if others:

@@ -16,13 +16,13 @@ from tvm import te
 
 import tunespace as ts
 from tests.support.candidates import drawn
-from tunespace.model import parse_sizes
-from tunespace.operations.browsing import best_result
-from tunespace.operations.importing import import_database
-from tunespace.operations.stock_format import RECORDS, WORKLOADS
-from tunespace.store import Store
+from tunespace.graph.shapes import parse_sizes
+from tunespace.operations.import_database import import_database
+from tunespace.operations.show import best_result
+from tunespace.store.meta_schedule import RECORDS, WORKLOADS
+from tunespace.store.store import Store
 from tunespace.textfiles import replacing
-from tunespace.workloads import load_workload
+from tunespace.workloads.sources import load_workload
 
 WORDS = [
     "matmul",

@@ -9,48 +9,42 @@ from typing import TYPE_CHECKING, Any
 from tunespace.errors import NotFullyTuned, NoValidSchedule, TunespaceError
 
 if TYPE_CHECKING:
-    from tunespace.operations.exporting import apply_store, export
-    from tunespace.operations.lookup import best
-    from tunespace.operations.tasks import list_tasks
-    from tunespace.operations.tuning import tune, tune_model
-    from tunespace.results import Result
-    from tunespace.space import Space, resolve
+    from tunespace.graph.tasks import ModelTask
+    from tunespace.operations.best import best
+    from tunespace.operations.export import Export, apply_store, export
+    from tunespace.operations.list_tasks import Plan, Untuned, list_tasks
+    from tunespace.operations.tune import Run, TaskReport, tune, tune_model
+    from tunespace.runtime.result import Result
+    from tunespace.space.resolver import resolve
+    from tunespace.space.space import Space
 
-__all__ = [
-    "NoValidSchedule",
-    "NotFullyTuned",
-    "Result",
-    "Space",
-    "TunespaceError",
-    "apply_store",
-    "best",
-    "export",
-    "list_tasks",
-    "resolve",
-    "tune",
-    "tune_model",
-]
-
-_HOMES = {
-    "Result": "tunespace.results",
-    "Space": "tunespace.space",
-    "apply_store": "tunespace.operations.exporting",
-    "best": "tunespace.operations.lookup",
-    "export": "tunespace.operations.exporting",
-    "list_tasks": "tunespace.operations.tasks",
-    "resolve": "tunespace.space",
-    "tune": "tunespace.operations.tuning",
-    "tune_model": "tunespace.operations.tuning",
+_NAMES_BY_MODULE = {
+    "graph.tasks": ("ModelTask",),
+    "operations.best": ("best",),
+    "operations.export": ("Export", "apply_store", "export"),
+    "operations.list_tasks": ("Plan", "Untuned", "list_tasks"),
+    "operations.tune": ("Run", "TaskReport", "tune", "tune_model"),
+    "runtime.result": ("Result",),
+    "space.resolver": ("resolve",),
+    "space.space": ("Space",),
 }
+_MODULES = {name: f"tunespace.{module}" for module, names in _NAMES_BY_MODULE.items() for name in names}
+
+# fmt: off
+__all__ = [
+    "Export", "ModelTask", "NoValidSchedule", "NotFullyTuned", "Plan", "Result", "Run", "Space", "TaskReport",
+    "TunespaceError", "Untuned", "apply_store", "best", "export", "list_tasks", "resolve", "tune", "tune_model",
+]
+# fmt: on
 
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("tunespace.environment").version_of("tunespace")
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'tunespace' has no attribute '{name}'")
     import_module("tunespace.api")  # refuses an unsupported TVM before anything imports it
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -1,3 +1,3 @@
-from tunespace.cli import main
+from tunespace.cli.app import main
 
 main()

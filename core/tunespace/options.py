@@ -6,22 +6,13 @@ import re
 import types
 import typing
 from collections.abc import Mapping
+from configparser import ConfigParser
 from typing import Any, Literal, TypeVar
 
 from tunespace.errors import TunespaceError, unknown
 
 T = TypeVar("T")
 
-_BOOLEANS = {
-    "true": True,
-    "yes": True,
-    "on": True,
-    "1": True,
-    "false": False,
-    "no": False,
-    "off": False,
-    "0": False,
-}
 _NOUNS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
 
@@ -96,7 +87,7 @@ def _scalar(value: Any, text: str | None, hint: type) -> Any:
     if hint is str:
         return value if text is not None else None
     if hint is bool:
-        return _BOOLEANS.get(str(value).strip().lower())
+        return ConfigParser.BOOLEAN_STATES.get(str(value).strip().lower())
     if isinstance(value, bool) or (text is not None and not re.fullmatch(r"[-+]?[\d._]+(e[-+]?\d+)?", text)):
         return None
     try:

@@ -4,22 +4,31 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tunespace.api import Component, Declined
+from tunespace.search.kinds import samplers_for
 
 from tvm_ffi import structural_equal  # isort: skip - after tunespace.api, which checks its version
 
-from tunespace.families import Candidate, Failure, TraceFamily, open_family, recipes
-from tunespace.measure import Assignment, Runner
+from tunespace.measure.pool import Pool
 from tunespace.measure.reference import build_reference
-from tunespace.plugins import installed
+from tunespace.measure.runner import Runner
+from tunespace.measure.site import require_compiler, worker_count
+from tunespace.measure.worker import WorkerError
 from tunespace.search import jobs
+from tunespace.search.assignment import Assignment
+from tunespace.search.bound_family import Candidate
 from tunespace.search.builds import Builds
+from tunespace.search.kinds import bind_family
 from tunespace.search.options import SearchOptions
 from tunespace.search.sampler import RULE_TIMEOUT, Sampler, faults_of, reasons_of
-from tunespace.sites import require_compiler, worker_count
-from tunespace.space import Space, resolve
-from tunespace.targets import TargetLike, find_target
-from tunespace.workers import Pool, WorkerError
-from tunespace.workloads import Workload, WorkloadLike, load_workload
+from tunespace.search.trace_family import TraceFamily
+from tunespace.space.outcomes import Failure
+from tunespace.space.registry import installed
+from tunespace.space.resolver import resolve
+from tunespace.space.space import Space
+from tunespace.space.targets import TargetLike, find_target
+from tunespace.store import recipes
+from tunespace.workloads.sources import WorkloadLike, load_workload
+from tunespace.workloads.workload import Workload
 
 __all__ = ["check_plugin"]
 
@@ -57,7 +66,7 @@ def check_plugin(
     given, offering = [load_workload(x) for x in workloads], set()
     with Pool(worker_count(None)) as pool, Runner(space.backend, space.context, SearchOptions().run_timeout) as runner:
         for workload in (*given, *map(load_workload, _STRANGERS)):
-            samplers = [Sampler(x, workload, space.backend, pool, seed=0) for x in space.families]
+            samplers = samplers_for(space.families, workload, space.backend, pool, seed=0)
             found = faults_of(samplers)
             found += [
                 f"{x.rule} declines block {x.block} without a reason"
@@ -114,7 +123,7 @@ def _candidate_problems(
 
 def _repeat(assignment: Assignment, samples: int) -> str | None:
     """In a worker: open the family afresh, more than once, and compare."""
-    first, *others = (open_family(assignment.opened.family, assignment.opened.func) for _ in range(3))
+    first, *others = (bind_family(assignment.bound.family, assignment.bound.func) for _ in range(3))
     for other in others:
         if other.size != first.size:
             return "is not deterministic: its size differs when its rules run again"

@@ -1,7 +1,10 @@
-"""Text files as people save them: any common encoding, any line ending."""
+"""Reading text files as people save them, and writing files so that they appear whole or not at all.
 
-import codecs
+`json.detect_encoding` tells UTF-8, UTF-16 and UTF-32 apart in any text that starts with a mark or with ASCII.
+"""
+
 import io
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,13 +18,6 @@ MAX_BYTES = 16 << 20
 MAX_LINE = 64 << 20
 """Characters in one line of an imported database, which may be of any size."""
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
 
 def read_text(path: Path, what: str) -> str:
     """The file's text with "\\n" line ends. `what` names the file's role in error messages."""
@@ -33,7 +29,7 @@ def read_text(path: Path, what: str) -> str:
     if len(data) > MAX_BYTES:
         raise TunespaceError(f"{what} {path} is larger than the limit of {MAX_BYTES >> 20} MiB")
     try:
-        text = data.decode(_encoding(data))
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise TunespaceError(f"{what} {path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
@@ -44,7 +40,7 @@ def read_lines(path: Path, what: str) -> Iterator[tuple[int, str]]:
     """Each line that is not blank, with its number, without holding the file. A bad byte spoils only its line."""
     try:
         with path.open("rb") as raw:
-            text = io.TextIOWrapper(raw, _encoding(raw.peek(4)), errors="replace")
+            text = io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)), errors="replace")
             for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):
                 if len(line) > MAX_LINE:
                     raise TunespaceError(f"{what} {path}, line {number}: longer than the limit of {MAX_LINE >> 20} MiB")
@@ -84,12 +80,3 @@ def require_writable(path: Path, what: str) -> None:
         raise TunespaceError(f"cannot write {what} {path}: its folder does not exist; check the path")
     if path.exists() and not path.is_file():
         raise TunespaceError(f"cannot write {what} {path}: it is not a regular file; name one")
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if b"\0" in data[:2]:  # UTF-16 without a mark: these formats all start with an ASCII character
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8"

@@ -12,13 +12,13 @@ import tvm.tirx.script.builder as T
 from tvm import tirx
 from tvm.ir import Expr, Var
 
-from tunespace import api
+from tunespace import api, kit
 
 TUNESPACE_API = 1
 
 # Each of a wavefront's 64 lanes keeps four elements of a 16x16 fragment, at the start of its own copy.
-OPERAND = api.Fragment("local", "float16", (16, 16))
-RESULT = api.Fragment("local", "float32", (16, 16))
+OPERAND = kit.Fragment("local", "float16", (16, 16))
+RESULT = kit.Fragment("local", "float32", (16, 16))
 
 
 def _place(element: int, *, along_rows: bool) -> list[Expr]:
@@ -52,7 +52,7 @@ class Mfma(api.IntrinGroup):
                 for i in range(4):
                     T.buffer_store(fragment, tile[tuple(_place(i, along_rows=along_rows))], [0, i])
 
-            return api.copy_intrinsic(replace(OPERAND, scope=read_scope), OPERAND, emit)
+            return kit.copy_intrinsic(replace(OPERAND, scope=read_scope), OPERAND, emit)
 
         def multiply(a: Var, b: Var, c: Var) -> None:
             arguments = [x[tuple(four)] for x in (a, b, c)] + [tirx.const(0, "int32")] * 3  # no lane broadcasts
@@ -66,11 +66,11 @@ class Mfma(api.IntrinGroup):
 
         return [
             api.Intrinsics(
-                compute=api.matmul_intrinsic(OPERAND, OPERAND, RESULT, multiply, b_transposed=transposed),
-                init=api.fill_intrinsic(RESULT, zero),
+                compute=kit.matmul_intrinsic(OPERAND, OPERAND, RESULT, multiply, b_transposed=transposed),
+                init=kit.fill_intrinsic(RESULT, zero),
                 load_a=load(along_rows=True),
                 load_b=load(along_rows=transposed),
-                store=api.copy_intrinsic(RESULT, replace(RESULT, scope=write_scope), store),
+                store=kit.copy_intrinsic(RESULT, replace(RESULT, scope=write_scope), store),
             )
             for transposed in (False, True)
         ]
@@ -102,7 +102,7 @@ def tunespace_intrin_groups() -> list[api.IntrinGroup]:
 
 @api.hookimpl
 def tunespace_rules() -> list[api.Rule]:
-    return [api.WarpTensorization("mfma-tiling", warps=(1, 2), fragments=(1, 2))]
+    return [kit.WarpTensorization("mfma-tiling", warps=(1, 2), fragments=(1, 2))]
 
 
 @api.hookimpl

@@ -28,13 +28,7 @@ def test_tune_reports_resumes_and_fills_the_store(cli):
     assert "\x1b" not in done.stdout + done.stderr
 
     (task,) = json.loads(cli("tune", SPEC, "--trials", 4, "--json").stdout)["tasks"]
-    assert (task["name"], task["weight"], task["trials"], task["new_trials"], task["failures"]) == (
-        SPEC,
-        1,
-        4,
-        1,
-        {},
-    )
+    assert (task["name"], task["weight"], task["trials"], task["new_trials"], task["failures"]) == (SPEC, 1, 4, 1, {})
     (listed,) = json.loads(cli("db", "list", "--json").stdout)["workloads"]
     assert (listed["name"], listed["target"], listed["records"]) == (SPEC, "host", 4)
     assert listed["best_seconds"] == task["best"]["seconds"]

@@ -6,8 +6,8 @@ import tunespace as ts
 from tests.support.candidates import kernel_of
 from tests.support.specs import reference_for
 from tests.support.values import arguments_for, assert_matches
-from tunespace.families import open_family
-from tunespace.workloads import load_workload
+from tunespace.search.kinds import bind_family
+from tunespace.workloads.sources import load_workload
 
 CASES = [
     ("dense:200x136x512:f16+bias+gelu", "sm80", {}),
@@ -42,7 +42,7 @@ def test_each_operator_gives_the_right_values(gpu, spec, math, wanted):
         pytest.skip("needs a Hopper GPU")
     options = {"use_3xtf32": math == "3xtf32", "sm": 75 if math == "sm75" else None}
     space, workload = ts.resolve("cuda", only="cutlass", options={"cutlass": options}), load_workload(spec)
-    family, wanted = open_family(space.families[0], workload.func), {"split_k": 1, **wanted}
+    family, wanted = bind_family(space.families[0], workload.func), {"split_k": 1, **wanted}
     knobs = next(x for _, x in family.table.ranked if x["template"].startswith(math) and wanted.items() <= x.items())
     for _ in range(2):  # a second library with the same kernel has to set it up again
         arguments = arguments_for(workload)

@@ -12,7 +12,7 @@ from tests.support import hopper
 from tests.support.candidates import kernel_of
 from tests.support.specs import reference_for
 from tests.support.values import arguments_for, assert_matches
-from tunespace.workloads import load_workload
+from tunespace.workloads.sources import load_workload
 
 
 @pytest.fixture

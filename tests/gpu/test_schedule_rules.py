@@ -9,8 +9,8 @@ from tests.support.candidates import drawn, kernel_of
 from tests.support.cases import CASES
 from tests.support.specs import reference_for
 from tests.support.values import arguments_for, assert_matches
-from tunespace.families import open_family
-from tunespace.workloads import load_workload
+from tunespace.search.kinds import bind_family
+from tunespace.workloads.sources import load_workload
 
 SCHEDULE_RULES = ("simt_tiling", "cross_thread_reduce", "tensorcore_wmma")
 
@@ -72,7 +72,7 @@ def test_ragged_specs(gpu, spec):
 )
 def test_random_settings_of_the_mma_pipeline(gpu, spec, seed):
     space, workload = ts.resolve(gpu.target, only="mma-pipeline"), load_workload(spec)
-    family = open_family(space.families[0], workload.func)
+    family = bind_family(space.families[0], workload.func)
     _, knobs = random.Random(f"{spec}/{seed}").choice(family.table.ranked)
     arguments = arguments_for(workload)
     kernel_of(space, workload, family.family, family.lower(family.candidate_for(knobs).recipe))(*arguments)
@@ -87,7 +87,7 @@ def test_a_cluster_shares_a_long_row(gpu, spec, splits):
     if gpu.target.sm < 90:
         pytest.skip("needs clusters")
     space, workload = ts.resolve(gpu.target, only="register-rows"), load_workload(spec)
-    family = open_family(space.families[0], workload.func)
+    family = bind_family(space.families[0], workload.func)
     kinds = {x["hold"]: x for _, x in reversed(family.table.ranked) if x["cluster"] and x["splits"] == splits}
     assert kinds
     for knobs in kinds.values():

@@ -6,8 +6,8 @@ import tunespace as ts
 from tests.support.cases import CASES
 from tests.support.plugins import FAULTY, add_one
 from tests.support.values import arguments_for, assert_matches
-from tunespace.store import Store
-from tunespace.workloads import load_workload
+from tunespace.store.store import Store
+from tunespace.workloads.sources import load_workload
 
 
 def outcomes(db):
@@ -47,10 +47,7 @@ def test_kernel_takes_torch_tensors_as_they_come(gpu, db):
         torch.cuda._sleep(50_000_000)  # a kernel on another stream would overtake what follows
         a = torch.randn(128 * 256 + 1, device="cuda", dtype=torch.bfloat16)[1:].view(128, 256)  # misaligned
         b = torch.randn(256, 192, device="cuda", dtype=torch.bfloat16).T  # not contiguous
-        strided, plain = (
-            torch.zeros(192, 128, device="cuda", dtype=torch.bfloat16).T,
-            torch.zeros_like(a @ b.T),
-        )
+        strided, plain = (torch.zeros(192, 128, device="cuda", dtype=torch.bfloat16).T, torch.zeros_like(a @ b.T))
         kernel(a, b, strided)
         kernel(a.clone(), b.contiguous(), plain)
         for out in (strided, plain):

@@ -7,7 +7,7 @@ import tunespace as ts
 from tunespace.api import Context
 from tunespace.measure.checker import Checker
 from tunespace.measure.reference import build_reference
-from tunespace.workloads import load_workload
+from tunespace.workloads.sources import load_workload
 
 
 def first_error(workload, compute):

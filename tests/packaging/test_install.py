@@ -47,13 +47,13 @@ def test_the_mfma_example_compiles_to_matrix_instructions(env):
     env.install(example)
     script = """if True:
         import tunespace as ts
-        from tunespace.families import open_family
+        from tunespace.families import bind_family
         from tunespace.testing import check_plugin
         from tunespace.workloads import load_workload
         specs = ["dense:256x256x256:f16", "matmul:100x72x40:f16+bias+relu"]
         check_plugin("amd_mfma", specs, "amd/instinct-mi300x", samples=1)
         space = ts.resolve("amd/instinct-mi300x", only="amd_mfma")
-        family = open_family(space.families[0], load_workload(specs[0]).func)
+        family = bind_family(space.families[0], load_workload(specs[0]).func)
         print(space.backend.build(family.lower(family.draw(0, 0).recipe), family.family.context).source)
         """
     assembly = env.run("python", "-c", script).stdout

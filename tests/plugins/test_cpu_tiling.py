@@ -8,8 +8,8 @@ from tests.support.candidates import drawn, kernel_of
 from tests.support.cases import CASES
 from tests.support.specs import reference_for
 from tests.support.values import arguments_for, assert_matches
-from tunespace.families import open_family
-from tunespace.workloads import load_workload
+from tunespace.search.kinds import bind_family
+from tunespace.workloads.sources import load_workload
 
 
 def assert_candidates_match(workload, reference):
@@ -86,7 +86,7 @@ def test_any_candidate_of_a_random_workload_agrees_with_numpy(seed):
     spec, space = random_spec(rng), ts.resolve("host", options={"cpu-gemm": {"depths": [4, 16, 128]}})
     workload = load_workload(spec)
     for family in space.families:
-        opened = open_family(family, workload.func)
+        opened = bind_family(family, workload.func)
         for index in rng.sample(range(size := min(opened.size, 10_000)), min(size, 2)):
             recipe, arguments = opened.draw(seed, index).recipe, arguments_for(workload)
             kernel_of(space, workload, family, opened.lower(recipe))(*arguments)

@@ -19,10 +19,10 @@ from tests.support.records import store_first_candidates
 from tests.support.specs import reference_for
 from tests.support.values import arguments_for, assert_matches
 from tunespace.api import Lowered
-from tunespace.builtin.nvcc import runtime_object
-from tunespace.families import open_family
-from tunespace.results import Kernel
-from tunespace.workloads import load_workload
+from tunespace.backends.cuda.compiling import runtime_object
+from tunespace.runtime.kernel import Kernel
+from tunespace.search.kinds import bind_family
+from tunespace.workloads.sources import load_workload
 from tunespace_cutlass.headers import find_headers
 from tunespace_cutlass.host import host_function
 from tunespace_cutlass.source import source_of
@@ -32,7 +32,7 @@ A100, H100, T4 = "nvidia/nvidia-a100", "nvidia/nvidia-h100", "cuda -arch=sm_75"
 
 def opened(workload, target=A100, **options):
     space = ts.resolve(target, only="cutlass", options={"cutlass": options})
-    return space, open_family(space.families[0], load_workload(workload).func)
+    return space, bind_family(space.families[0], load_workload(workload).func)
 
 
 def choices(workload, target=A100, **options):

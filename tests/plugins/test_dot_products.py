@@ -11,7 +11,7 @@ import tunespace as ts
 from tests.support.candidates import drawn, kernel_of
 from tests.support.specs import reference_for
 from tests.support.values import arguments_for, assert_matches
-from tunespace.workloads import load_workload
+from tunespace.workloads.sources import load_workload
 
 ARM = "llvm -mtriple=aarch64-linux-gnu -mcpu=neoverse-n1"
 VNNI_SPECS = ["dense:32x64x64:u8i8", "matmul:13x37x10:u8i8+bias+relu", "conv2d:1x7x7x6x20x3x3:u8i8"]

@@ -10,10 +10,10 @@ from tests.support.candidates import drawn
 from tests.support.cases import CASES
 from tests.support.specs import reference_for
 from tests.support.values import arguments_for, assert_matches
-from tunespace.families import open_family
 from tunespace.measure.reference import build_reference, mismatch_name
-from tunespace.operations.checking import check
-from tunespace.workloads import load_workload
+from tunespace.operations.check import check
+from tunespace.search.kinds import bind_family
+from tunespace.workloads.sources import load_workload
 
 SCHEDULE_RULES = ("simt_tiling", "cross_thread_reduce", "tensorcore_wmma")
 H100 = "nvidia/nvidia-h100"
@@ -39,8 +39,7 @@ def on_pocl(pocl, workload, reference):
 
 
 @pytest.mark.parametrize(
-    "name",
-    ["two_products", "unsigned_by_signed", "adaptive_pool", "softmax_first_axis", "layer_norm", "argmax"],
+    "name", ["two_products", "unsigned_by_signed", "adaptive_pool", "softmax_first_axis", "layer_norm", "argmax"]
 )
 def test_cases_compute_on_opencl(pocl, name):
     assert on_pocl(pocl, load_workload(CASES[name].make()), CASES[name].reference) >= set(CASES[name].families)
@@ -89,8 +88,7 @@ def test_transposed_operands_are_loaded_as_they_lie(nvcc):
 
 
 @pytest.mark.parametrize(
-    ("spec", "rule"),
-    [("conv2d:1x8x8x32x32x3x3:f16+bias+gelu", "wmma-tiling"), ("rms_norm:32x512:f16", "fused-rows")],
+    ("spec", "rule"), [("conv2d:1x8x8x32x32x3x3:f16+bias+gelu", "wmma-tiling"), ("rms_norm:32x512:f16", "fused-rows")]
 )
 def test_the_whole_function_is_one_launch(nvcc, spec, rule):
     assert len(re.findall(r"__global__.*\{", cuda_source(spec, rule))) == 1
@@ -120,7 +118,7 @@ def test_classic_space_uses_tensor_cores_through_tvms_rules(nvcc):
 
 def test_float32_is_told_why_it_gets_no_tensor_cores():
     (family,) = ts.resolve(H100, only="wmma-tiling").families
-    reasons = [x.reason for x in open_family(family, load_workload("matmul:64x64x64:f32").func).verdicts]
+    reasons = [x.reason for x in bind_family(family, load_workload("matmul:64x64x64:f32").func).verdicts]
     assert "operand A is float32; needs bfloat16 or float16 or int8" in reasons
 
 

@@ -9,8 +9,8 @@ from tvm import te, tirx, topi
 import tunespace as ts
 from tests.support import hopper
 from tests.support.cases import product
-from tunespace.families import open_family
-from tunespace.workloads import load_workload
+from tunespace.search.kinds import bind_family
+from tunespace.workloads.sources import load_workload
 
 H100 = "nvidia/nvidia-h100"
 
@@ -103,7 +103,7 @@ def padded_with(value, first=1):
 )
 def test_what_it_cannot_do_is_declined_with_the_reason(workload, reason):
     (family,) = ts.resolve(H100, only="hopper_wgmma").families
-    (verdict,) = open_family(family, load_workload(workload).func).verdicts
+    (verdict,) = bind_family(family, load_workload(workload).func).verdicts
     assert (verdict.applied, verdict.is_fault) == (False, False)
     assert reason in verdict.reason
 
@@ -116,7 +116,7 @@ def test_the_prior_minds_the_last_wave():
     def tiles(n):
         options = {"hopper-gemm": {"tile_m": [128], "tile_n": [192, 256], "clusters": ["1x1"], "split_k": [1]}}
         (family,) = ts.resolve(H100, only="hopper_wgmma", options=options).families
-        return open_family(family, load_workload(f"dense:1536x{n}x4096:f16").func).table.ranked[0][1]["tile_n"]
+        return bind_family(family, load_workload(f"dense:1536x{n}x4096:f16").func).table.ranked[0][1]["tile_n"]
 
     assert tiles(11 * 256) == 256  # 132 tiles: one full wave
     assert tiles(12 * 256) == 192  # 144 would take two waves, and so do 192 smaller ones

@@ -6,8 +6,8 @@ import pytest
 
 import tunespace as ts
 from tests.support.candidates import first_guess
-from tunespace.families import open_family
-from tunespace.workloads import load_workload
+from tunespace.search.kinds import bind_family
+from tunespace.workloads.sources import load_workload
 
 H100 = "nvidia/nvidia-h100"
 
@@ -28,7 +28,7 @@ def test_operands_go_by_asynchronous_copies_and_ldmatrix_into_registers(nvcc, tm
 
 def test_arrays_of_registers_keep_their_size():
     space = ts.resolve(H100, only="mma-pipeline", options={"mma-pipeline": {"warp_tiles": [32]}})
-    family = open_family(space.families[0], load_workload("dense:256x256x256:f16").func)
+    family = bind_family(space.families[0], load_workload("dense:256x256x256:f16").func)
     module = space.backend.generate(family.lower(family.draw(0, 0).recipe), space.target.tvm)
     assert re.findall(r"uint \w+\[(\d+)\];", module.imports[0].inspect_source()) == ["16", "16"]
 
@@ -36,7 +36,7 @@ def test_arrays_of_registers_keep_their_size():
 @pytest.mark.parametrize("card", ["nvidia/geforce-rtx-3070", "nvidia/nvidia-a100"])
 def test_the_stages_use_the_cards_shared_memory_and_no_more(card):
     space = ts.resolve(card, only="mma-pipeline")
-    settings = open_family(space.families[0], load_workload("dense:4096x4096x4096:f16").func).table.ranked
+    settings = bind_family(space.families[0], load_workload("dense:4096x4096x4096:f16").func).table.ranked
     most = max((x["rows"] + x["columns"]) * x["depth_bytes"] * x["stages"] for _, x in settings)
     assert 0.9 * space.target.max_shared_bytes < most <= space.target.max_shared_bytes
 
@@ -51,6 +51,6 @@ def test_the_stages_use_the_cards_shared_memory_and_no_more(card):
     ],
 )
 def test_what_the_pipeline_declines(spec, reason):
-    (verdict,) = open_family(ts.resolve(H100, only="mma-pipeline").families[0], load_workload(spec).func).verdicts
+    (verdict,) = bind_family(ts.resolve(H100, only="mma-pipeline").families[0], load_workload(spec).func).verdicts
     assert reason in verdict.reason
     assert not verdict.applied

@@ -8,14 +8,14 @@ import tunespace as ts
 from tests.support.candidates import first_guess
 from tests.support.specs import reference_for
 from tests.support.values import arguments_for, assert_matches
-from tunespace.families import open_family
-from tunespace.workloads import load_workload
+from tunespace.search.kinds import bind_family
+from tunespace.workloads.sources import load_workload
 
 
 def kinds_of(spec, target):
     """The most promising setting of each kind: held or not, split or not, stacked or not."""
     space, workload = ts.resolve(target, only="register-rows"), load_workload(spec)
-    family = open_family(space.families[0], workload.func)
+    family = bind_family(space.families[0], workload.func)
     kinds = {(x["hold"], x["splits"] > 1, x["stacked"] > 1): x for _, x in reversed(family.table.ranked)}
     assert kinds, family.verdicts
     return space, workload, [(x, family.lower(json.dumps({"knobs": x}))) for x in kinds.values()]
@@ -60,13 +60,10 @@ def test_few_long_rows_are_split_and_take_one_launch_where_there_are_clusters(nv
     assert ".local" not in code
 
 
-@pytest.mark.parametrize(
-    "spec",
-    ["sum:1000x37:f32:axis=0", "sum:256x6:i32:axis=0", "matmul:1x72x300:f32+bias+relu"],
-)
+@pytest.mark.parametrize("spec", ["sum:1000x37:f32:axis=0", "sum:256x6:i32:axis=0", "matmul:1x72x300:f32+bias+relu"])
 def test_strided_reductions_compute_on_opencl(pocl, spec):
     space, workload = ts.resolve("opencl", only="strided-reduce"), load_workload(spec)
-    family = open_family(space.families[0], workload.func)
+    family = bind_family(space.families[0], workload.func)
     ranked = family.table.ranked
     for _, knobs in (ranked[0], ranked[-1]):
         pocl.run(family.lower(json.dumps({"knobs": knobs})).mod, space.target, arguments := arguments_for(workload))
@@ -83,7 +80,7 @@ def test_a_strided_reduction_reads_its_input_in_128_bits(nvcc, tmp_path, spec):
 
 @pytest.mark.parametrize("spec", ["sum:64x64:f32", "softmax:64x64:f32", "matmul:8x64x64:f32"])
 def test_other_reductions_are_not_strided(spec):
-    family = open_family(ts.resolve("opencl", only="strided-reduce").families[0], load_workload(spec).func)
+    family = bind_family(ts.resolve("opencl", only="strided-reduce").families[0], load_workload(spec).func)
     assert [(x.applied, x.is_fault) for x in family.verdicts] == [(False, False)]
 
 
@@ -93,6 +90,6 @@ def test_a_maximum_over_a_middle_axis(pocl):
         ts.resolve("opencl", only="strided-reduce"),
         load_workload(te.create_prim_func([x, topi.max(x, 1)])),
     )
-    family = open_family(space.families[0], workload.func)
+    family = bind_family(space.families[0], workload.func)
     pocl.run(family.lower(family.draw(0, 0).recipe).mod, space.target, arguments := arguments_for(workload))
     assert (arguments[1] == arguments[0].max(axis=1)).all()

@@ -8,8 +8,8 @@ import tunespace as ts
 from tests.support.candidates import first_guess
 from tests.support.specs import reference_for
 from tests.support.values import arguments_for, assert_matches
-from tunespace.families import open_family
-from tunespace.workloads import load_workload
+from tunespace.search.kinds import bind_family
+from tunespace.workloads.sources import load_workload
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ from tunespace.workloads import load_workload
 )
 def test_it_computes_on_opencl(pocl, spec):
     space, workload = ts.resolve("opencl", only="simt-gemm"), load_workload(spec)
-    family = open_family(space.families[0], workload.func)
+    family = bind_family(space.families[0], workload.func)
     small = [x for _, x in family.table.ranked if x["thread_rows"] * x["thread_columns"] * x["depth"] <= 512]
     knobs = random.Random(spec).choice(small)  # PoCL is slow to compile the large ones
     pocl.run(family.lower(json.dumps({"knobs": knobs})).mod, space.target, arguments := arguments_for(workload))
@@ -44,6 +44,6 @@ def test_the_first_guess_loads_128_bits_at_a_time_and_spills_nothing(nvcc, tmp_p
     [("matmul:64x64x64:f16", "float32"), ("gemv:64x64:f32", "vector"), ("conv2d:1x8x8x8x8x3x3:f32", "padded")],
 )
 def test_what_it_declines(spec, reason):
-    (verdict,) = open_family(ts.resolve("opencl", only="simt-gemm").families[0], load_workload(spec).func).verdicts
+    (verdict,) = bind_family(ts.resolve("opencl", only="simt-gemm").families[0], load_workload(spec).func).verdicts
     assert reason in verdict.reason
     assert not verdict.applied

@@ -12,11 +12,11 @@ import typer
 import tunespace as ts
 from tunespace.cli.app import app
 from tunespace.errors import LockMismatch
-from tunespace.operations.lookup import result_of
-from tunespace.search.provenance import Provenance
-from tunespace.space import restore
+from tunespace.operations.best import result_of
 from tunespace.space.locks import read_lock
-from tunespace.store import Store
+from tunespace.space.resolver import restore
+from tunespace.store.provenance import Provenance
+from tunespace.store.store import Store
 
 RELEASES = sorted(x.parent for x in Path(__file__).parent.glob("*/names.txt"))
 TARGET = "llvm -mtriple=x86_64-linux-gnu -num-cores 1"

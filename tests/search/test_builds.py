@@ -3,9 +3,9 @@ import json
 import tunespace as ts
 from tests.support.plugins import add_one
 from tunespace.api import BuildCost
+from tunespace.measure.pool import Pool
 from tunespace.search import builds
-from tunespace.store import Store
-from tunespace.workers import Pool
+from tunespace.store.store import Store
 
 TWO_SPEEDS = """
     import json, os, time, tvm

@@ -5,7 +5,7 @@ import pytest
 
 import tunespace as ts
 from tests.support.plugins import add_one, rule
-from tunespace.plugins import installed
+from tunespace.space.registry import installed
 
 SPEC = "matmul:32x32x32:f32"
 

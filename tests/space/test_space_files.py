@@ -1,7 +1,7 @@
 import pytest
 
 import tunespace as ts
-from tunespace.operations.tuning import search_options
+from tunespace.operations.tune import search_options
 
 CARD = "nvidia/geforce-rtx-3070"
 FILE = """format = 1

@@ -15,7 +15,8 @@ import psutil
 import pytest
 
 from tunespace import TunespaceError
-from tunespace.store import Key, Record, Store
+from tunespace.store.records import Key, Record
+from tunespace.store.store import Store
 
 KEY = Key("f", "t", "d")
 WRITER = """

@@ -8,11 +8,11 @@ from tvm.s_tir import meta_schedule as ms
 
 import tunespace as ts
 from tests.support.records import store_first_candidates
-from tunespace.operations.importing import import_database
-from tunespace.operations.stock_export import export_database
-from tunespace.operations.stock_format import RECORDS, WORKLOADS
-from tunespace.store import Store
-from tunespace.workloads import load_workload
+from tunespace.operations.export_database import export_database
+from tunespace.operations.import_database import import_database
+from tunespace.store.meta_schedule import RECORDS, WORKLOADS
+from tunespace.store.store import Store
+from tunespace.workloads.sources import load_workload
 
 
 def product(name="C", index="int32"):

@@ -3,7 +3,8 @@ import sqlite3
 import pytest
 
 from tunespace import TunespaceError
-from tunespace.store import Key, Record, Store
+from tunespace.store.records import Key, Record
+from tunespace.store.store import Store
 
 KEY = Key("f" * 32, '{"kind":"llvm"}', "a processor")
 
@@ -17,10 +18,7 @@ def fill(db, *records, key=KEY):
 
 
 def test_records_come_back_whole_and_a_repeat_changes_nothing(db):
-    records = [
-        Record("a", "x", "space", "ok", 2.0, code="c"),
-        Record("b", "x", "space", "wrong", reason="no"),
-    ]
+    records = [Record("a", "x", "space", "ok", 2.0, code="c"), Record("b", "x", "space", "wrong", reason="no")]
     fill(db, *records)
     fill(db, Record("a", "x", "space", "ok", 1.0))
     with Store(db) as store:

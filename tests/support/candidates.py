@@ -3,14 +3,15 @@
 import json
 import subprocess
 
-from tunespace.families import Candidate, open_family
-from tunespace.results import Kernel
+from tunespace.runtime.kernel import Kernel
+from tunespace.search.bound_family import Candidate
+from tunespace.search.kinds import bind_family
 
 
 def drawn(space, workload, count, seed=0):
     """For each family, up to `count` candidates that no postprocessor rejects: (family, lowered)."""
     for family in space.families:
-        opened = open_family(family, workload.func)
+        opened = bind_family(family, workload.func)
         assert not [x.reason for x in opened.verdicts if x.is_fault]
         stream = (opened.draw(seed, index) for index in range(min(opened.size, 50 * count)))
         for _, candidate in zip(range(count), (x for x in stream if isinstance(x, Candidate)), strict=False):
@@ -24,7 +25,7 @@ def kernel_of(space, workload, family, lowered):
 
 def first_guess(nvcc, folder, space, workload):
     """The PTX and the knobs of the first family's most promising setting."""
-    family = open_family(space.families[0], workload.func)
+    family = bind_family(space.families[0], workload.func)
     recipe = family.draw(0, 0).recipe
     module = space.backend.generate(family.lower(recipe), space.target.tvm)
     (folder / "k.cu").write_text(module.imports[0].inspect_source())

@@ -36,9 +36,7 @@ def product(m, n, k, dtype, acc, *, dense=False, b_dtype=None):
     b = te.placeholder((n, k) if dense else (k, n), b_dtype or dtype, name="B")
     r = te.reduce_axis((0, k), name="k")
     c = te.compute(
-        (m, n),
-        lambda i, j: te.sum(a[i, r].astype(acc) * (b[j, r] if dense else b[r, j]).astype(acc), axis=r),
-        name="C",
+        (m, n), lambda i, j: te.sum(a[i, r].astype(acc) * (b[j, r] if dense else b[r, j]).astype(acc), axis=r), name="C"
     )
     return [a, b, c]
 
@@ -120,19 +118,13 @@ def broadcast_batch():
 @case(lambda x, w: convolve(x.transpose(0, 2, 3, 1), w.transpose(2, 3, 1, 0), 1, 1).transpose(0, 3, 1, 2), WMMA)
 def conv_nchw():
     """Its operands are contiguous across fused axes, which tempts vector indices that nvcc refuses."""
-    x, w = (
-        te.placeholder((1, 32, 16, 16), "float16", name="X"),
-        te.placeholder((64, 32, 3, 3), "float16", name="W"),
-    )
+    x, w = (te.placeholder((1, 32, 16, 16), "float16", name="X"), te.placeholder((64, 32, 3, 3), "float16", name="W"))
     return te.create_prim_func([x, w, topi.nn.conv2d_nchw(x, w, 1, 1, 1, "float32")])
 
 
 @case(lambda x, w: convolve(x, w, 2, 3), SIMT)
 def conv_stem():
-    x, w = (
-        te.placeholder((1, 56, 56, 3), "float16", name="X"),
-        te.placeholder((7, 7, 3, 64), "float16", name="W"),
-    )
+    x, w = (te.placeholder((1, 56, 56, 3), "float16", name="X"), te.placeholder((7, 7, 3, 64), "float16", name="W"))
     return te.create_prim_func([x, w, topi.nn.conv2d_nhwc(x, w, 2, 3, 1, "float32")])
 
 

@@ -8,8 +8,8 @@ from tvm import te, tirx, topi
 import tunespace as ts
 from tests.support.cases import convolve, product
 from tests.support.specs import reference_for
-from tunespace.families import open_family
-from tunespace.workloads import load_workload
+from tunespace.search.kinds import bind_family
+from tunespace.workloads.sources import load_workload
 
 _FLOAT_STEPS = ["bias", "relu", "gelu", "silu", "residual", "mul", "scale"]
 _TYPES = {  # spec, and the elements in 16 bytes
@@ -57,7 +57,7 @@ def random_problem(seed):
 
 def opened(workload, target="nvidia/nvidia-h100"):
     space = ts.resolve(target, only="hopper_wgmma", numerics={"tf32": True})
-    return space, open_family(space.families[0], workload.func)
+    return space, bind_family(space.families[0], workload.func)
 
 
 def random_setting(family, seed):

@@ -7,7 +7,7 @@ import numpy as np
 import tvm
 from tvm import tirx
 
-from tunespace.api import ir
+from tunespace.kit import ir
 
 os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
 

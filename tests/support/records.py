@@ -1,7 +1,8 @@
 """Stores for a device that is not there."""
 
-from tunespace.families import open_family
-from tunespace.store import Key, Record, Store
+from tunespace.search.kinds import bind_family
+from tunespace.store.records import Key, Record
+from tunespace.store.store import Store
 
 
 def store_first_candidates(db, space, workloads):
@@ -11,7 +12,7 @@ def store_first_candidates(db, space, workloads):
         store.add_space(space.hash, space.target.key, space.description)
         for workload in workloads:
             store.add_workload(workload.fingerprint, workload.name, workload.operations, *workload.texts)
-            for opened in (x for family in space.families if (x := open_family(family, workload.func)).size):
+            for opened in (x for family in space.families if (x := bind_family(family, workload.func)).size):
                 candidate = opened.draw(0, 0)
                 binary = space.backend.build(
                     opened.lower(candidate.recipe).named(workload.symbol), opened.family.context

@@ -25,16 +25,7 @@ class Environment:
         return done
 
     def install(self, *requirements):
-        self.run(
-            "python",
-            "-m",
-            "pip",
-            "install",
-            "--no-index",
-            "--no-build-isolation",
-            "--no-compile",
-            *requirements,
-        )
+        self.run("python", "-m", "pip", "install", "--no-index", "--no-build-isolation", "--no-compile", *requirements)
 
 
 def build_wheel(project, into):

@@ -2,8 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tvm import te, tirx
 
-from tunespace.workloads import load_workload
 from tunespace.workloads.fingerprint import fingerprint as raw_fingerprint
+from tunespace.workloads.sources import load_workload
 
 
 def product(names="ABC", index="int32", k=8, term=lambda x, y: x * y, dtype="float32", transposed=False):
@@ -19,12 +19,7 @@ def fingerprint(func):
 
 
 def test_names_attributes_and_index_width_do_not_count():
-    variants = [
-        product("XYZ"),
-        product(index="int64"),
-        product().with_attr("op_pattern", 4),
-        "matmul:8x8x8:f32",
-    ]
+    variants = [product("XYZ"), product(index="int64"), product().with_attr("op_pattern", 4), "matmul:8x8x8:f32"]
     assert {fingerprint(x) for x in variants} == {fingerprint(product())}
 
 

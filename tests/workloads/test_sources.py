@@ -2,7 +2,7 @@ import pytest
 
 import tunespace as ts
 from tests.support import cases
-from tunespace.workloads import load_workload, load_workloads
+from tunespace.workloads.sources import load_workload, load_workloads
 
 SCRIPT = """
 from tvm import IRModule

@@ -6,16 +6,19 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import tvm
+import tvm_ffi
 
-from tunespace.api.components import Component, Context, Declined
-from tunespace.api.ir import blocks_of, dtype_of, find_all
+from tunespace.api.component import Component, Declined, Phase
 from tunespace.api.kernel_rule import Lowered
 from tunespace.api.linkers import find_linker
+from tunespace.api.rules import Context
 from tunespace.api.target import Target
 from tunespace.errors import TunespaceError
+
+T = TypeVar("T")
 
 Call = Callable[[], object]
 
@@ -44,13 +47,17 @@ class Binary:
 
 @dataclass(frozen=True)
 class Backend(Component):
-    """The defaults suit any target that TVM can build and run by itself."""
+    """Drives one kind of device. The defaults suit any target that TVM can build and run by itself."""
 
     kind: ClassVar[str] = "back end"
+    phase: ClassVar[Phase] = Phase.MAIN
+    """A target gets the first back end that serves it, and back ends are asked in the order of their phases."""
+    is_generic: ClassVar[bool] = False
+    """If true, the back end serves a whole kind of target, and is asked after the others of its phase."""
     detects: ClassVar[tuple[str, ...]] = ()
     """Target names that mean "the one in this machine", such as `host`."""
     shares_host: ClassVar[bool] = False
-    """Kernels run on the CPU that builds them, so building has to pause while they are timed."""
+    """If true, kernels run on the CPU that builds them, so building has to pause while they are timed."""
 
     def detect(self, name: str) -> Mapping[str, Any] | Declined:
         """The attributes of the target that one of `detects` stands for here."""
@@ -59,6 +66,14 @@ class Backend(Component):
     def complete(self, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
         """A target's attributes, with defaults for the limits that rules need and the user left out."""
         return attributes
+
+    def suggested_packages(self, target: Target) -> Sequence[str]:
+        """The distributions that have rules for `target`. Users are told to install those that are missing."""
+        return ()
+
+    def accepts(self, func: tvm.tirx.PrimFunc, target: Target) -> bool | Declined:
+        """Return True, or why no schedule of `func` can compile for `target`, such as a type that it lacks."""
+        return True
 
     def compiler(self, target: Target) -> str | Declined:
         """The name and version of the compiler for `target`, or what to install."""
@@ -77,19 +92,23 @@ class Backend(Component):
     def prepare(self, target: Target) -> None:
         """Set up the process that is about to run kernels."""
 
+    def guarded(self, call: Callable[..., T]) -> Callable[..., T]:
+        """Wrap a function that runs kernels in the user's own process, so that the process is safe from them."""
+        return call
+
     def cache_bytes(self, target: Target) -> int:
         """The cache that timing must overflow, by rotating buffers, for its figures to be honest."""
         return 0
 
     def build(self, lowered: Lowered, context: Context) -> Binary:
-        """A kernel in a library of its own, to be checked and timed."""
+        """Compile a kernel and link it into a library of its own, to be checked and timed."""
         module = self.compile(lowered, context)
         digest = self.digest(module, lowered, context)  # first: emitting machine code changes LLVM's module
         binary = self.package(module, context.target)
         return Binary("\n".join([*(x.text for x in lowered.sources), binary.source]), binary.library, digest)
 
     def compile(self, lowered: Lowered, context: Context) -> tvm.runtime.Module:
-        """A kernel's code, not yet linked. Several threads may call this at once."""
+        """Compile a kernel without linking it. Several threads may call this at once."""
         return self.generate(lowered, context.target.tvm)
 
     def generate(self, lowered: Lowered, target: tvm.target.Target) -> tvm.runtime.Module:
@@ -102,12 +121,13 @@ class Backend(Component):
         return find_linker(target)
 
     def link(self, module: tvm.runtime.Module, target: Target, path: Path) -> None:
+        """Write `module`, with all that it imports, to `path` as a shared library."""
         if isinstance(linker := self.linker(target), Declined):
             raise TunespaceError(f"cannot link a library for {target.name}: {linker.reason}")
         module.export_library(str(path), cc=linker)
 
     def digest(self, module: tvm.runtime.Module, lowered: Lowered, context: Context) -> str:
-        """Of the generated source, and of whatever else decides the machine code."""
+        """A hash of the generated source, and of whatever else decides the machine code."""
         external = [text for x in lowered.sources for text in (x.text, x.library, *x.flags)]
         return _digest(*_sources(module), *external, *lowered.flags, *["fast_math"] * context.numerics.fast_math)
 
@@ -144,7 +164,7 @@ class Backend(Component):
 
 
 def _sources(module: tvm.runtime.Module) -> list[str]:
-    """The host's, and then each device module's."""
+    """The generated source of the host module, and then that of each device module."""
     return [x.inspect_source() for x in (module, *module.imports) if x.kind != "static_library"]
 
 
@@ -153,10 +173,14 @@ def _digest(*texts: str) -> str:
 
 
 def _pass_options(mod: tvm.IRModule) -> dict[str, bool]:
-    pipelined = any("software_pipeline_async_stages" in x.annotations for x in find_all(mod, tvm.tirx.For))
+    """The options that TVM's lowering needs for `mod`."""
+    loops: list[tvm.tirx.For] = []
+    blocks: list[tvm.s_tir.SBlock] = []
+    tvm_ffi.structural_walk(mod, [(tvm.tirx.For, loops.append), (tvm.s_tir.SBlock, blocks.append)])
+    pipelined = any("software_pipeline_async_stages" in loop.annotations for loop in loops)
     # An early pass lets shared buffers of different types share storage, and a later one refuses a pointer
     # into the result ("tvm_access_ptr element type must match"). merge_static_smem stops the first. It is
     # not on always, because cross-thread reductions do not build with it.
-    views = [x.buffer for block in blocks_of(mod) for x in block.match_buffers]
-    mixed = len({dtype_of(x) for x in views if x.scope().startswith("shared")}) > 1
+    views = [x.buffer for block in blocks for x in block.match_buffers]
+    mixed = len({str(x.dtype) for x in views if x.scope().startswith("shared")}) > 1
     return {"tirx.use_async_copy": pipelined, "tirx.merge_static_smem": mixed}

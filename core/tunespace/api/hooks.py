@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import pluggy
 
 from tunespace.api.backend import Backend
-from tunespace.api.components import Mutator, NamedTarget, Postproc, RuleSet, ScheduleRule
 from tunespace.api.intrinsics import IntrinGroup
 from tunespace.api.kernel_rule import KernelRule
+from tunespace.api.presets import NamedTarget, RuleSet
+from tunespace.api.rules import Mutator, Postproc, ScheduleRule
 
 API_VERSION = 1
 """A plugin states the version it was written for, as `TUNESPACE_API = 1` in its entry module."""

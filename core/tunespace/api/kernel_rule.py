@@ -4,15 +4,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import tvm
 from tvm import tirx
 
-from tunespace.api.components import Component, Context, Declined
+from tunespace.api.component import Declined
+from tunespace.api.rules import BaseRule, Context
 
 Knobs = Mapping[str, int | str | bool]
 """One value for each knob."""
+
+Match = TypeVar("Match")
 
 
 @dataclass(frozen=True)
@@ -21,9 +24,9 @@ class BuildCost:
 
     seconds: float
     memory: int
-    """In bytes. No more candidates compile at once than the free memory holds."""
+    """Bytes of memory for one compiler. No more candidates compile at once than the free memory holds."""
     at_once: int | None = None
-    """A further limit on how many do."""
+    """A further limit on how many candidates compile at once."""
 
 
 @dataclass(frozen=True)
@@ -32,12 +35,13 @@ class KnobSpace:
 
     values: Mapping[str, Sequence[int | str | bool]]
     constraint: Callable[[Knobs], bool | Declined] = lambda _: True
-    """True for a setting that can work, else why it cannot."""
+    """Returns True for a setting that can work, or else the reason why it cannot."""
     prior: Callable[[Knobs], float] = lambda _: 1.0
     """The expected time, in any positive unit. The search starts from the smallest, and learns its error."""
     build_cost: BuildCost | None = None
-    """With one, the family gets fewer trials, and leaves half of the builders to quicker ones."""
+    """A family that states a cost gets fewer trials, and leaves half of the builders to quicker families."""
     stop_at_first_valid: bool = False
+    """If true, the family proposes nothing more once one of its candidates has passed its check."""
 
     def settings(self) -> Iterator[Knobs]:
         """Every combination of values, allowed or not."""
@@ -57,7 +61,7 @@ class ExternalSource:
     library: str = ""
     """The name and version of what `includes` holds."""
     cache: Path | None = None
-    """A folder to use in place of the usual one."""
+    """A folder for the compiled object, in place of the usual cache."""
 
 
 @dataclass(frozen=True)
@@ -72,30 +76,33 @@ class Lowered:
     sources: tuple[ExternalSource, ...] = ()
 
     def named(self, symbol: str) -> "Lowered":
-        """With `main` exported as `symbol`, so that many kernels can share a library."""
+        """The same kernel with `main` exported as `symbol`, so that many kernels can share a library."""
         functions = {x.name_hint: func for x, func in self.mod.functions_items()}
         functions[symbol] = functions.pop("main").with_attr("global_symbol", symbol)
         return replace(self, mod=tvm.IRModule(functions, attrs=self.mod.attrs))
 
 
 @dataclass(frozen=True)
-class KernelRule(Component):
-    """Recognises a whole function and lowers it for one choice of knobs. Each anchors a family."""
+class KernelRule(BaseRule, Generic[Match]):
+    """Recognises a whole function and lowers it for one setting of its knobs. Each kernel rule anchors a family.
+
+    The type argument is whatever `match` learns about the function, as in `KernelRule[GemmProblem]`.
+    """
 
     kind: ClassVar[str] = "kernel rule"
-    family_suffix: ClassVar[str] = ""
-    """The family is `plugin`, or `plugin/suffix`."""
 
-    def match(self, func: tirx.PrimFunc, context: Context) -> Any | Declined:
-        """Whatever `knobs` and `lower` need to know about `func`, or why this rule cannot compute it."""
+    def match(self, func: tirx.PrimFunc, context: Context) -> Match | Declined:
+        """Return what `knobs` and `lower` need to know about `func`, or why this rule cannot compute it."""
         raise NotImplementedError
 
-    def knobs(self, match: Any, context: Context) -> KnobSpace:
+    def knobs(self, match: Match, context: Context) -> KnobSpace:
+        """Return the settings that the search may choose from."""
         raise NotImplementedError
 
-    def lower(self, match: Any, knobs: Knobs, context: Context) -> Lowered:
+    def lower(self, match: Match, knobs: Knobs, context: Context) -> Lowered:
+        """Write the kernel for one setting."""
         raise NotImplementedError
 
     def implied_target(self) -> str | Mapping[str, Any] | None:
-        """If not None, users may write this rule's name and options as a target, which stands for this one."""
+        """Let users write this rule's name and options in place of a target, by returning the target that is meant."""
         return None

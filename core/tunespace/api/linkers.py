@@ -1,17 +1,17 @@
-"""Which compiler links host code for a target: this machine's, or a cross-compiler."""
+"""The default answer of `Backend.linker`: this machine's compiler, or a cross-compiler for another processor."""
 
 import os
 import shutil
 
 from tvm.target import codegen
 
-from tunespace.api.components import Declined
+from tunespace.api.component import Declined
 from tunespace.api.target import Target
 
 _COMPILERS = ("g++", "gcc", "clang++", "clang", "c++", "cc")
 
 
-def processor_of(triple: str) -> str:
+def _processor_of(triple: str) -> str:
     return triple.split("-")[0].replace("arm64", "aarch64")
 
 
@@ -19,7 +19,7 @@ def find_linker(target: Target) -> str | Declined:
     here = str(codegen.llvm_get_system_triple())
     host = target.attributes if target.kind == "llvm" else target.attributes.get("host", {})
     triple = host.get("mtriple", here)
-    if processor_of(triple) == processor_of(here) and "android" not in triple:
+    if _processor_of(triple) == _processor_of(here) and "android" not in triple:
         return _first(os.environ.get("CXX", ""), *_COMPILERS) or Declined(
             "no C++ compiler is on PATH to link kernels; install g++ or clang"
         )

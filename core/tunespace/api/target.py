@@ -10,7 +10,12 @@ from typing import Any
 import tvm
 
 _CUDA_STATIC_SHARED_BYTES = 48 << 10
-_VECTOR_BITS = (("avx512f", 512), ("avx", 256))
+_CUDA_RESERVED_SHARED_BYTES = 1 << 10  # that the driver takes for each block, from sm_80 on
+_X86_VECTOR_BITS = (("avx512f", 512), ("avx", 256))
+
+# What a GPU is taken to have when its target does not say. These are the figures of a mid-sized NVIDIA card.
+_USUAL_MULTIPROCESSORS = 64
+_USUAL_REGISTERS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,8 @@ class Target:
     @property
     def cores(self) -> int:
         """CPU threads, or GPU multiprocessors. A GPU that does not say counts as a mid-sized one."""
-        return self.attributes.get("multiprocessors", 64) if self.is_gpu else self.attributes.get("num-cores", 1)
+        key, default = ("multiprocessors", _USUAL_MULTIPROCESSORS) if self.is_gpu else ("num-cores", 1)
+        return self.attributes.get(key, default)
 
     @property
     def warp_size(self) -> int:
@@ -60,19 +66,46 @@ class Target:
 
     @property
     def max_threads(self) -> int:
-        """Threads in one block."""
+        """The most threads that one block may have."""
         return self.attributes["max_threads_per_block"]
 
     @property
     def max_shared_bytes(self) -> int:
-        """Shared memory for one block, static and dynamic together."""
+        """The most shared memory that one block may have, static and dynamic together."""
         return self.attributes["max_shared_memory_per_block"]
 
     @property
     def max_static_shared_bytes(self) -> int:
-        """The part of it that scope `shared` may take. CUDA gives the rest to `shared.dyn` alone."""
+        """The part of `max_shared_bytes` that scope `shared` may take. CUDA gives the rest to `shared.dyn`."""
         limit = self.max_shared_bytes
         return min(limit, _CUDA_STATIC_SHARED_BYTES) if self.kind == "cuda" else limit
+
+    @property
+    def reserved_shared_bytes(self) -> int:
+        """Shared memory that each resident block takes from its multiprocessor, on top of what it asks for."""
+        return _CUDA_RESERVED_SHARED_BYTES if self.sm >= 80 else 0
+
+    @property
+    def registers(self) -> int:
+        """The register file: 32-bit registers in a GPU's multiprocessor, or vector registers in a CPU's core."""
+        if self.is_gpu:
+            return self.attributes.get("registers_per_block", _USUAL_REGISTERS)
+        return 16 if self._is_x86 and self.vector_bits < 512 else 32
+
+    @property
+    def max_thread_registers(self) -> int:
+        """The 32-bit registers that one thread of a GPU can address."""
+        return 255
+
+    @property
+    def max_cluster_blocks(self) -> int:
+        """Blocks in the largest thread-block cluster that every card of the architecture runs; 1 without clusters."""
+        return 8 if self.sm >= 90 else 1
+
+    @property
+    def max_extents(self) -> Mapping[str, int]:
+        """The largest extent of each thread axis that has a limit of its own, beside `max_threads`."""
+        return {"threadIdx.z": 64, "blockIdx.x": 2**31 - 1, "blockIdx.y": 65535, "blockIdx.z": 65535}
 
     @property
     def sm(self) -> int:
@@ -87,9 +120,13 @@ class Target:
     @cached_property
     def vector_bits(self) -> int:
         """The width of a CPU's vector registers."""
-        if self.attributes.get("mtriple", "").startswith("x86"):
-            return next((bits for feature, bits in _VECTOR_BITS if self.has_feature(feature)), 128)
+        if self._is_x86:
+            return next((bits for feature, bits in _X86_VECTOR_BITS if self.has_feature(feature)), 128)
         return self.attributes.get("vector-width") or 128
+
+    @property
+    def _is_x86(self) -> bool:
+        return self.attributes.get("mtriple", "").startswith("x86")
 
 
 @dataclass(frozen=True)

@@ -27,18 +27,18 @@ def check(
     json: flags.Json = False,
 ) -> None:
     """Compile a sample of candidates to machine code. Needs no device."""
-    from tunespace.workers import nursery
+    from tunespace.measure.fork_server import fork_server
 
-    nursery()
+    fork_server()
     found = flags.resolved(target, lock, rule_set, space, only, without, settings)
-    from tunespace.operations import checking
+    from tunespace.operations import check as operation
 
-    def show(x: checking.Checked) -> None:
+    def show(x: operation.Checked) -> None:
         if not json:
             say(f"{x.id}  {x.family}  {'built' if x.built else f'FAILED: {x.reason}'}")
 
     loaded = flags.workload(workload, found, task, shape, dim)
-    report = checking.check(loaded, found, samples=samples, seed=seed, jobs=jobs, observer=show)
+    report = operation.check(loaded, found, samples=samples, seed=seed, jobs=jobs, observer=show)
     for fault in report.faults:
         note(f"error: {fault}")
     if json:

@@ -9,19 +9,15 @@ import typer
 
 from tunespace.cli import flags
 from tunespace.cli.output import emit, say, table
-from tunespace.store import DEFAULT_PATH, Store, Summary
+from tunespace.store.records import Summary
+from tunespace.store.store import DEFAULT_PATH, Store
 from tunespace.units import duration
 
 app = typer.Typer(no_args_is_help=True, help="Look into a store, and share it.", rich_markup_mode=None)
 
 
 def _describe(x: Summary) -> dict[str, Any]:
-    identity = {
-        "name": x.name,
-        "fingerprint": x.key.workload,
-        "target": x.target_name,
-        "device": x.key.device,
-    }
+    identity = {"name": x.name, "fingerprint": x.key.workload, "target": x.target_name, "device": x.key.device}
     return {**identity, "records": x.records, "best_seconds": x.best_seconds}
 
 
@@ -43,8 +39,7 @@ def list_workloads(db: flags.Db = DEFAULT_PATH, json: flags.Json = False) -> Non
 @app.command()
 def show(
     workload: Annotated[
-        str | None,
-        typer.Argument(metavar="[WORKLOAD]", help="A name or fingerprint from `db list`, or a workload."),
+        str | None, typer.Argument(metavar="[WORKLOAD]", help="A name or fingerprint from `db list`, or a workload.")
     ] = None,
     target: Annotated[
         str | None, typer.Option("--target", metavar="TARGET", help="Only this target's records.")
@@ -57,7 +52,7 @@ def show(
     json: flags.Json = False,
 ) -> None:
     """Show the fastest records of a workload, and its failures."""
-    from tunespace.operations.browsing import best_result, failures_of, find_summaries
+    from tunespace.operations.show import best_result, failures_of, find_summaries
 
     documents = []
     with Store(db) as store:
@@ -95,7 +90,7 @@ def lock(
     json: flags.Json = False,
 ) -> None:
     """Write out the lock of the space that a record came from."""
-    from tunespace.operations.browsing import write_stored_lock
+    from tunespace.operations.show import write_stored_lock
 
     with Store(db) as store:
         found = write_stored_lock(store, space, output)
@@ -144,7 +139,7 @@ def import_database(
 ) -> None:
     """Add the records of MetaSchedule's JSON database."""
     flags.load_tvm()
-    from tunespace.operations.importing import import_database
+    from tunespace.operations.import_database import import_database
 
     done = import_database(folder, db, target)
     if json:
@@ -169,7 +164,7 @@ def export_database(
 ) -> None:
     """Write the best records as MetaSchedule's JSON database, which stock TVM applies."""
     flags.load_tvm()
-    from tunespace.operations.stock_export import export_database
+    from tunespace.operations.export_database import export_database
 
     done = export_database(db, folder, target, top, replace=force)
     if json:

@@ -11,7 +11,7 @@ from tunespace.environment import hidden
 
 def doctor(json: flags.Json = False) -> None:
     """Say what this machine has and lacks. Exits with 1 if something needed is broken."""
-    from tunespace.operations.diagnosis import diagnose
+    from tunespace.cli.diagnosis import diagnose
 
     with hidden("torch"):
         findings = diagnose()

@@ -29,21 +29,21 @@ def explain(
     json: flags.Json = False,
 ) -> None:
     """Say what each rule did with each block, or why not. Needs no device."""
-    from tunespace.workers import nursery
+    from tunespace.measure.fork_server import fork_server
 
-    nursery()
+    fork_server()
     found = flags.resolved(target, lock, rule_set, space, only, without, settings)
-    from tunespace.operations import explaining
+    from tunespace.operations import explain as operation
 
     loaded = flags.workload(workload, found, task, shape, dim)
-    answer = explaining.explain(loaded, found, samples=samples, seed=seed, jobs=jobs)
+    answer = operation.explain(loaded, found, samples=samples, seed=seed, jobs=jobs)
     if json:
         emit({"workload": loaded.name, "target": found.target.name, "space": found.hash, **asdict(answer)})
         return
     say(f"{loaded.name} for {found.target.name}")
     width = max(len(x.rule) + len(x.plugin) for x in answer.rules) + 3
     for block in dict.fromkeys(x.block for x in answer.rules):
-        say("\n" + {explaining.EVERY_BLOCK: "not in the space", "root": "whole function"}.get(block, f"block {block}"))
+        say("\n" + {operation.EVERY_BLOCK: "not in the space", "root": "whole function"}.get(block, f"block {block}"))
         for x in (x for x in answer.rules if x.block == block):
             say(f"  {f'{x.rule} ({x.plugin})':{width}}  {'applied' if x.applied else f'no: {x.reason}'}")
     say()

@@ -11,11 +11,11 @@ import typer
 from tunespace.cli import flags
 from tunespace.cli.output import emit, say
 from tunespace.errors import TunespaceError
-from tunespace.store import DEFAULT_PATH
+from tunespace.store.store import DEFAULT_PATH
 from tunespace.units import duration
 
 if TYPE_CHECKING:
-    from tunespace.operations.exporting import Export
+    from tunespace.operations.export import Export
 
 
 def export(
@@ -35,16 +35,16 @@ def export(
     json: flags.Json = False,
 ) -> None:
     """Write one shared library with the store's best kernels. It runs under TVM's runtime alone."""
-    from tunespace.workers import nursery
+    from tunespace.measure.fork_server import fork_server
 
     if db is not None and not db.expanduser().exists():
         raise TunespaceError(f"cannot open the store {db}: there is no such file; check the path")
-    nursery()
+    fork_server()
     found = flags.resolved(target, lock, None, space, None, None, settings)
-    from tunespace.operations import exporting
+    from tunespace.operations import export as operation
 
     (model,) = flags.models([workload], found.target, shape, dim)
-    exported = exporting.export(model, output, found, db=db or DEFAULT_PATH, require_tuned=require_tuned, jobs=jobs)
+    exported = operation.export(model, output, found, db=db or DEFAULT_PATH, require_tuned=require_tuned, jobs=jobs)
     emit(asdict(exported)) if json else show_export(exported)
 
 

@@ -14,9 +14,9 @@ from tunespace.errors import TunespaceError
 
 if TYPE_CHECKING:
     from tunespace.api import Target as ApiTarget
-    from tunespace.model import Model
-    from tunespace.space import Space
-    from tunespace.workloads import Workload
+    from tunespace.graph.sources import Model
+    from tunespace.space.space import Space
+    from tunespace.workloads.workload import Workload
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Db = Annotated[Path, typer.Option("--db", metavar="FILE", help="The store.")]
@@ -83,9 +83,9 @@ def resolved(
     search, numerics = options.pop("search", {}), options.pop("numerics", {})
 
     load_tvm()
-    from tunespace.operations.tuning import search_options
+    from tunespace.operations.tune import search_options
     from tunespace.options import key
-    from tunespace.space import resolve
+    from tunespace.space.resolver import resolve
 
     found = resolve(
         target,
@@ -120,13 +120,13 @@ def pairs(given: list[str] | None, flag: str, example: str) -> dict[str, str]:
 
 
 def models(given: list[str], target: ApiTarget, shape: list[str] | None, dim: list[str] | None) -> list[Model]:
-    from tunespace.model import load_model
+    from tunespace.graph.sources import load_model
 
     shapes, dims = pairs(shape, "--shape", "input=1x3x224x224"), pairs(dim, "--dim", "seq=1,128,512")
     return [load_model(x, target, shapes=shapes, dims=dims) for x in given]
 
 
 def workload(given: str, space: Space, task: str | None, shape: list[str] | None, dim: list[str] | None) -> Workload:
-    from tunespace.operations.tasks import one_workload
+    from tunespace.operations.list_tasks import one_workload
 
     return one_workload(models([given], space.target, shape, dim)[0], task)

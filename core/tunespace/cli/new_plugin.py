@@ -18,7 +18,7 @@ def new_plugin(
     json: flags.Json = False,
 ) -> None:
     """Write a small plugin project that installs, passes its tests, and is ready to be changed."""
-    from tunespace.operations.scaffolding import write_project
+    from tunespace.cli.scaffolding import write_project
 
     if cpp and kind.lower() != "rule":
         raise TunespaceError(f"--cpp writes a schedule rule; leave out --kind {kind}")

@@ -9,7 +9,7 @@ from tunespace.cli.output import emit, say
 def plugins(json: flags.Json = False) -> None:
     """List the installed plugins and their components."""
     flags.load_tvm()
-    from tunespace.plugins import installed
+    from tunespace.space.registry import installed
 
     found = installed().plugins
     if json:
@@ -31,12 +31,4 @@ def plugins(json: flags.Json = False) -> None:
             say(f"  failed to load: {plugin.error}")
         for kind in dict.fromkeys(x.kind for x in plugin.components):
             names = ", ".join(x.name for x in plugin.components if x.kind == kind)
-            say(
-                fill(
-                    f"{kind}s: {names}",
-                    100,
-                    initial_indent="  ",
-                    subsequent_indent="    ",
-                    break_on_hyphens=False,
-                )
-            )
+            say(fill(f"{kind}s: {names}", 100, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False))

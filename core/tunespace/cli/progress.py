@@ -14,7 +14,7 @@ from tunespace.units import duration
 
 if TYPE_CHECKING:
     from tunespace.search.task import Task
-    from tunespace.store import Record
+    from tunespace.store.records import Record
 
 _QUIET_SECONDS = 10.0
 

@@ -18,7 +18,7 @@ def space(
 ) -> None:
     """Show the resolved space: its families, and every component with its options."""
     found = flags.resolved(target, lock, rule_set, space, only, without, settings)
-    from tunespace.operations.tuning import search_options
+    from tunespace.operations.tune import search_options
     from tunespace.options import options_of
 
     if json:

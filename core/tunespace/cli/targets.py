@@ -14,8 +14,8 @@ def targets(
 ) -> None:
     """List the targets that can be named."""
     flags.load_tvm()
-    from tunespace.plugins import installed
-    from tunespace.targets import target_names
+    from tunespace.space.registry import installed
+    from tunespace.space.targets import target_names
 
     names = {name: source for name, source in target_names(installed()).items() if text.lower() in name}
     if json:

@@ -20,9 +20,9 @@ def tasks(
 ) -> None:
     """List what `tune` would tune, and what it could not. Needs no device."""
     flags.load_tvm()
-    from tunespace.operations.tasks import plan
-    from tunespace.plugins import installed
-    from tunespace.targets import find_target
+    from tunespace.operations.list_tasks import plan
+    from tunespace.space.registry import installed
+    from tunespace.space.targets import find_target
 
     models = flags.models(workloads, find_target(target or "host", installed()), shape, dim)
     planned = plan(models, task, flags.pairs(weight, "--weight", "TASK=2"))

@@ -14,11 +14,11 @@ from tunespace.cli import flags
 from tunespace.cli.export import show_export
 from tunespace.cli.output import emit, say
 from tunespace.errors import TunespaceError
-from tunespace.store import DEFAULT_PATH
+from tunespace.store.store import DEFAULT_PATH
 from tunespace.units import duration, rate
 
 if TYPE_CHECKING:
-    from tunespace.operations.tuning import TaskReport
+    from tunespace.operations.tune import TaskReport
 
 
 def tune(
@@ -60,17 +60,17 @@ def tune(
     json: flags.Json = False,
 ) -> None:
     """Search for the fastest kernel of each workload. Running it again resumes."""
-    from tunespace.workers import nursery
+    from tunespace.measure.fork_server import fork_server
 
     started = clock.monotonic()
-    nursery()
+    fork_server()
     found = flags.resolved(target, lock, rule_set, space, only, without, settings)
     from tunespace.cli.progress import SearchProgress
-    from tunespace.operations import exporting
-    from tunespace.operations.lookup import Lookup
-    from tunespace.operations.tasks import plan, with_expectation
-    from tunespace.operations.tuning import search_options, tune_tasks
-    from tunespace.sites import Remote
+    from tunespace.measure.open_site import Remote
+    from tunespace.operations import export as exporting
+    from tunespace.operations.best import Lookup
+    from tunespace.operations.list_tasks import plan, with_expectation
+    from tunespace.operations.tune import search_options, tune_tasks
     from tunespace.workloads.scripts import function_from_script
 
     options = search_options(found, {"trials": trials, "time": time})
@@ -139,13 +139,7 @@ def _describe(task: TaskReport, **wanted: bool) -> dict[str, Any]:
         best = {k: None if isnan(x) else x for k, x in speed.items()}
         best |= {"family": task.best.family, **flags.texts(task.best, **wanted)}
     counts = {"trials": task.trials, "new_trials": task.new_trials, "failures": task.failures}
-    return {
-        "name": task.workload.name,
-        "weight": task.weight,
-        **counts,
-        "best": best,
-        "reasons": task.reasons,
-    }
+    return {"name": task.workload.name, "weight": task.weight, **counts, "best": best, "reasons": task.reasons}
 
 
 def _show(task: dict[str, Any]) -> None:

@@ -1,7 +1,4 @@
-"""Builds candidates, checks their values against a reference, and only then times them."""
+"""Checks a candidate's values against a reference, and only then times it.
 
-from tunespace.measure.building import Assignment
-from tunespace.measure.devices import DeviceLost, Devices
-from tunespace.measure.runner import CannotRun, Runner
-
-__all__ = ["Assignment", "CannotRun", "DeviceLost", "Devices", "Runner"]
+It also has the worker processes in which rules and kernels run, and the sites that supply workers and devices.
+"""

@@ -7,10 +7,10 @@ from math import inf
 from statistics import median
 
 from tunespace.api import Backend, Binary, Context
+from tunespace.machine import free_memory
 from tunespace.measure.checker import Checker
 from tunespace.measure.timing import SLOW_SECONDS, Timer, buffer_sets, interleaved, once
-from tunespace.workers.memory import free_memory
-from tunespace.workloads import Workload
+from tunespace.workloads.workload import Workload
 
 _HOPELESS = 3.0
 _STILL_IN_THE_RACE = (1.5, 1.25, 1.1, 1.0, 1.0, 1.0)

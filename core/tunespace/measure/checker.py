@@ -8,13 +8,14 @@ import numpy as np
 import tvm
 from numpy.typing import NDArray
 
-from tunespace.api import Context, ir
+from tunespace.api import Context
 from tunespace.errors import TunespaceError, summary
+from tunespace.kit import ir
 from tunespace.measure.guards import Guarded
 from tunespace.measure.inputs import Style, Value, longest_float_sum, make_inputs, numpy_dtype
 from tunespace.measure.reference import NO_MISMATCH, mismatch_name, picks_an_index, scanners
 from tunespace.measure.tolerance import is_exact, tolerance
-from tunespace.workloads import Workload
+from tunespace.workloads.workload import Workload
 
 Arguments = list[Any]
 """Device tensors, and numbers for scalar parameters."""

@@ -7,9 +7,9 @@ from typing import Self, TypeVar
 
 from tunespace.api import Binary
 from tunespace.errors import TunespaceError
-from tunespace.families import Failure
 from tunespace.measure.runner import CannotRun, Runner
-from tunespace.workloads import Workload
+from tunespace.space.outcomes import Failure
+from tunespace.workloads.workload import Workload
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 import numpy as np
 import tvm
 
-from tunespace.workloads import Parameter
+from tunespace.workloads.workload import Parameter
 
 _GUARD_BYTES = 64 << 10
 _PATTERN = (np.arange(_GUARD_BYTES) * 89 % 251 + 1).astype(np.uint8)

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from tvm import tirx
 
-from tunespace.api import ir
-from tunespace.workloads import Parameter, Workload
+from tunespace.kit import ir
+from tunespace.workloads.workload import Parameter, Workload
 
 Style = Literal["normal", "positive", "sparse"]
 """Normal values; values for functions that are undefined below zero; or sparse small integers."""

@@ -7,10 +7,11 @@ from typing import Self
 
 from tunespace.api import Backend, Binary, Context
 from tunespace.errors import TunespaceError
-from tunespace.families import Failure
 from tunespace.measure import bench
-from tunespace.workers import LocalWorker, Pool, Worker, WorkerError
-from tunespace.workloads import Workload
+from tunespace.measure.pool import Pool
+from tunespace.measure.worker import LocalWorker, Worker, WorkerError
+from tunespace.space.outcomes import Failure
+from tunespace.workloads.workload import Workload
 
 _REFERENCE_TIMEOUT = 1800.0
 _KEPT_BYTES = 2 << 30  # of earlier workloads' inputs and results, which spare their references another run

@@ -1,4 +1,4 @@
-"""What users ask for, one file each: tuning, looking up, checking, diagnosing.
+"""What users ask for, one file for each verb.
 
-The package's top level and the command line are both thin layers over these.
+The package's top-level names and the command line are both thin layers over these.
 """

@@ -1,4 +1,4 @@
-"""One loop for both kinds of family: share out the budget, ask for a batch, measure it, learn.
+"""Finds the fastest candidate: families bound to a function, a strategy for each kind of family, and the budget.
 
-The parent process decides and records; rules, compilers and cost models run in workers (`jobs`).
+The parent process decides and records. Rules, compilers and cost models run in workers, as the jobs in `jobs.py`.
 """

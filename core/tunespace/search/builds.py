@@ -3,11 +3,11 @@
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from tunespace.api import Binary, BuildCost
-from tunespace.families import Failure
-from tunespace.measure import Assignment
+from tunespace.machine import free_memory
+from tunespace.measure.pool import Pool
 from tunespace.search import jobs
-from tunespace.workers import Pool
-from tunespace.workers.memory import free_memory
+from tunespace.search.assignment import Assignment
+from tunespace.space.outcomes import Failure
 
 _MEMORY_SHARE = 0.8
 _PATIENCE = 10  # times what a rule expects its build to take

@@ -11,7 +11,7 @@ from tvm.s_tir import meta_schedule as ms
 from tvm.s_tir.meta_schedule.cost_model.xgb_model import PackSum, XGBConfig
 
 from tunespace.api import Target
-from tunespace.api.stock import tune_context
+from tunespace.kit import tune_context
 
 Features = NDArray[np.float32]
 """One row for each store in a schedule."""
@@ -55,12 +55,6 @@ def corrected_priors(
 
     table = np.column_stack([knobs, np.log(priors)])
     errors = np.log(seconds) - np.log(priors[list(measured)])
-    settings = {
-        "max_depth": 4,
-        "eta": 0.2,
-        "nthread": 1,
-        "verbosity": 0,
-        "base_score": float(np.median(errors)),
-    }
+    settings = {"max_depth": 4, "eta": 0.2, "nthread": 1, "verbosity": 0, "base_score": float(np.median(errors))}
     booster = xgboost.train(settings, xgboost.DMatrix(table[list(measured)], errors), _ROUNDS)
     return priors * np.exp(booster.predict(xgboost.DMatrix(table)))

@@ -1,23 +1,41 @@
-"""One island of MetaSchedule's evolutionary search. Islands run side by side, one in each builder."""
+"""The strategy for schedule rules: sample, and then run MetaSchedule's evolutionary search, guided by XGBoost.
+
+Python postprocessors would not run in parallel on threads, so the population is split into islands, one in each
+builder.
+"""
 
 import json
 from collections.abc import Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from math import ceil, inf
 
 import tvm
 from tvm.s_tir import meta_schedule as ms
 
-from tunespace.api.stock import tune_context
-from tunespace.families import Candidate, TraceFamily, recipes
-from tunespace.families.meta_schedule import space_generator
-from tunespace.families.sketches import new_schedule
-from tunespace.search.cost_model import Features, ScheduleModel
+from tunespace.kit import tune_context
+from tunespace.search.assignment import Assignment
+from tunespace.search.cost_model import Features, ScheduleModel, features_of
 from tunespace.search.options import SearchOptions
+from tunespace.search.sampler import RULE_TIMEOUT
+from tunespace.search.strategy import Ranking, Strategy, worth_learning_from
+from tunespace.search.trace_family import TraceFamily
+from tunespace.space.meta_schedule import space_generator
+from tunespace.space.sketches import new_schedule
+from tunespace.store import recipes
+from tunespace.store.records import Record
+
+_LEAST_ISLAND = 4  # schedules; a smaller population has too little to choose from
+_PARENT_SHARE = 4  # parents come from the fastest quarter of the records
+_SECONDS_PER_SCHEDULE = 5  # that an island is allowed for each schedule of each generation
 
 
 @dataclass(frozen=True)
 class Island:
+    """What one builder needs to evolve its part of the population."""
+
     seed: int
     population: int
     least_unmeasured: int
@@ -25,11 +43,68 @@ class Island:
     """Recipes of good measured schedules, with their times."""
     features: Sequence[Features]
     seconds: Sequence[float]
-    """With `features`, what the cost model learns from."""
+    """The cost model learns to predict these times from `features`."""
 
 
-def evolve(family: TraceFamily, island: Island, options: SearchOptions) -> list[tuple[float, Candidate]]:
-    """The schedules that the cost model likes best, each with its cost, which is less for a faster one."""
+class EvolutionStrategy(Strategy):
+    learns_after = 8
+
+    @cached_property
+    def _features(self) -> dict[str, Future[Features]]:
+        """The features of the records that the cost model last learnt from, by candidate."""
+        return {}
+
+    def _rank(self, valid: Sequence[Record], count: int, batch: int, known: set[str]) -> list[Future[Ranking]]:
+        survey = self.sampler.survey
+        if count == 1 or (survey.is_enumerated and survey.size - len(self.records) <= 2 * count):
+            return []  # a generation costs more than one trial, and more than measuring the little that is left
+        features, seconds = self._training_set(worth_learning_from(valid))
+        if not features:
+            return []
+        options, assignment = self._options, self.sampler.assignment
+        population = ceil((options.population or 3 * batch) * count / batch)
+        islands = max(1, min(self._pool.size, population // _LEAST_ISLAND))
+        size, unmeasured = max(_LEAST_ISLAND, ceil(population / islands)), ceil(options.init_min_unmeasured / islands)
+        timeout = RULE_TIMEOUT + size * (1 + options.genetic_iterations) * _SECONDS_PER_SCHEDULE
+        return [
+            self._pool.submit(
+                timeout,
+                _evolve,
+                assignment,
+                Island(self._rng.randrange(1, 2**31 - 1), size, unmeasured, parents, features, seconds),
+                options,
+            )
+            for parents in self._parents(valid, islands, ceil(size * options.init_measured_ratio))
+        ]
+
+    def _parents(self, valid: Sequence[Record], islands: int, each: int) -> list[list[tuple[str, float]]]:
+        """Deal the best records out to the islands. Where islands outnumber them, the very best are on several."""
+        fastest = sorted(valid, key=lambda record: record.seconds or inf)
+        good = fastest[: min(islands * each, max(each, len(fastest) // _PARENT_SHARE))]
+        parents = [(self._recipe_of(record.candidate), record.seconds or inf) for record in good]
+        turns = range(min(each, len(parents)))
+        return [[parents[(island + islands * turn) % len(parents)] for turn in turns] for island in range(islands)]
+
+    def _training_set(self, records: Sequence[Record]) -> tuple[list[Features], list[float]]:
+        seconds = {record.candidate: record.seconds or inf for record in records}
+        for candidate in self._features.keys() - seconds:
+            del self._features[candidate]
+        for candidate in (candidate for candidate in seconds if candidate not in self._features):
+            recipe = self._recipe_of(candidate)
+            self._features[candidate] = self._pool.submit(RULE_TIMEOUT, _features_of, self.sampler.assignment, recipe)
+        usable = [candidate for candidate in seconds if self._features[candidate].exception() is None]
+        return [self._features[candidate].result() for candidate in usable], [
+            seconds[candidate] for candidate in usable
+        ]
+
+
+def _features_of(assignment: Assignment[TraceFamily], recipe: str) -> Features:
+    return features_of([assignment.bound.schedule(recipe)], assignment.bound.family.context.target)[0]
+
+
+def _evolve(assignment: Assignment[TraceFamily], island: Island, options: SearchOptions) -> Ranking:
+    """In a builder: the schedules of one island that the cost model likes best."""
+    family = assignment.bound
     target = family.family.context.target
     strategy = ms.search_strategy.EvolutionarySearch(
         population_size=island.population,

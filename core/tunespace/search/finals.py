@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tunespace.api import Binary
-from tunespace.measure import Assignment
+from tunespace.measure.site import Site
 from tunespace.search import jobs
+from tunespace.search.kinds import assign
 from tunespace.search.options import SearchOptions
-from tunespace.search.provenance import Provenance
 from tunespace.search.task import Task
 from tunespace.search.trials import measure, on_device
-from tunespace.sites import Site
-from tunespace.store import Record, Store
+from tunespace.store.provenance import Provenance
+from tunespace.store.records import Record
+from tunespace.store.store import Store
 
 _CONTENTION = 1.25  # a first timing is not wrong by more
 
@@ -25,7 +26,7 @@ def confirm(task: Task, site: Site, store: Store, provenance: Provenance, option
         """The kernels of earlier runs. One whose code has changed since is checked again."""
         futures = {}
         for record in (x for x in records if x.candidate not in task.binaries):
-            assignment = Assignment.of(provenance.family_of(record), task.workload, provenance.space_of(record).backend)
+            assignment = assign(provenance.family_of(record), task.workload, provenance.space_of(record).backend)
             recipe = store.recipe(task.key, record.candidate)
             futures[record] = site.builders.submit(options.build_timeout, jobs.build, assignment, recipe)
         site.builders.drain()

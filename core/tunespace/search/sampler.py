@@ -5,12 +5,13 @@ from collections import Counter, deque
 from collections.abc import Container, Sequence
 from concurrent.futures import Future
 
-from tunespace.api import Backend
-from tunespace.families import Candidate, Failure, Family, Verdict
-from tunespace.measure import Assignment
+from tunespace.measure.pool import Pool
+from tunespace.measure.worker import WorkerError
 from tunespace.search import jobs
-from tunespace.workers import Pool, WorkerError
-from tunespace.workloads import Workload
+from tunespace.search.assignment import Assignment
+from tunespace.search.bound_family import Candidate, Survey
+from tunespace.space.family import Family
+from tunespace.space.outcomes import Failure, Verdict
 
 RULE_TIMEOUT = 120.0
 """Seconds for a family's rules to sketch a function, or to draw one candidate."""
@@ -22,9 +23,9 @@ _MAX_CRASHES = 3
 class Sampler:
     """What comes out depends on the seed alone, and not on how many workers draw."""
 
-    def __init__(self, family: Family, workload: Workload, backend: Backend, pool: Pool, seed: int) -> None:
+    def __init__(self, family: Family, assignment: Assignment, pool: Pool, seed: int) -> None:
         self.family = family
-        self.assignment = Assignment.of(family, workload, backend)
+        self.assignment = assignment
         self.rejections: Counter[tuple[str, str]] = Counter()
         """By component and reason."""
         self.draws = 0
@@ -35,13 +36,13 @@ class Sampler:
         self._misses = self._crashes = 0
 
     @property
-    def survey(self) -> jobs.Survey:
+    def survey(self) -> Survey:
         try:
             return self._surveying.result()
         except WorkerError as error:
             anchor = self.family.anchor.name
             reason = f"the rules of family {self.family.name} (plugin {self.family.plugin}) failed: {error.reason}"
-            return jobs.Survey(0, True, [Verdict(anchor, "root", applied=False, reason=reason, is_fault=True)])
+            return Survey(0, True, [Verdict(anchor, "root", applied=False, reason=reason, is_fault=True)])
 
     @property
     def is_spent(self) -> bool:

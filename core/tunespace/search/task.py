@@ -9,14 +9,15 @@ from math import inf, sqrt
 
 from tunespace.api import Binary
 from tunespace.search.builds import Builds
-from tunespace.search.proposer import Proposer
 from tunespace.search.sampler import faults_of, reasons_of
-from tunespace.store import Key, Record
-from tunespace.workloads import Workload
+from tunespace.search.strategy import Strategy
+from tunespace.store.records import Key, Record
+from tunespace.workloads.workload import Workload
 
 _SHARPNESS = 4  # a family half as fast as the best gets a sixteenth of its trials
-_LEAST_SHARE = 0.01
-_GAIN = 0.01
+_LEAST_SHARE = 0.01  # so that no family is given up for good
+_FAILURE_DECAY = 0.7  # a family without a valid record keeps this much of its share after each failure
+_GAIN = 0.01  # a new best has to be this much faster to count as progress
 _USUAL_BUILD_SECONDS = 2.0
 
 
@@ -25,7 +26,7 @@ class Task:
     workload: Workload
     weight: float
     key: Key
-    proposers: list[Proposer]
+    strategies: list[Strategy]
     build_reference: Callable[[], Future[Binary]]
     known: set[str] = field(default_factory=set)
     """Candidates that are stored, on their way, or duplicates of another's code."""
@@ -38,20 +39,29 @@ class Task:
     """Why none of its candidates can be checked."""
     binaries: dict[str, Binary] = field(default_factory=dict)
     """The fastest of this run, by candidate."""
-    _credit: defaultdict[Proposer, float] = field(default_factory=lambda: defaultdict(float))
+    _credit: defaultdict[Strategy, float] = field(default_factory=lambda: defaultdict(float))
 
     def add(self, record: Record) -> None:
         self.records.append(record)
         self.codes.add(record.code)
-        self.proposer(record.family).records.append(record)
+        self.strategy(record.family).records.append(record)
+
+    def add_new(self, record: Record, binary: Binary | None, finalists: int) -> None:
+        """Add a record of this run. Its binary is kept for as long as the record could reach the finals."""
+        self.add(record)
+        self.new_trials += 1
+        if binary is not None:
+            self.binaries[record.candidate] = binary
+            leaders = {leader.candidate for leader in self.fastest(finalists)}
+            self.binaries = {candidate: kept for candidate, kept in self.binaries.items() if candidate in leaders}
 
     def amend(self, changed: Sequence[Record]) -> None:
         newer = {x.candidate: x for x in changed}
-        for records in (self.records, *(x.records for x in self.proposers)):
+        for records in (self.records, *(x.records for x in self.strategies)):
             records[:] = [newer.get(x.candidate, x) for x in records]
 
-    def proposer(self, family: str) -> Proposer:
-        return next(x for x in self.proposers if x.sampler.family.name == family)
+    def strategy(self, family: str) -> Strategy:
+        return next(x for x in self.strategies if x.family.name == family)
 
     def fastest(self, count: int) -> list[Record]:
         return sorted((x for x in self.records if x.seconds is not None), key=lambda x: x.rank)[:count]
@@ -63,7 +73,7 @@ class Task:
 
     @property
     def pending(self) -> int:
-        return sum(x.pending for x in self.proposers)
+        return sum(x.pending for x in self.strategies)
 
     @property
     def trials(self) -> int:
@@ -80,7 +90,7 @@ class Task:
 
     @property
     def is_spent(self) -> bool:
-        return bool(self.obstacle) or all(x.is_spent for x in self.proposers)
+        return bool(self.obstacle) or all(x.is_spent for x in self.strategies)
 
     @property
     def trials_since_gain(self) -> int:
@@ -96,36 +106,36 @@ class Task:
         """Seconds of weighted time that its next trial may save: less for each trial that it has had in vain."""
         return self.weight * self.best / (self.trials + self.trials_since_gain + 1)
 
-    def share(self, batch: int, builds: Builds) -> list[tuple[Proposer, int]]:
+    def share(self, batch: int, builds: Builds) -> list[tuple[Strategy, int]]:
         """Divide a batch among the families, by their results so far. Fractions carry over to later batches."""
-        active = [x for x in self.proposers if not x.is_spent]
+        active = [x for x in self.strategies if not x.is_spent]
         sharing = any(x.sampler.survey.build_cost is None for x in active)
         weights = {x: self._weight(x, active) for x in active}
         room = {x: _room(x, builds, sharing=sharing) for x in active}
-        counts: Counter[Proposer] = Counter()
+        counts: Counter[Strategy] = Counter()
         while counts.total() < batch and (wanting := [x for x in active if counts[x] < room[x]]):
-            for proposer in wanting:
-                self._credit[proposer] += weights[proposer] / sum(weights[x] for x in wanting)
+            for strategy in wanting:
+                self._credit[strategy] += weights[strategy] / sum(weights[x] for x in wanting)
             chosen = max(wanting, key=self._credit.__getitem__)
             self._credit[chosen] -= 1
             counts[chosen] += 1
         return list(counts.items())
 
-    def _weight(self, proposer: Proposer, active: Sequence[Proposer]) -> float:
-        if proposer.best == inf:  # untried, or failing so far
-            return max(_LEAST_SHARE, 0.7 ** len(proposer.records))
-        cost = proposer.sampler.survey.build_cost
+    def _weight(self, strategy: Strategy, active: Sequence[Strategy]) -> float:
+        if strategy.best == inf:  # untried, or failing so far
+            return max(_LEAST_SHARE, _FAILURE_DECAY ** len(strategy.records))
+        cost = strategy.sampler.survey.build_cost
         slowness = 1.0 if cost is None else sqrt(max(1.0, cost.seconds / _USUAL_BUILD_SECONDS))
-        return max(_LEAST_SHARE, (min(x.best for x in active) / proposer.best) ** _SHARPNESS) / slowness
+        return max(_LEAST_SHARE, (min(x.best for x in active) / strategy.best) ** _SHARPNESS) / slowness
 
     def reasons(self) -> list[str]:
         """Why there is no valid schedule, commonest first."""
         failures = Counter((x.component, f"{x.outcome}: {x.reason}") for x in self.records if x.outcome != "ok")
-        samplers = [x.sampler for x in self.proposers]
+        samplers = [x.sampler for x in self.strategies]
         return [self.obstacle] if self.obstacle else faults_of(samplers) + reasons_of(samplers, failures)
 
 
-def _room(proposer: Proposer, builds: Builds, *, sharing: bool) -> float:
-    survey = proposer.sampler.survey
+def _room(strategy: Strategy, builds: Builds, *, sharing: bool) -> float:
+    survey = strategy.sampler.survey
     room = inf if survey.build_cost is None else builds.room(survey.build_cost, sharing=sharing)
-    return min(room, 1 - proposer.pending) if survey.stop_at_first_valid else room
+    return min(room, 1 - strategy.pending) if survey.stop_at_first_valid else room

@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tunespace.api import Binary
-from tunespace.families import Failure
-from tunespace.measure import CannotRun, Runner
+from tunespace.measure.runner import CannotRun, Runner
+from tunespace.measure.site import Site
+from tunespace.measure.worker import WorkerError
 from tunespace.search.task import Task
-from tunespace.sites import Site
-from tunespace.store import Record
-from tunespace.workers import WorkerError
+from tunespace.space.outcomes import Failure
+from tunespace.store.records import Record
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ def measure(task: Task, record: Record, built: Binary | Failure, site: Site) -> 
     if isinstance(built, Failure):
         result.set_result(_with_outcome(record, built))
         return result
-    anchor, to_beat = task.proposer(record.family).sampler.family.anchor.name, task.best
+    anchor, to_beat = task.strategy(record.family).family.anchor.name, task.best
     leader = next((task.binaries.get(x.candidate) for x in task.fastest(1)), None)
 
     def finish(measured: Future[float | Failure]) -> None:

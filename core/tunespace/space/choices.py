@@ -8,7 +8,7 @@ from typing import Any
 
 from tunespace.errors import TunespaceError, unknown
 from tunespace.options import key, with_options
-from tunespace.plugins.registry import spelling
+from tunespace.space.registry import spelling
 from tunespace.textfiles import read_text
 
 FORMAT = 1

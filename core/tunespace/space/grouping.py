@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from tunespace.api import (
-    Component,
     Context,
+    FamilyMember,
     IntrinGroup,
     KernelRule,
     Mutator,
@@ -13,12 +13,11 @@ from tunespace.api import (
     ScheduleRule,
     Target,
 )
-from tunespace.families import Family
-from tunespace.families.family import is_anchor
-from tunespace.plugins import Registry
+from tunespace.space.family import Family, is_anchor
+from tunespace.space.registry import Registry
 
 
-def family_name(anchor: Component, registry: Registry) -> str:
+def family_name(anchor: FamilyMember, registry: Registry) -> str:
     """`plugin` or `plugin/suffix`. Where that would be ambiguous, the anchor's own name is the suffix."""
     plugin = registry.owner(anchor)
     suffix = getattr(anchor, "family_suffix", "")
@@ -28,7 +27,7 @@ def family_name(anchor: Component, registry: Registry) -> str:
     return f"{plugin.name}/{suffix}" if suffix else plugin.name
 
 
-def joins(shared: Component, anchor: Component, registry: Registry) -> bool:
+def joins(shared: FamilyMember, anchor: FamilyMember, registry: Registry) -> bool:
     """Whether a component is part of an anchor's family."""
     if is_anchor(shared) or (isinstance(anchor, KernelRule) and not isinstance(shared, IntrinGroup)):
         return False
@@ -38,7 +37,7 @@ def joins(shared: Component, anchor: Component, registry: Registry) -> bool:
 
 
 def competing_families(
-    components: Sequence[Component], registry: Registry, target: Target, numerics: Numerics
+    components: Sequence[FamilyMember], registry: Registry, target: Target, numerics: Numerics
 ) -> list[Family]:
     """One for each anchor, with the shared components that apply to it."""
     families = []
@@ -50,12 +49,7 @@ def competing_families(
 
 
 def one_family(
-    name: str,
-    plugin: str,
-    members: Sequence[Component],
-    registry: Registry,
-    target: Target,
-    numerics: Numerics,
+    name: str, plugin: str, members: Sequence[FamilyMember], registry: Registry, target: Target, numerics: Numerics
 ) -> Family:
     return Family(
         name,

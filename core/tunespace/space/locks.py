@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from tunespace.environment import version_of
 from tunespace.errors import TunespaceError
 from tunespace.options import key, options_of
-from tunespace.plugins import Registry
 from tunespace.space.choices import read_toml
+from tunespace.space.registry import Registry
 
 if TYPE_CHECKING:
     from tunespace.space.space import Space

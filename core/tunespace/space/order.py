@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
 
-from tunespace.api import Component
+from tunespace.api import FamilyMember
 from tunespace.errors import TunespaceError
-from tunespace.plugins import Registry
+from tunespace.space.registry import Registry
 
 
-def ordered(components: Iterable[Component], registry: Registry) -> list[Component]:
+def ordered(components: Iterable[FamilyMember], registry: Registry) -> list[FamilyMember]:
     by_name = {x.name: x for x in components}
     sorter: TopologicalSorter[str] = TopologicalSorter()
     for name, component in sorted(by_name.items()):
@@ -21,7 +21,7 @@ def ordered(components: Iterable[Component], registry: Registry) -> list[Compone
     except CycleError as error:
         chain = " before ".join(f"{x} (plugin {registry.owner(by_name[x]).name})" for x in error.args[1])
         raise TunespaceError(f"components are ordered in a cycle: {chain}; leave one out with --without") from None
-    result: list[Component] = []
+    result: list[FamilyMember] = []
     ready: list[tuple[int, str]] = []
     while sorter.is_active():
         for name in sorter.get_ready():

@@ -7,24 +7,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tunespace.api import Component, KernelRule, NamedTarget, Numerics, RuleSet, Target
+from tunespace.api import Component, FamilyMember, KernelRule, NamedTarget, Numerics, RuleSet, Target
 from tunespace.errors import LockMismatch, TunespaceError, unknown
-from tunespace.families.family import is_anchor
 from tunespace.options import key, options_of, with_options
-from tunespace.plugins import Registry, installed
-from tunespace.plugins.registry import spelling
 from tunespace.space.choices import Choices, read_space_file
+from tunespace.space.family import is_anchor
 from tunespace.space.grouping import competing_families, one_family
 from tunespace.space.locks import choice_changes, environment_changes, read_lock, tools_of
 from tunespace.space.order import ordered
-from tunespace.space.selection import select
+from tunespace.space.registry import Registry, installed, spelling
+from tunespace.space.selection import Selection
 from tunespace.space.space import Space
-from tunespace.targets import TargetLike, backend_for, find_target, split_rule_options
+from tunespace.space.targets import TargetLike, backend_for, find_target, missing_packages, split_rule_options
 
 Names = str | Iterable[str] | None
 
-GPU_PLUGINS = {"simt_tiling": "gpu", "cross_thread_reduce": "gpu", "tensorcore_wmma": "cuda", "hopper_wgmma": "sm_90a"}
-"""The first-party plugins that are installed apart, with the targets that they are for."""
+CHOICES = ("lock", "rule_set", "only", "without", "options", "numerics", "components")
+"""The keywords of `resolve` that other operations pass on."""
 
 
 def resolve(
@@ -61,10 +60,11 @@ def resolve(
 
 
 def _chosen(target: Target, choices: Choices, registry: Registry) -> Space:
+    """The space that the user's choices select from what is installed."""
     rule_set = _rule_set(choices.rule_set, target, registry)
     if rule_set is not None:
         choices = Choices(options=rule_set.options, search=rule_set.search).then(choices)
-    selection = select(registry, target, choices, rule_set)
+    selection = Selection(registry, target, choices, rule_set)
     if not any(map(is_anchor, selection.components)):
         narrowed = bool(rule_set or choices.only or choices.without)
         raise _no_rules(target, registry, selection.left_out, narrowed=narrowed)
@@ -82,6 +82,7 @@ def _chosen(target: Target, choices: Choices, registry: Registry) -> Space:
 
 
 def _locked(path: Path, target: TargetLike | None, choices: Choices, registry: Registry) -> Space:
+    """The space that a lock pins. What is installed, and any choices given beside the lock, have to agree with it."""
     lock = read_lock(path)
     if changes := list(environment_changes(lock, registry)):
         raise LockMismatch(path, changes)
@@ -123,9 +124,9 @@ def _locked(path: Path, target: TargetLike | None, choices: Choices, registry: R
 
 def restore(description: Mapping[str, Any], registry: Registry | None = None) -> Space:
     """The space that `description` records, as far as today's plugins still have its components and options."""
-    registry, components = registry or installed(), []
+    registry, components = registry or installed(), list[FamilyMember]()
     for entry in description["components"]:
-        if (component := registry.component(entry["name"])) is not None:
+        if isinstance(component := registry.component(entry["name"]), FamilyMember):
             kept = {k: v for k, v in entry["options"].items() if key(k) in options_of(component)}
             components.append(with_options(component, kept, component.name))
     if "cl-opt" in json.dumps(description["target"]["attributes"], default=str).lower().replace("_", "-"):
@@ -135,18 +136,8 @@ def restore(description: Mapping[str, Any], registry: Registry | None = None) ->
     return _assemble(components, description["single_family"], registry, target, numerics)
 
 
-def missing_packages(target: Target, registry: Registry) -> list[str]:
-    """The first-party distributions for `target` that are not installed."""
-    wanted = [name for name, kind in GPU_PLUGINS.items() if kind in (*target.tvm.keys, target.attributes.get("arch"))]
-    return [f"tunespace-{x.replace('_', '-')}" for x in wanted if registry.plugin(x) is None]
-
-
 def _assemble(
-    components: Sequence[Component],
-    single_family: str,
-    registry: Registry,
-    target: Target,
-    numerics: Numerics,
+    components: Sequence[FamilyMember], single_family: str, registry: Registry, target: Target, numerics: Numerics
 ) -> Space:
     if single_family and any(map(is_anchor, components)):
         plugin = single_family.partition("/")[0]
@@ -182,3 +173,17 @@ def _no_rules(target: Target, registry: Registry, left_out: Mapping[str, str], *
     reasons = "; ".join(f"{x} {left_out[x]}" for x in anchors if not left_out[x].startswith("is not named"))
     advice = "select other rules" if narrowed else "install a plugin for it"
     return TunespaceError(f"no rule is left for {target.name} ({reasons or 'none was selected'}); {advice}")
+
+
+def space_for(target: TargetLike | Space | None, space: Any, **choices: Any) -> Space:
+    """The space that an operation works in. `target` or `space` may be a resolved one; otherwise `space` is a file."""
+    given = {k: v for k, v in choices.items() if v}
+    ready = next((x for x in (space, target) if isinstance(x, Space)), None)
+    if ready is None:
+        assert not isinstance(target, Space)
+        return resolve(target, space=space, **given)
+    if given or (ready is target and space is not None):
+        raise TunespaceError(f"a Space is already resolved; pass {', '.join(given) or 'space'} to resolve instead")
+    if not isinstance(target, Space | None) and find_target(target, installed()).key != ready.target.key:
+        raise TunespaceError(f"the space was resolved for {ready.target.name}, not {target}; leave target out")
+    return ready

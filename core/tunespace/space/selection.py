@@ -1,134 +1,135 @@
 """Which of the installed components enter a space, and why each of the others does not."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Mapping
+from typing import Any
 
-from tunespace.api import (
-    Component,
-    Declined,
-    IntrinGroup,
-    KernelRule,
-    Mutator,
-    Postproc,
-    RuleSet,
-    ScheduleRule,
-    Target,
-)
+from tunespace.api import Declined, FamilyMember, IntrinGroup, RuleSet, ScheduleRule, Target
 from tunespace.errors import TunespaceError, summary, unknown
-from tunespace.families.family import is_anchor
 from tunespace.options import with_options
-from tunespace.plugins import Registry
-from tunespace.plugins.registry import spelling
 from tunespace.space.choices import Choices
+from tunespace.space.family import is_anchor
 from tunespace.space.grouping import family_name, joins
+from tunespace.space.registry import Registry, spelling
 
-SELECTABLE = (ScheduleRule, KernelRule, Postproc, Mutator, IntrinGroup)
+_NOT_NAMED = "is not named by the rule set or by --only"
 
 
-@dataclass(frozen=True)
 class Selection:
-    components: list[Component]
-    """With their options set. For an ordered rule set, in its order."""
-    left_out: dict[str, str]
-    """The reason, by name."""
+    """The outcome of the user's choices.
 
+    It sets the options, collects the names that are asked for, admits the components that can work on the target, and
+    then drops those that turn out to be idle or replaced.
+    """
 
-def select(registry: Registry, target: Target, choices: Choices, rule_set: RuleSet | None) -> Selection:
-    pool: dict[str, Component] = {x.name: x for x in registry.of_type(Component) if isinstance(x, SELECTABLE)}
-    for name, options in choices.options.items():
-        component = registry.component(name)
-        if component is None or component.name not in pool:
-            raise unknown("component", name, pool, "tunespace plugins")
-        pool[component.name] = with_options(component, options, component.name)
+    def __init__(self, registry: Registry, target: Target, choices: Choices, rule_set: RuleSet | None) -> None:
+        self._registry, self._target = registry, target
+        self._installed = {member.name: member for member in registry.of_type(FamilyMember)}
+        self._set_options(choices.options)
+        wanted = self._wanted(choices.only, rule_set)
+        self._banned = self._expand(choices.without, among=self._installed, skip_broken=True)
+        self._reasons = dict.fromkeys(self._installed, _NOT_NAMED)
+        self._reasons |= dict.fromkeys(self._banned, "is left out by --without")
+        self._admitted: dict[str, FamilyMember] = {}
+        for name in wanted:
+            if name not in self._banned:
+                self._admit(name)
+        self._drop_rules_without_intrinsics()
+        self._drop_replaced()
 
-    left_out = {x.name: "is not named by the rule set or by --only" for x in pool.values()}
-    if rule_set is not None and rule_set.ordered:
-        names = _expand(rule_set.components, registry, pool)
-    else:
-        names = [x.name for x in pool.values() if not x.opt_in]
-        names = _narrow(names, _expand(rule_set.components if rule_set else (), registry, pool), pool)
-    names = _narrow(names, _expand(choices.only, registry, pool, among=names), pool)
-    banned = _expand(choices.without, registry, pool, among=pool)
-    left_out.update(dict.fromkeys(banned, "is left out by --without"))
+        position = {name: index for index, name in enumerate(wanted)}
+        self.components = sorted(self._admitted.values(), key=lambda member: position.get(member.name, len(wanted)))
+        """The components of the space, with their options set. For an ordered rule set they are in its order."""
+        self.left_out = {name: reason for name, reason in self._reasons.items() if name not in self._admitted}
+        """Why each of the other installed components is not in the space."""
 
-    chosen: dict[str, Component] = {}
+    def _set_options(self, options: Mapping[str, Mapping[str, Any]]) -> None:
+        for name, values in options.items():
+            if not isinstance(member := self._registry.component(name), FamilyMember):
+                raise unknown("component", name, self._installed, "tunespace plugins")
+            self._installed[member.name] = with_options(member, values, member.name)
 
-    def admit(name: str, path: tuple[str, ...] = ()) -> bool:
-        """Add a component with all that it requires, if the target can have them."""
-        component = pool[name]
-        if name in chosen or name in path:
+    def _wanted(self, only: Iterable[str], rule_set: RuleSet | None) -> list[str]:
+        """All the usual components, narrowed by the rule set and then by `only`.
+
+        An ordered rule set is taken as it is.
+        """
+        names = self._expand(rule_set.components if rule_set else ())
+        if rule_set is None or not rule_set.ordered:
+            names = self._narrow([name for name, member in self._installed.items() if not member.opt_in], names)
+        return self._narrow(names, self._expand(only, among=names))
+
+    def _narrow(self, names: list[str], named: list[str]) -> list[str]:
+        """Naming some anchors drops the other anchors, and naming some intrinsic groups drops the other groups."""
+        for competes in (is_anchor, lambda member: isinstance(member, IntrinGroup)):
+            if any(competes(self._installed[name]) for name in named):
+                names = [name for name in names if name in named or not competes(self._installed[name])]
+        return list(dict.fromkeys(names + named))
+
+    def _expand(self, given: Iterable[str], among: Container[str] = (), *, skip_broken: bool = False) -> list[str]:
+        """Turn names of components, plugins and families into names of components.
+
+        A plugin stands for those of its components that are `among` these, or else for those that are not opt-in.
+        """
+        registry, names = self._registry, []
+        anchors = {
+            spelling(family_name(rule, registry)): rule.name for rule in filter(is_anchor, self._installed.values())
+        }
+        for name in given:
+            if (plugin := registry.plugin(name)) is not None:
+                if plugin.error and not skip_broken:
+                    raise TunespaceError(f"{plugin} failed to load: {plugin.error}")
+                own = [member for member in plugin.components if isinstance(member, FamilyMember)]
+                usual = [member.name for member in own if not member.opt_in]
+                names += [member.name for member in own if member.name in among] or usual
+            elif isinstance(member := registry.component(name), FamilyMember):
+                names.append(member.name)
+            elif spelling(name) in anchors:
+                names.append(anchors[spelling(name)])
+            else:
+                known = [*self._installed, *(plugin.name for plugin in registry.plugins)]
+                raise unknown("plugin or component", name, known, "tunespace plugins")
+        return list(dict.fromkeys(names))
+
+    def _admit(self, name: str, requirers: tuple[str, ...] = ()) -> bool:
+        """Add a component with all that it requires, if the target can have them. `requirers` breaks a circle."""
+        if name in self._admitted or name in requirers:
             return True
-        if not (served := _serves(component, target, registry)):
-            left_out[name] = served.reason if isinstance(served, Declined) else "does not serve the target"
+        member = self._installed[name]
+        if not (served := self._serves(member)):
+            self._reasons[name] = served.reason if isinstance(served, Declined) else "does not serve the target"
             return False
-        for needed in component.requires:
-            if needed in banned:
+        for needed in member.requires:
+            if needed in self._banned:
                 raise TunespaceError(f"{name} requires {needed}; leave out both, or neither")
-            if needed not in pool or not admit(needed, (*path, name)):
-                left_out[name] = f"requires {needed}, which {left_out.get(needed, 'is not installed')}"
+            if needed not in self._installed or not self._admit(needed, (*requirers, name)):
+                self._reasons[name] = f"requires {needed}, which {self._reasons.get(needed, 'is not installed')}"
                 return False
-        chosen[name] = component
+        self._admitted[name] = member
         return True
 
-    for name in names:
-        if name not in banned:
-            admit(name)
-    for rule in [x for x in chosen.values() if isinstance(x, ScheduleRule) and x.needs_intrinsics]:
-        groups = [x for x in pool.values() if isinstance(x, IntrinGroup) and joins(x, rule, registry)]
-        if not any(x.name in chosen for x in groups):
-            reasons = "; ".join(dict.fromkeys(left_out[x.name] for x in groups))
-            left_out[rule.name] = f"has no intrinsic group for the target: {reasons or 'none is installed'}"
-            del chosen[rule.name]
-    for component in list(chosen.values()):
-        for replaced in filter(chosen.__contains__, component.replaces):
-            del chosen[replaced]
-            left_out[replaced] = f"is replaced by {component.name}"
-    position = {name: i for i, name in enumerate(names)}
-    components = sorted(chosen.values(), key=lambda x: position.get(x.name, len(names)))
-    return Selection(components, {k: v for k, v in left_out.items() if k not in chosen})
+    def _serves(self, member: FamilyMember) -> bool | Declined:
+        try:
+            return member.serves(self._target)
+        except Exception as error:
+            return Declined(
+                f"{self._registry.owner(member)} failed in serves: {type(error).__name__}: {summary(error)}"
+            )
 
+    def _drop_rules_without_intrinsics(self) -> None:
+        for rule in list(self._admitted.values()):
+            if isinstance(rule, ScheduleRule) and rule.needs_intrinsics:
+                groups = [
+                    group.name for group in self._registry.of_type(IntrinGroup) if joins(group, rule, self._registry)
+                ]
+                if self._admitted.keys().isdisjoint(groups):
+                    reasons = "; ".join(dict.fromkeys(self._reasons[name] for name in groups))
+                    self._drop(rule.name, f"has no intrinsic group for the target: {reasons or 'none is installed'}")
 
-def _serves(component: Component, target: Target, registry: Registry) -> bool | Declined:
-    try:
-        return component.serves(target)
-    except Exception as error:
-        return Declined(f"{registry.owner(component)} failed in serves: {type(error).__name__}: {summary(error)}")
+    def _drop_replaced(self) -> None:
+        for member in list(self._admitted.values()):
+            for name in filter(self._admitted.__contains__, member.replaces):
+                self._drop(name, f"is replaced by {member.name}")
 
-
-def _narrow(names: list[str], wanted: list[str], pool: dict[str, Component]) -> list[str]:
-    """Naming some anchors drops the other anchors; naming some of a plugin's groups, the other groups."""
-    some_anchor = any(is_anchor(pool[x]) for x in wanted)
-    some_group = any(isinstance(pool[x], IntrinGroup) for x in wanted)
-
-    def competes(component: Component) -> bool:
-        return (some_anchor and is_anchor(component)) or (some_group and isinstance(component, IntrinGroup))
-
-    return list(dict.fromkeys([x for x in names if x in wanted or not competes(pool[x])] + wanted))
-
-
-def _expand(
-    given: Iterable[str], registry: Registry, pool: dict[str, Component], among: Iterable[str] = ()
-) -> list[str]:
-    """Component names, for names of components, plugins and families.
-
-    A plugin stands for those of its components that are `among` these, or else for its usual ones.
-    """
-    among = set(among)
-    families = {spelling(family_name(x, registry)): x.name for x in pool.values() if is_anchor(x)}
-    names = []
-    for name in given:
-        component, plugin = registry.component(name), registry.plugin(name)
-        if plugin is not None and plugin.error:
-            if among != pool.keys():
-                raise TunespaceError(f"{plugin} failed to load: {plugin.error}")
-        elif plugin is not None:
-            own = [x for x in plugin.components if x.name in pool]
-            names += [x.name for x in own if x.name in among] or [x.name for x in own if not x.opt_in]
-        elif component is not None and component.name in pool:
-            names.append(component.name)
-        elif spelling(name) in families:
-            names.append(families[spelling(name)])
-        else:
-            known = [*pool, *(x.name for x in registry.plugins)]
-            raise unknown("plugin or component", name, known, "tunespace plugins")
-    return list(dict.fromkeys(names))
+    def _drop(self, name: str, reason: str) -> None:
+        del self._admitted[name]
+        self._reasons[name] = reason

@@ -10,14 +10,14 @@ from typing import Any
 
 from tvm.s_tir import meta_schedule as ms
 
-from tunespace.api import Backend, Component, Context, KernelRule, Numerics, Target
+from tunespace.api import Backend, Context, FamilyMember, KernelRule, Numerics, Target
 from tunespace.environment import version_of
 from tunespace.errors import TunespaceError
-from tunespace.families import Family
-from tunespace.families.meta_schedule import space_generator
 from tunespace.options import options_of
-from tunespace.plugins import Plugin
+from tunespace.space.family import Family
 from tunespace.space.locks import lock_text, tools_of
+from tunespace.space.meta_schedule import space_generator
+from tunespace.space.registry import Plugin
 from tunespace.textfiles import write_text
 
 
@@ -27,7 +27,7 @@ class Space:
 
     target: Target
     numerics: Numerics
-    components: tuple[Component, ...]
+    components: tuple[FamilyMember, ...]
     families: tuple[Family, ...]
     backend: Backend
     owners: Mapping[str, Plugin]

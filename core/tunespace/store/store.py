@@ -59,11 +59,11 @@ class Store:
                 query = "INSERT OR IGNORE INTO originals SELECT id, ? FROM workloads WHERE fingerprint = ?"
                 self._query(query, zlib.compress(original.encode()), fingerprint)
 
-    def describe(self, fingerprint: str, weight: float, kin: str, sizes: Sequence[int]) -> None:
+    def describe(self, fingerprint: str, weight: float, shape_family: str, sizes: Sequence[int]) -> None:
         query = "UPDATE workloads SET weight = ?, kin = ?, sizes = ? WHERE fingerprint = ?"
-        self._query(query, weight, kin, json.dumps(sizes), fingerprint)
+        self._query(query, weight, shape_family, json.dumps(sizes), fingerprint)
 
-    def neighbours(self, key: Key, kin: str, sizes: Sequence[int]) -> list[Key]:
+    def neighbours(self, key: Key, shape_family: str, sizes: Sequence[int]) -> list[Key]:
         """The same computation at other sizes, with records from the same target and device. The nearest first."""
 
         def distance(other: str) -> float:
@@ -73,7 +73,7 @@ class Store:
             """SELECT fingerprint, sizes FROM workloads WHERE kin = ? AND fingerprint != ? AND EXISTS (
                    SELECT 1 FROM records WHERE workload = workloads.id AND device = ?
                    AND target = (SELECT id FROM targets WHERE attributes = ?))""",
-            *(kin, key.workload, key.device, key.target),
+            *(shape_family, key.workload, key.device, key.target),
         )
         with self._explained():
             return [replace(key, workload=x) for x, other in sorted(rows, key=lambda x: distance(x[1]))]
@@ -81,11 +81,7 @@ class Store:
     def add_space(self, space: str, target: str, description: Mapping[str, Any]) -> None:
         with self.transaction():
             self._query("INSERT OR IGNORE INTO targets VALUES (NULL, ?, ?)", target, description["target"]["name"])
-            self._query(
-                "INSERT OR IGNORE INTO spaces VALUES (NULL, ?, ?)",
-                space,
-                json.dumps(description, default=str),
-            )
+            self._query("INSERT OR IGNORE INTO spaces VALUES (NULL, ?, ?)", space, json.dumps(description, default=str))
 
     def add(self, key: Key, record: Record, recipe: str) -> bool:
         """Commit one record. False if the store has it already, as when another process has just measured it."""

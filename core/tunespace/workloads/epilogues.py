@@ -7,8 +7,8 @@ from typing import Literal
 
 from tvm import te, tirx
 
-from tunespace.api import ir
 from tunespace.errors import TunespaceError
+from tunespace.kit import ir
 from tunespace.workloads.operators import Types
 
 

@@ -9,14 +9,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tvm import s_tir, tirx
-from tvm.ir import Op, PrimType, Var
+from tvm.ir import Expr, Op, PrimType, Var
 
-from tunespace.api import ir
 from tunespace.errors import TunespaceError
+from tunespace.kit import ir
 
 MAX_NESTING = 1000
 
 _INDEX_TYPES = ("int32", "int64")
+_GROWING = ("Add", "Sub", "Mul", "LShift")  # the operations whose result can be larger than their operands
 _BINARY = "Add Sub Mul Div Mod FloorDiv FloorMod Min Max EQ NE LT LE GT GE And Or"
 
 # Listed here, and not read from TVM's reflection, so that a new field there changes no fingerprint.
@@ -39,20 +40,50 @@ _FIELDS = {
 }
 
 
-def fingerprint(func: tirx.PrimFunc, *, numbers: bool = True) -> str:
-    """Without `numbers`, it is the same for one computation at any sizes."""
-    scalars = [x for x in func.params if not ir.is_buffer(x)]
-    text = " ".join(_Printer(scalars, numbers).flattened([[ir.dtype_of(x) for x in scalars], func.params, func.body]))
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+def fingerprint(func: tirx.PrimFunc) -> str:
+    """The hash that ignores the width of indices, unless some index arithmetic needs its 64 bits."""
+    printer = _Printer(func)
+    digest = printer.digest()  # first, since it refuses a function that is too deep for TVM to walk
+    return _Printer(func, index_types=()).digest() if printer.has_wide_indices() else digest
+
+
+def former_fingerprint(func: tirx.PrimFunc) -> str:
+    """The hash under which release 0.1 stored a function. It ignored the width of indices even where that matters."""
+    return _Printer(func).digest()
+
+
+def shape_family(func: tirx.PrimFunc) -> str:
+    """A hash that also ignores constants, and so is the same for one computation at any sizes."""
+    return _Printer(func, with_values=False).digest()
 
 
 class _Printer:
-    def __init__(self, scalars: list[Var], with_values: bool) -> None:
+    """Writes a function as words, with its variables numbered in order of appearance."""
+
+    def __init__(
+        self, func: tirx.PrimFunc, with_values: bool = True, index_types: Sequence[str] = _INDEX_TYPES
+    ) -> None:
+        self._func, self._with_values, self._index_types = func, with_values, index_types
         self._numbers: dict[Var, int] = {}
-        self._data, self._with_values = set(scalars), with_values
+        self._data = {parameter for parameter in func.params if not ir.is_buffer(parameter)}
+        """The variables that hold data, as opposed to indices."""
+        self._arithmetic: list[Expr] = []
+
+    def digest(self) -> str:
+        func = self._func
+        scalar_types = [ir.dtype_of(parameter) for parameter in func.params if not ir.is_buffer(parameter)]
+        return hashlib.sha256(" ".join(self.flattened([scalar_types, func.params, func.body])).encode()).hexdigest()[
+            :32
+        ]
+
+    def has_wide_indices(self) -> bool:
+        """After `digest`: whether some 64-bit arithmetic on indices may give a value that 32 bits cannot hold."""
+        analyzer = ir.analyzer_for(self._func)
+        bounds = (analyzer.const_int_bound(node) for node in self._arithmetic if self._is_index(node))
+        return any(bound.min_value < -(2**31) or bound.max_value >= 2**31 for bound in bounds)
 
     def flattened(self, root: Any) -> Iterator[str]:
-        """`tokens` yields words, and the tokens of parts. Python's own stack would not hold a long sum."""
+        """The words of `root` in order. It keeps a stack of its own, because Python's would not hold a long sum."""
         stack = [self.tokens(root)]
         while stack:
             if (item := next(stack[-1], None)) is None:
@@ -65,6 +96,7 @@ class _Printer:
                     raise TunespaceError(f"the function is nested more than {MAX_NESTING} deep; split its expression")
 
     def tokens(self, node: Any) -> Iterator[Any]:
+        """Yield a node's own words, and an iterator like this one for each of its parts."""
         if node is None or isinstance(node, bool | int | float | str):
             yield repr(str(node) if isinstance(node, str) else node)
         elif isinstance(node, Var):
@@ -91,6 +123,8 @@ class _Printer:
         kind = type(node).__name__
         if isinstance(node, tirx.Bind | tirx.Let) and not self._is_index(node.value):
             self._data.add(node.var)
+        if kind in _GROWING and ir.dtype_of(node) == "int64":
+            self._arithmetic.append(node)
         yield kind
         if kind in ("Cast", "Call"):
             yield "index" if self._is_index(node) else str(node.ty)
@@ -105,11 +139,11 @@ class _Printer:
             yield self.tokens([ir.dtype_of(var), var.scope(), var.shape, var.strides, var.elem_offset])
 
     def _type(self, value: Any) -> str:
-        return "index" if ir.dtype_of(value) in _INDEX_TYPES else ir.dtype_of(value)
+        return "index" if ir.dtype_of(value) in self._index_types else ir.dtype_of(value)
 
     def _is_index(self, value: Any) -> bool:
-        """An integer made of loop variables and constants alone. The width of data does matter."""
-        if not isinstance(value.ty, PrimType) or ir.dtype_of(value) not in _INDEX_TYPES:
+        """Whether `value` is an integer made of loop variables and constants alone, and of no data."""
+        if not isinstance(value.ty, PrimType) or ir.dtype_of(value) not in self._index_types:
             return False
         return not ir.loads(value) and not self._data.intersection(ir.variables(value))
 

@@ -1,5 +1,6 @@
 """One form for functions that differ in nothing that matters, and a refusal for those that cannot be tuned."""
 
+import json
 from collections import Counter
 from contextlib import suppress
 from math import prod
@@ -9,23 +10,30 @@ import tvm_ffi
 from tvm import s_tir, tirx
 from tvm.ir import TensorLoad
 
-from tunespace.api import ir
-from tunespace.api.names import with_plain_names
 from tunespace.errors import TunespaceError, summary
-from tunespace.workloads.fingerprint import fingerprint
+from tunespace.kit import ir
+from tunespace.workloads.fingerprint import fingerprint, former_fingerprint
+from tunespace.workloads.names import with_plain_names
+from tunespace.workloads.simplify import with_sums_apart, without_dead_terms
+from tunespace.workloads.stored import SPAN_TYPES
 
 MAX_ELEMENTS = 2**31 - 1
-"""In one tensor: kernels index with 32 bits."""
+"""The most elements in one tensor, because kernels index with 32 bits."""
 
 MAX_BYTES = 64 << 30
-"""In all the tensors of a function."""
+"""The most bytes in all the tensors of a function."""
 
 
 def normalize(func: tirx.PrimFunc, name: str) -> tirx.PrimFunc:
-    fingerprint(func)  # refuses one that is too deep for TVM, which would overflow the stack
+    return _hide_own_reads(_unique_block_names(without_dead_terms(with_sums_apart(basic_form(func, name)))))
+
+
+def basic_form(func: tirx.PrimFunc, name: str) -> tirx.PrimFunc:
+    """The normal form before its simplifications. Release 0.1 stopped here, so its records are for this form."""
+    former_fingerprint(func)  # refuses a function that is too deep for TVM, which would overflow the stack
     _require_tunable(func, name)
     attrs = {"global_symbol": "main", "tirx.noalias": True, "s_tir": True}
-    func = tirx.PrimFunc(func.params, func.body, func.ret_type).with_attrs(attrs)
+    func = _without_spans(tirx.PrimFunc(func.params, func.body, func.ret_type).with_attrs(attrs))
     func = _narrow_indices(_unique_block_names(with_plain_names(_hide_own_reads(_total_first(func)))))
     try:
         s_tir.Schedule(func)
@@ -71,7 +79,10 @@ def _total_first(func: tirx.PrimFunc) -> tirx.PrimFunc:
 
 
 def _hide_own_reads(func: tirx.PrimFunc) -> tirx.PrimFunc:
-    """TVM runs no block in parallel that reads what it writes, even if each element reads only itself."""
+    """Hide an element's read of itself, as in `y[i] += x[i]`.
+
+    TVM runs no block in parallel that reads what it writes.
+    """
 
     def hide(block: s_tir.SBlock) -> s_tir.SBlock:
         store, axes = block.body, [x.var for x in block.iter_vars]
@@ -86,7 +97,7 @@ def _hide_own_reads(func: tirx.PrimFunc) -> tirx.PrimFunc:
 
 
 def _unique_block_names(func: tirx.PrimFunc) -> tirx.PrimFunc:
-    """Traces find blocks by name."""
+    """Rename blocks that share a name, because traces find blocks by name."""
     names = Counter(x.name_hint for x in ir.blocks_of(func))
     taken = set(names)
 
@@ -101,13 +112,17 @@ def _unique_block_names(func: tirx.PrimFunc) -> tirx.PrimFunc:
     return tvm_ffi.structural_map(func, (s_tir.SBlock, rename))
 
 
+def _without_spans(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """Forget where a script had each node. Traces would copy that, and so depend on the path of the user's file."""
+    graph = json.loads(tvm.ir.save_json(func))
+    nodes = [{"type": "None"} if node["type"] in SPAN_TYPES else node for node in graph["nodes"]]
+    return func if nodes == graph["nodes"] else tvm.ir.load_json(json.dumps({**graph, "nodes": nodes}))
+
+
 def _narrow_indices(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """Index with 32 bits: it is faster on a GPU, nvcc refuses vectors of 64, and intrinsics expect it."""
-    stored = [x.value for x in ir.find_all(func, tirx.BufferStore)]
-    if any(ir.dtype_of(x.value) == "int64" and ir.find_all(x, tirx.Mul) for x in ir.find_all(stored, tirx.Cast)):
-        return func  # a product of indices that becomes data may need its 64 bits
     with suppress(RuntimeError, ValueError):  # TVM refuses a function that holds 64-bit data
         narrowed = tirx.transform.ForceNarrowIndexToInt32()(tvm.IRModule({"main": func}))["main"]
-        if fingerprint(narrowed) == fingerprint(func):  # it also narrows 64-bit arithmetic on data
+        if fingerprint(narrowed) == fingerprint(func):  # TVM also narrows arithmetic that needs its 64 bits
             return narrowed
     return func

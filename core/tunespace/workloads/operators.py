@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from tvm import te, tirx, topi
 
-from tunespace.api import ir
 from tunespace.errors import TunespaceError
+from tunespace.kit import ir
 
 Made = tuple[list[te.Tensor], te.Tensor]
 
@@ -57,17 +57,7 @@ def batch_matmul(types: Types, batch: int, m: int, n: int, k: int, *, ta: int = 
 
 
 def conv2d(
-    types: Types,
-    n: int,
-    h: int,
-    w: int,
-    c: int,
-    k: int,
-    r: int,
-    s: int,
-    *,
-    stride: int = 1,
-    pad: int | None = None,
+    types: Types, n: int, h: int, w: int, c: int, k: int, r: int, s: int, *, stride: int = 1, pad: int | None = None
 ) -> Made:
     """NHWC by HWIO. By default the padding is half the filter."""
     x, padded, (p, q) = _image(types, (n, h, w, c), (r, s), stride, pad)

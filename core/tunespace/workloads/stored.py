@@ -6,7 +6,10 @@ import tvm
 from tvm import s_tir, tirx
 from tvm.ir import Call, StringImm
 
-from tunespace.api import ir
+from tunespace.kit import ir
+
+SPAN_TYPES = ("ir.Span", "ir.SequentialSpan", "ir.SourceName")
+"""The nodes of TVM's JSON that say where a script had a piece of IR."""
 
 _NOT_IR = ("ffi.Module", "ffi.Function", "ffi.OpaquePyObject")
 

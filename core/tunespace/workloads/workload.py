@@ -1,6 +1,6 @@
 """A function to tune, and what each of its parameters is for."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -8,9 +8,10 @@ from typing import Any
 import tvm
 from tvm import s_tir, tirx
 
-from tunespace.api import ir
+from tunespace.kit import ir
 from tunespace.workloads.expected import Expected
-from tunespace.workloads.fingerprint import fingerprint
+from tunespace.workloads.fingerprint import fingerprint, former_fingerprint, shape_family
+from tunespace.workloads.normalize import basic_form
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,21 @@ class Workload:
     def fingerprint(self) -> str:
         return fingerprint(self.func)
 
-    @property
-    def kin(self) -> tuple[str, list[int]]:
-        """What it shares with the same computation at other sizes, and its own sizes."""
-        return fingerprint(self.func, numbers=False), [n for x in self.parameters for n in x.shape or ()]
+    @cached_property
+    def shape_family(self) -> tuple[str, list[int]]:
+        """A hash that it shares with the same computation at other sizes, and its own sizes."""
+        return shape_family(self.func), [size for parameter in self.parameters for size in parameter.shape or ()]
+
+    @cached_property
+    def forms(self) -> dict[str, "Workload"]:
+        """Each form that a store may have records for, by the fingerprint that they are stored under.
+
+        Besides this one, that is the form of release 0.1, where the normal form or its fingerprint has changed since.
+        """
+        if self.original is None:
+            return {self.fingerprint: self}
+        former = basic_form(self.original, self.name)
+        return {former_fingerprint(former): replace(self, func=former), self.fingerprint: self}
 
     @property
     def symbol(self) -> str:

@@ -11,7 +11,8 @@ import tvm.tirx.script.builder as T
 from tvm import tirx
 from tvm.ir import Var
 
-from tunespace.api import CoreTensorization, Declined, Fragment, IntrinGroup, Intrinsics, Target, matmul_intrinsic
+from tunespace.api import Declined, IntrinGroup, Intrinsics, Target
+from tunespace.kit import CoreTensorization, Fragment, matmul_intrinsic
 
 
 @dataclass(frozen=True)

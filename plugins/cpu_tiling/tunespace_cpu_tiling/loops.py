@@ -8,18 +8,8 @@ from tvm import tirx
 from tvm.s_tir import Schedule, ScheduleError
 from tvm.s_tir.schedule import LoopRV, SBlockRV
 
-from tunespace.api import (
-    Block,
-    Context,
-    Declined,
-    ScheduleRule,
-    Target,
-    choose,
-    extent_of,
-    ir,
-    parallelize,
-    require_positive,
-)
+from tunespace.api import Block, Context, Declined, ScheduleRule, Target, require_positive
+from tunespace.kit import choose, extent_of, ir, parallelize
 from tunespace_cpu_tiling.registers import lanes_of
 
 _MIN_PARALLEL_WORK = 1 << 14

@@ -8,23 +8,24 @@ from tvm.ir import TensorLoad
 from tvm.s_tir import Schedule
 from tvm.s_tir.schedule import LoopRV, SBlockRV
 
-from tunespace.api import (
-    Block,
-    Context,
+from tunespace.api import Block, Context, Declined, ScheduleRule, Target, require_positive
+from tunespace.kit import (
     Contraction,
-    Declined,
-    ScheduleRule,
-    Target,
     choose,
     find_contraction,
     inline_consumers,
     inline_producers,
     producer_of,
-    require_positive,
+    sketch_each,
     to_matmul,
     vector_lanes,
 )
-from tunespace_cpu_tiling.registers import lanes_of, register_count
+from tunespace_cpu_tiling.registers import lanes_of
+
+_SUMS_IN_FLIGHT = 8  # fewer independent sums than this leave the multipliers idle
+_LOAD_COST = 0.5  # of a multiply-add
+_COPY_SLOWDOWN = 1.1  # rows that need padding mean a copy of A
+_PACKING_ROWS = 8  # packing a panel costs about as much as multiplying this many rows by it
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Microkernel(ScheduleRule):
     rows: tuple[int, ...] = (1, 2, 3, 4, 5, 6, 7, 8, 12, 14)
     """Rows of the register tile."""
     vectors: tuple[int, ...] = (1, 2, 3, 4)
-    """Its width, in vector registers."""
+    """The width of the register tile, in vector registers."""
     shapes: int = 4
     """How many of the most promising register tiles get a sketch."""
     k_unroll: tuple[int, ...] = (1, 2, 4)
@@ -54,34 +55,30 @@ class Microkernel(ScheduleRule):
             return con
         if not con.m or not con.n:
             return Declined("one operand is a vector, so a packed panel would not be reused")
-        if con.c.innermost(con.m) > con.c.innermost(con.n):
-            con = con.swapped()  # vectors then run along the output's rows
-        tiles = self._register_tiles(con, context.target)
+        along_rows = con.along_rows()  # vectors run along N
+        tiles = self._register_tiles(along_rows, context.target)
         if not tiles:
             return Declined("no tile of the given rows and vectors fits the registers")
         # Sketches multiply across blocks, so only the last contraction of a function gets several.
         later = any(Block.of(sch, x).is_scheduled for x in sch.get_consumers(block.rv))
-        sketches = []
-        for tile in tiles[: 1 if later else self.shapes]:
-            sketch = sch.copy()
-            if (declined := self._tile(sketch, block.rv, con, tile, context.target)) is not None:
-                return declined
-            sketches.append(sketch)
-        return sketches
+        tiles = tiles[: 1 if later else self.shapes]
+        return sketch_each(
+            sch, tiles, lambda sketch, tile: self._tile(sketch, block.rv, along_rows, tile, context.target)
+        )
 
     def _register_tiles(self, con: Contraction, target: Target) -> list[tuple[int, int]]:
-        """Rows and columns that fit the registers, by the work they do for each load, less their padding."""
+        """The rows and columns of each tile that fits the registers, the one with the least estimated time first."""
         _, m, n, _ = con.extents
         lanes = lanes_of(con.c.dtype, target)
 
         def cost(tile: tuple[int, int]) -> float:
             rows, vectors = tile
             steps = ceil(m / rows) * ceil(n / (vectors * lanes))
-            multiplies = max(rows * vectors, 8)  # fewer independent sums than this leave the pipes idle
-            copies = 1.1 if m % rows else 1.0  # padded rows mean a copy of A
-            return steps * (multiplies + 0.5 * (rows + vectors)) * copies
+            multiplies = max(rows * vectors, _SUMS_IN_FLIGHT)
+            copies = _COPY_SLOWDOWN if m % rows else 1.0
+            return steps * (multiplies + _LOAD_COST * (rows + vectors)) * copies
 
-        fitting = [(r, v) for r in self.rows for v in self.vectors if r * v + v + 1 <= register_count(target)]
+        fitting = [(r, v) for r in self.rows for v in self.vectors if r * v + v + 1 <= target.registers]
         return [(rows, vectors * lanes) for rows, vectors in sorted(fitting, key=cost)]
 
     def _tile(
@@ -96,7 +93,7 @@ class Microkernel(ScheduleRule):
         m_tiles, panels = ceil(m / rows), ceil(n / columns)
         # Each task packs its own panel, so split M only as far as the threads need.
         splits = [x for x in range(1, 4 * target.cores + 1) if m_tiles % x == 0]
-        guess = min(splits, key=lambda x: ceil(batch * panels * x / target.cores) / x * (m + 8 * x))
+        guess = min(splits, key=lambda x: ceil(batch * panels * x / target.cores) / x * (m + _PACKING_ROWS * x))
         k_unroll = choose(sch, [x for x in self.k_unroll if k % x == 0] or [1], 2)
         m_task, m_tile, row = sch.split(form.m, [choose(sch, splits, guess), None, rows])
         panel, vector, lane = sch.split(form.n, [None, columns // lanes, lanes])

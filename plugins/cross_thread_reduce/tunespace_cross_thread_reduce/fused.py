@@ -9,17 +9,8 @@ from tvm.ir import Var
 from tvm.s_tir import Schedule
 from tvm.s_tir.schedule.analysis import is_output_block
 
-from tunespace.api import (
-    Block,
-    Context,
-    Declined,
-    ScheduleRule,
-    Target,
-    extent_of,
-    ir,
-    require_positive,
-    top_blocks,
-)
+from tunespace.api import Block, Context, Declined, ScheduleRule, Target, require_positive
+from tunespace.kit import extent_of, ir, top_blocks
 from tunespace_cross_thread_reduce.lanes import bind_rows, bind_terms, length, refusal, sample_lanes
 
 

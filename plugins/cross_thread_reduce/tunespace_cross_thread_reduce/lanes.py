@@ -8,7 +8,8 @@ from tvm import s_tir, tirx
 from tvm.s_tir import Schedule
 from tvm.s_tir.schedule import ExprRV, LoopRV, SBlockRV
 
-from tunespace.api import Block, Declined, Target, choose, find_contraction, ir, thread_options
+from tunespace.api import Block, Declined, Target
+from tunespace.kit import choose, find_contraction, ir, thread_options
 
 _MATRIX_SIDE = 8  # from here on in both M and N, reusing operands matters more than splitting the sum
 

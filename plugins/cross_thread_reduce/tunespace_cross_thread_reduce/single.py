@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from tvm.s_tir import Schedule
 
-from tunespace.api import Block, Context, Declined, ScheduleRule, Target, extent_of, require_positive
+from tunespace.api import Block, Context, Declined, ScheduleRule, Target, require_positive
+from tunespace.kit import extent_of
 from tunespace_cross_thread_reduce.lanes import bind_rows, bind_terms, refusal, sample_lanes
 
 

@@ -1,6 +1,7 @@
 """NVIDIA's CUTLASS templates, as candidates that are checked and timed beside the other families'.
 
-`gemm` and `convolution` read a function, `templates` and `choice` give its knobs, and `source` and `host` write it.
+`product` and `convolution` read a GEMM problem, `templates` and `config` give its knobs, and `source`
+and `host` write the kernel.
 """
 
 from tunespace.api import Rule, hookimpl

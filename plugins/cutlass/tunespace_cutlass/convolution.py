@@ -1,122 +1,100 @@
-"""Recognise a two-dimensional convolution, its data gradient or its weight gradient, in any layout.
+"""A GEMM problem's window as one of CUTLASS's two-dimensional convolutions.
 
-All three read an image at `a * i + b * j - padding`, where one of `i` and `j` is an axis of the result and the other
-is summed over. Which of the two counts the filter's taps tells them apart.
+The forward convolution sums over the image's channels and keeps its images apart, and the gradient of the weight
+does the opposite. The gradient of the image is a forward convolution over an image with zeros between its pixels.
 """
 
-from dataclasses import dataclass
-from math import prod
+from collections.abc import Sequence
+from dataclasses import replace
 
 from tvm import tirx
 from tvm.ir import Var
 
-from tunespace.api import Axis, Contraction, Declined, FusedContraction, ir
-from tunespace_cutlass.dilation import Dilated
-from tunespace_cutlass.problem import Dimension, Problem, Tensor, Window
+from tunespace.api import Declined
+from tunespace.kit import Axis, GemmProblem, Slide, View, ir, size_of
+from tunespace_cutlass.problem import Conv2d, Operation, Tensor
 
-_ORDERS = ((0, 1, 2, 3), (0, 2, 3, 1))  # where N, H, W and C are in NHWC and in NCHW
-_NO_WINDOW = "is neither a product of matrices nor a two-dimensional convolution in one group"
-
-
-@dataclass(frozen=True)
-class _Slide:
-    """One dimension of the image."""
-
-    extent: int
-    kept: Dimension
-    kept_step: int
-    summed: Dimension
-    summed_step: int
-    offset: int
+_LAYOUTS = ((0, 1, 2, 3), (0, 2, 3, 1))  # where N, H, W and C are, in an NHWC image and in an NCHW image
+_NO_CONVOLUTION = Declined("is neither a product of matrices nor a two-dimensional convolution in one group")
 
 
-def find_convolution(fused: FusedContraction, dilated: Dilated | None) -> Problem | Declined:
-    reason = Declined(_NO_WINDOW)
-    for con in (fused.contraction, fused.contraction.swapped()):
-        plain = con.b.buffer not in fused.padded and not con.batch and len(con.n) <= 1
-        is_image = len(con.a.indices) == 4 and (dilated is None or con.a.buffer.same_as(dilated.spread))
-        slides = _slides(fused, con) if plain and is_image else None
-        for order in _ORDERS if slides else ():
-            if isinstance(found := _problem(fused, con, [slides[i] for i in order], order, dilated), Problem):  # type: ignore[index]
+def as_convolution(problem: GemmProblem) -> Operation | Declined:
+    """Try either operand as the image, in either layout. The most telling refusal is kept."""
+    refusal = _NO_CONVOLUTION
+    for gemm in (problem, problem.swapped()):
+        window = gemm.window or ()
+        if len(window) != 4 or gemm.batch or len(gemm.n) > 1 or gemm.b.is_padded or gemm.b.dilation:
+            continue
+        for layout in _LAYOUTS:
+            found = _operation(gemm, _image(gemm.a, layout), *(window[dimension] for dimension in layout))
+            if isinstance(found, Operation):
                 return found
-            reason = reason if found is None else found
-    return reason
+            refusal = refusal if found is _NO_CONVOLUTION else found
+    return refusal
 
 
-def _slides(fused: FusedContraction, con: Contraction) -> list[_Slide] | None:
-    slides = []
-    for index, extent in zip(con.a.indices, ir.shape_of(con.a.buffer), strict=True):
-        if (linear := fused.coefficients(index)) is None:
-            return None
-        factors, offset = linear
-        kept, summed = (tuple(x for x in axes if factors[x]) for axes in (con.m, con.k))
-        if len(kept) > 1 or len(summed) > 1:
-            return None
-        kept_step, summed_step = (factors[x[0]] if x else 1 for x in (kept, summed))
-        slides.append(_Slide(extent, kept, kept_step, summed, summed_step, offset))
-    return slides if sum(len(x.kept + x.summed) for x in slides) == len(con.m + con.k) else None
+def _operation(
+    gemm: GemmProblem, image: Tensor, images: Slide, y: Slide, x: Slide, channels: Slide
+) -> Operation | Declined:
+    if min(y.stride, x.stride) < 1:
+        return _NO_CONVOLUTION
+    if images.is_covered_by(images.outputs) and channels.is_covered_by(channels.taps):
+        convolution = _image_gradient if gemm.a.dilation else _forward
+        return convolution(gemm, image, Tensor(gemm.c, (images.outputs, y.outputs, x.outputs, gemm.n)), y, x, channels)
+    if not images.is_covered_by(images.taps) or not channels.is_covered_by(channels.outputs):
+        return _NO_CONVOLUTION
+    if gemm.a.dilation or min(y.padding, x.padding) < 0 or min(y.dilation, x.dilation) < 1:
+        return _NO_CONVOLUTION
+    # The gradient of the weight keeps the filter's taps and sums over pixels, so a slide's two halves change places.
+    gradient = Tensor(gemm.b, (images.taps, y.taps, x.taps, gemm.n))
+    out = Tensor(gemm.c, (gemm.n, y.outputs, x.outputs, channels.outputs))
+    (n, h, w, c), (k, r, s, _), (_, p, q, _) = image.shape, out.shape, gradient.shape
+    conv = Conv2d(n, h, w, c, k, r, s, p, q, (y.padding, x.padding), (y.dilation, x.dilation), (y.stride, x.stride))
+    return Operation("wgrad", gemm, gradient, image, out, conv)
 
 
-def _problem(
-    fused: FusedContraction, con: Contraction, slides: list[_Slide], order: tuple[int, ...], dilated: Dilated | None
-) -> Problem | Declined | None:
-    images, y, x, channels = slides
-
-    def whole(slide: _Slide, axes: Dimension) -> bool:
-        steps = slide.kept_step, slide.summed_step, slide.offset
-        return steps == (1, 1, 0) and slide.kept + slide.summed == axes and _extent(axes) == slide.extent
-
-    def operand(dimensions: tuple[Dimension, ...], flipped: Dimension = ()) -> Tensor:
-        backwards = {a.var: a.extent - 1 - a.var for a in flipped}
-        return Tensor(con.b.buffer, ir.substitute(list(con.b.indices), backwards), dimensions)
-
-    def result(*dimensions: Dimension) -> Tensor:
-        return Tensor(con.c.buffer, con.c.indices, dimensions)
-
-    image, plane = _image(con.a.buffer if dilated is None else dilated.source, order), (y, x)
-    n, h, w, c = image.shape
-    if min(s.kept_step for s in plane) < 1:
-        return None
-    if whole(images, images.kept) and whole(channels, channels.summed):
-        rows, columns, r, s, k = (_extent(a) for a in (y.kept, x.kept, y.summed, x.summed, con.n))
-        out = result(images.kept, y.kept, x.kept, con.n)
-        # A tap that runs backwards is one that runs forwards from the other end, in a flipped filter.
-        starts = [z.offset + min(0, z.summed_step) * (_extent(z.summed) - 1) for z in plane]
-        if dilated is None:
-            if max(starts) > 0:
-                return Declined("its window starts inside the image; CUTLASS pads, and does not crop")
-            weight = operand((con.n, y.summed, x.summed, channels.summed), _taps(plane, backwards=True))
-            strides, dilations = (y.kept_step, x.kept_step), (abs(y.summed_step), abs(x.summed_step))
-            window = Window((n, h, w, c, k, r, s, rows, columns), (-starts[0], -starts[1]), strides, dilations)
-            return Problem("fprop", fused, image, weight, out, window)
-        steps = [dilated.steps[i] for i in order]
-        padding = starts[0] + r - 1, starts[1] + s - 1
-        if {steps[0], steps[3], *(z.kept_step for z in plane), *(abs(z.summed_step) for z in plane)} != {1} or min(
-            padding
-        ) < 0:
-            return Declined("CUTLASS has no transposed convolution with both strides and a dilated filter")
-        weight = operand((channels.summed, y.summed, x.summed, con.n), _taps(plane, backwards=False))
-        window = Window((n, rows, columns, k, c, r, s, h, w), padding, (steps[1], steps[2]), (1, 1))
-        return Problem("dgrad", fused, image, weight, out, window)
-    if dilated is None and whole(images, images.summed) and whole(channels, channels.kept):
-        if max(y.offset, x.offset) > 0 or min(z.summed_step for z in plane) < 1:
-            return None
-        r, s, p, q, k = (_extent(a) for a in (y.kept, x.kept, y.summed, x.summed, con.n))
-        strides, dilations = (y.summed_step, x.summed_step), (y.kept_step, x.kept_step)
-        window = Window((n, h, w, c, k, r, s, p, q), (-y.offset, -x.offset), strides, dilations)
-        gradient = operand((images.summed, y.summed, x.summed, con.n))
-        return Problem("wgrad", fused, gradient, image, result(con.n, y.kept, x.kept, channels.kept), window)
-    return None
+def _forward(
+    gemm: GemmProblem, image: Tensor, out: Tensor, y: Slide, x: Slide, channels: Slide
+) -> Operation | Declined:
+    padding = _padding(y), _padding(x)
+    if min(padding) < 0:
+        return Declined("its window starts inside the image; CUTLASS pads, and does not crop")
+    backwards = [slide for slide in (y, x) if slide.dilation < 0]
+    weight = Tensor(_flipped(gemm.b, backwards), (gemm.n, y.taps, x.taps, channels.taps))
+    (n, h, w, c), (k, r, s, _), (_, p, q, _) = image.shape, weight.shape, out.shape
+    conv = Conv2d(n, h, w, c, k, r, s, p, q, padding, (y.stride, x.stride), (abs(y.dilation), abs(x.dilation)))
+    return Operation("fprop", gemm, image, weight, out, conv)
 
 
-def _image(buffer: Var, order: tuple[int, ...]) -> Tensor:
-    axes = [(Axis(Var(f"i{i}", "int32"), n),) if n > 1 else () for i, n in enumerate(ir.shape_of(buffer))]
-    return Tensor(buffer, [x[0].var if x else tirx.const(0, "int32") for x in axes], [axes[i] for i in order])
+def _image_gradient(
+    gemm: GemmProblem, gradient: Tensor, out: Tensor, y: Slide, x: Slide, channels: Slide
+) -> Operation | Declined:
+    """The transposed convolution's input is the forward one's result, and its filter is the forward one's, flipped."""
+    forwards = [slide for slide in (y, x) if slide.dilation >= 0]
+    weight = Tensor(_flipped(gemm.b, forwards), (channels.taps, y.taps, x.taps, gemm.n))
+    (n, h, w, c), (k, r, s, _), (_, p, q, _) = out.shape, weight.shape, gradient.shape
+    padding = r - 1 - _padding(y), s - 1 - _padding(x)
+    if {y.stride, x.stride, abs(y.dilation), abs(x.dilation)} != {1} or min(padding) < 0:
+        return Declined("CUTLASS has no transposed convolution with both strides and a dilated filter")
+    conv = Conv2d(n, h, w, c, k, r, s, p, q, padding, (y.spacing, x.spacing), (1, 1))
+    return Operation("dgrad", gemm, gradient, weight, out, conv)
 
 
-def _taps(plane: tuple[_Slide, ...], *, backwards: bool) -> Dimension:
-    return tuple(axis for slide in plane if (slide.summed_step < 0) == backwards for axis in slide.summed)
+def _padding(slide: Slide) -> int:
+    """The padding once a filter that is read backwards has been flipped, so that its last tap comes first."""
+    return slide.padding - min(0, slide.dilation) * (size_of(slide.taps) - 1)
 
 
-def _extent(dimension: Dimension) -> int:
-    return prod(x.extent for x in dimension)
+def _flipped(weight: View, slides: Sequence[Slide]) -> View:
+    reversed_taps = {tap.var: tap.extent - 1 - tap.var for slide in slides for tap in slide.taps}
+    return replace(weight, indices=tuple(ir.substitute(list(weight.indices), reversed_taps)))
+
+
+def _image(operand: View, layout: tuple[int, ...]) -> Tensor:
+    """The whole tensor behind an operand, with its dimensions in the order N, H, W, C."""
+    buffer = operand.dilation.source if operand.dilation else operand.buffer
+    dimensions = [
+        (Axis(Var(f"i{i}", "int32"), size),) if size > 1 else () for i, size in enumerate(ir.shape_of(buffer))
+    ]
+    indices = tuple(axes[0].var if axes else tirx.const(0, "int32") for axes in dimensions)
+    return Tensor(View(buffer, indices, sum(dimensions, ())), [dimensions[position] for position in layout])

@@ -1,7 +1,8 @@
 """The TIR function around CUTLASS's kernel: copies into its layouts before it, and what it cannot finish after."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import astuple
 from math import gcd, prod
 
 import tvm.tirx.script.builder as T
@@ -9,55 +10,53 @@ from tvm import tirx
 from tvm.ir import Expr, Var
 from tvm.script.ir_builder import IRBuilder
 
-from tunespace.api import Target, ir
-from tunespace_cutlass.choice import Choice
-from tunespace_cutlass.gemm import leading_dimension
+from tunespace.api import Target
+from tunespace.kit import ir, unravel
+from tunespace_cutlass.config import CutlassConfig
 from tunespace_cutlass.problem import Tensor
+from tunespace_cutlass.product import leading_dimension
 
 _THREADS = 256
 _MOST_LANES = 4
 
 
-def host_function(choice: Choice, parameters: list[Var], kernel: str) -> tirx.PrimFunc:
-    problem = choice.problem
+def host_function(config: CutlassConfig, kernel: str) -> tirx.PrimFunc:
+    operation = config.operation
     with IRBuilder() as builder:
         with T.prim_func(s_tir=True):
-            a, b = (_staged(x, choice) for x in (problem.a, problem.b))
-            out = problem.out.buffer
-            if choice.is_finished_apart:
-                out = T.alloc_buffer((choice.split_k * prod(problem.out.shape),), problem.sum_type)
-            source = out if choice.epilogue.source is None else choice.epilogue.source.buffer
-            numbers = [
-                tirx.const(x, "int64") for x in (_gemm_sizes if problem.window is None else _window_sizes)(choice)
-            ]
+            a, b = (_staged(x, config) for x in (operation.a, operation.b))
+            out = operation.out.view.buffer
+            if config.is_finished_apart:
+                out = T.alloc_buffer((config.split_k * prod(operation.out.shape),), operation.sum_type)
+            source = out if config.epilogue.source is None else config.epilogue.source.view.buffer
+            sizes = _gemm_sizes(config) if operation.conv is None else _conv_sizes(config)
+            numbers = [tirx.const(size, "int64") for size in sizes]
             status = tirx.call_extern("int32", kernel, a.data, b.data, source.data, out.data, *numbers)
             with T.If(tirx.NE(status, 0)), T.Then():
                 T.evaluate(tirx.tvm_throw_last_error())
-            if choice.is_finished_apart:
-                _finish(choice, out)
-        return ir.main_function(parameters, builder.get().body)
+            if config.is_finished_apart:
+                _finish(config, out)
+        return ir.main_function(operation.gemm.parameters, builder.get().body)
 
 
-def _gemm_sizes(choice: Choice) -> list[int]:
+def _gemm_sizes(config: CutlassConfig) -> list[int]:
     """M, N, K and the batch; the leading dimension and batch stride of A, B, the source and the output; the swizzle."""
-    problem, (batch, m, n, k), slices = choice.problem, choice.problem.extents, choice.split_k
+    operation, (batch, m, n, k), slices = config.operation, config.operation.extents, config.split_k
     layouts = []
-    for operand in (problem.a, problem.b):  # the slices of K are a batch of shorter products
-        batch_stride, _, k_stride = operand.strides or ()
+    for operand in (operation.a, operation.b):  # the slices of K are a batch of shorter products
+        batch_stride, _, k_stride = operand.strides
         layouts += [leading_dimension(operand), k // slices * k_stride if slices > 1 else batch_stride]
-    result = (
-        [n, m * n] if choice.is_finished_apart else [leading_dimension(problem.out), (problem.out.strides or ())[0]]
-    )
-    source = choice.epilogue.source
+    result = [n, m * n] if config.is_finished_apart else [leading_dimension(operation.out), operation.out.strides[0]]
+    source = config.epilogue.source
     if source is not None:
-        layouts += [0 if choice.epilogue.is_row else (source.strides or ())[1], (source.strides or ())[0]]
-    return [m, n, k // slices, batch * slices, *layouts, *(result if source is None else ()), *result, choice.swizzle]
+        layouts += [0 if config.epilogue.is_row else source.strides[1], source.strides[0]]
+    return [m, n, k // slices, batch * slices, *layouts, *(result if source is None else ()), *result, config.swizzle]
 
 
-def _window_sizes(choice: Choice) -> list[int]:
-    window = choice.window
-    sizes = [*window.sizes, *window.padding, *window.stride, *window.dilation]
-    return [*sizes, *choice.image_strides, choice.split_k, choice.epilogue.is_row]
+def _conv_sizes(config: CutlassConfig) -> list[int]:
+    """The arguments that `convolution_arguments.cuh.j2` declares after the tensors."""
+    *sizes, padding, stride, dilation = astuple(config.conv)
+    return [*sizes, *padding, *stride, *dilation, *config.image_strides, config.split_k, config.epilogue.is_row]
 
 
 @contextmanager
@@ -76,18 +75,19 @@ def _each(count: int, target: Target) -> Iterator[Expr]:
             yield position
 
 
-def _staged(operand: Tensor, choice: Choice) -> Var:
-    if (shape := choice.staged_shape(operand)) is None:
-        return operand.buffer
+def _staged(operand: Tensor, config: CutlassConfig) -> Var:
+    """The buffer that CUTLASS reads for an operand: its own tensor, or a compact copy padded with zeros."""
+    if (shape := config.staged_shape(operand)) is None:
+        return operand.view.buffer
     copy = T.alloc_buffer((prod(shape),), operand.dtype)
     lanes = gcd(shape[-1], _MOST_LANES)
-    with _each(prod(shape) // lanes, choice.target) as position:
+    with _each(prod(shape) // lanes, config.target) as position:
         vector = T.alloc_buffer((lanes,), operand.dtype, scope="local")
         with T.unroll(lanes) as lane:
-            *outer, column, channel = _indices(position * lanes + lane, shape)
-            column -= choice.margin(operand)
+            *outer, column, channel = unravel(position * lanes + lane, shape, wrap=True)
+            column -= config.margin(operand)
             axes = operand.axes_at([*outer, column, channel])
-            value = tirx.BufferLoad(operand.buffer, ir.substitute(list(operand.indices), axes))
+            value = ir.substitute_cast([operand.view.element], axes)[0]
             inside = ir.all_of([column >= 0, column < operand.shape[2], channel < operand.shape[3]])
             T.buffer_store(vector, tirx.Select(inside, value, tirx.const(0, operand.dtype)), [lane])
         with T.vectorized(lanes) as lane:
@@ -95,18 +95,13 @@ def _staged(operand: Tensor, choice: Choice) -> Var:
     return copy
 
 
-def _indices(position: Expr, shape: Sequence[int]) -> list[Expr]:
-    return [position // prod(shape[i + 1 :]) % extent for i, extent in enumerate(shape)]
-
-
-def _finish(choice: Choice, sums: Var) -> None:
-    problem, count = choice.problem, prod(choice.problem.out.shape)
-    with _each(count, choice.target) as position:
-        total = T.alloc_buffer((1,), problem.sum_type, scope="local")
+def _finish(config: CutlassConfig, sums: Var) -> None:
+    """Add up the slices of the raw sums, apply the epilogue, and store the results."""
+    operation, count = config.operation, prod(config.operation.out.shape)
+    with _each(count, config.target) as position:
+        total = T.alloc_buffer((1,), operation.sum_type, scope="local")
         T.buffer_store(total, tirx.BufferLoad(sums, [position]), [0])
-        with T.serial(1, choice.split_k) as piece:
+        with T.serial(1, config.split_k) as piece:
             T.buffer_store(total, tirx.BufferLoad(total, [0]) + tirx.BufferLoad(sums, [piece * count + position]), [0])
-        values = problem.out.axes_at(_indices(position, problem.out.shape))
-        values[problem.fused.total] = tirx.BufferLoad(total, [0]).astype(ir.dtype_of(problem.fused.total))
-        value, *indices = ir.substitute([problem.fused.epilogue, *problem.out.indices], values)
-        T.buffer_store(problem.out.buffer, value, indices)
+        at = operation.out.axes_at(unravel(position, operation.out.shape, wrap=True))
+        operation.gemm.store(at, tirx.BufferLoad(total, [0]))

@@ -1,86 +1,80 @@
-"""A fused contraction as one of CUTLASS's operators, and its tensors in the order of dimensions that CUTLASS wants."""
+"""A GEMM problem as one of CUTLASS's operators, and its tensors in the order of dimensions that CUTLASS wants."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from math import prod
 from typing import Literal
 
-import tvm
 from tvm.ir import Expr, Var
 
-from tunespace.api import Axis, FusedContraction, ir
-
-Dimension = tuple[Axis, ...]
-"""The axes that are fused into it. Without any, its extent is 1."""
-
-Operator = Literal["gemm", "fprop", "dgrad", "wgrad"]
+from tunespace.kit import Axes, GemmProblem, View, coordinates, ir, place_values, size_of
 
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    buffer: Var
-    indices: Sequence[Expr]
-    """In terms of the dimensions' axes."""
-    dimensions: Sequence[Dimension]
+    """A view with its axes grouped into CUTLASS's dimensions. A dimension without axes has extent 1."""
+
+    view: View
+    dimensions: Sequence[Axes]
 
     @property
     def dtype(self) -> str:
-        return ir.dtype_of(self.buffer)
+        return self.view.dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(prod(x.extent for x in axes) for axes in self.dimensions)
+        return tuple(map(size_of, self.dimensions))
 
     @cached_property
-    def strides(self) -> tuple[int, ...] | None:
-        """In elements; 0 for a dimension of extent 1. None unless each is evenly spaced from the buffer's start."""
-        axes = [x for dimension in self.dimensions for x in dimension]
-        linear = tvm.sym.detect_linear_equation(ir.flat_index(self.buffer, list(self.indices)), [x.var for x in axes])
-        terms = [ir.constant(x) for x in linear]
-        if len(terms) != len(axes) + 1 or None in terms or terms[-1]:
-            return None
-        of = {axis: term or 0 for axis, term in zip(axes, terms, strict=False)}
-        if any(of[a] != of[b] * b.extent for x in self.dimensions for a, b in pairwise(x)):
-            return None
-        return tuple(of[x[-1]] if x else 0 for x in self.dimensions)
+    def strides(self) -> tuple[int, ...]:
+        """The stride of each dimension, in elements. The tuple is empty if the view has no such strides."""
+        return self.view.strides(*self.dimensions) or ()
 
     @property
     def is_compact(self) -> bool:
-        return self.strides == tuple(prod(self.shape[i + 1 :]) * (n > 1) for i, n in enumerate(self.shape))
+        return self.strides == tuple(
+            step * (n > 1) for step, n in zip(place_values(self.shape), self.shape, strict=True)
+        )
 
     def axes_at(self, indices: Sequence[Expr]) -> dict[Var, Expr]:
-        """Each axis, from an index in each dimension. One that is out of range wraps round."""
-        values = {}
-        for index, dimension in zip(indices, self.dimensions, strict=True):
-            for j, axis in enumerate(dimension):
-                value = index // prod(x.extent for x in dimension[j + 1 :]) % axis.extent
-                values[axis.var] = value.astype(ir.dtype_of(axis.var))
-        return values
+        """The value of each axis, from an index into each dimension. An index that is out of range wraps round."""
+        pairs = zip(self.dimensions, indices, strict=True)
+        return {var: value for axes, index in pairs for var, value in coordinates(axes, index, wrap=True).items()}
 
 
 @dataclass(frozen=True)
-class Window:
-    """Of the forward convolution, in CUTLASS's letters: an image NHWC and a filter KRSC give NPQK."""
+class Conv2d:
+    """A forward convolution in CUTLASS's letters: an image NHWC and a filter KRSC give a result NPQK.
 
-    sizes: tuple[int, ...]
-    """N, H, W, C, K, R, S, P and Q."""
+    CUTLASS describes both gradients by the forward convolution that they belong to.
+    """
+
+    n: int
+    h: int
+    w: int
+    c: int
+    k: int
+    r: int
+    s: int
+    p: int
+    q: int
     padding: tuple[int, int]
     stride: tuple[int, int]
     dilation: tuple[int, int]
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
-    """A product's tensors are batch x M x K, batch x N x K and batch x M x N."""
+class Operation:
+    """The tensors of a `gemm` are batch x M x K, batch x N x K and batch x M x N. The other kinds have a `conv`."""
 
-    operator: Operator
-    fused: FusedContraction
+    kind: Literal["gemm", "fprop", "dgrad", "wgrad"]
+    """A product, a forward convolution, the gradient of its image, or the gradient of its weight."""
+    gemm: GemmProblem
     a: Tensor
     b: Tensor
     out: Tensor
-    window: Window | None = None
+    conv: Conv2d | None = None
 
     @property
     def is_integer(self) -> bool:
@@ -92,13 +86,12 @@ class Problem:
 
     @cached_property
     def extents(self) -> tuple[int, int, int, int]:
-        """Batch, M, N and K of the product, or of the one that a convolution implies."""
-        if self.window is None:
-            return self.out.shape[0], self.out.shape[1], self.out.shape[2], self.a.shape[2]
-        n, h, w, c, k, r, s, p, q = self.window.sizes
-        taps = max(1, r * s // prod(self.window.stride))
+        """The sizes of batch, M, N and K in the product, or in the product that a convolution implies."""
+        if (conv := self.conv) is None:
+            return self.gemm.extents
+        pixels, taps = conv.n * conv.p * conv.q, conv.r * conv.s
         return {
-            "fprop": (1, n * p * q, k, r * s * c),
-            "dgrad": (1, n * h * w, c, taps * k),
-            "wgrad": (1, k, r * s * c, n * p * q),
-        }[self.operator]
+            "fprop": (1, pixels, conv.k, taps * conv.c),
+            "dgrad": (1, conv.n * conv.h * conv.w, conv.c, max(1, taps // prod(conv.stride)) * conv.k),
+            "wgrad": (1, conv.k, taps * conv.c, pixels),
+        }[self.kind]

@@ -1,13 +1,13 @@
 """The kernel rule. Its options have the names that they had in TVM's own CUTLASS offload."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from math import ceil
 from pathlib import Path
 from typing import Any
 
 import tvm
 from tvm import tirx
-from tvm.ir import Var
 
 from tunespace.api import (
     OUTSIDE_LOCK,
@@ -20,46 +20,29 @@ from tunespace.api import (
     KnobSpace,
     Lowered,
     Target,
-    find_fused_contraction,
-    ir,
-    nvcc,
     require_positive,
 )
-from tunespace_cutlass.choice import VECTOR_BYTES, Choice
-from tunespace_cutlass.convolution import find_convolution
-from tunespace_cutlass.dilation import find_dilated
-from tunespace_cutlass.epilogue import Epilogue, fused_epilogue
-from tunespace_cutlass.gemm import find_gemm
+from tunespace.kit import GemmProblem, find_gemm, ir, nvcc
+from tunespace_cutlass.config import VECTOR_BYTES, CutlassConfig, Match
+from tunespace_cutlass.convolution import as_convolution
+from tunespace_cutlass.epilogue import fused_epilogue
 from tunespace_cutlass.headers import find_headers
 from tunespace_cutlass.host import host_function
-from tunespace_cutlass.problem import Problem
+from tunespace_cutlass.problem import Operation
+from tunespace_cutlass.product import as_product
 from tunespace_cutlass.source import source_of
-from tunespace_cutlass.templates import Math, Tile, maths_for
+from tunespace_cutlass.templates import maths_for
 
 _FLAGS = ("-DNDEBUG", "--expt-relaxed-constexpr")
-_COSTS = {
-    False: (12.0, 1200 << 20),
-    True: (60.0, 3500 << 20),
-}  # seconds and bytes to compile, by whether it is for sm90
+_COST, _SM90_COST = BuildCost(12.0, 1200 << 20), BuildCost(60.0, 3500 << 20)
 _OLDEST = 75
+_USUAL_TILE = 128  # rows and columns, for judging whether there are tiles enough for the card
+_TILES_PER_CORE = 2  # up to here K is worth splitting, and from here on the order of the tiles matters
 _STEP_BYTES = 64  # of K, in the shallowest tile
 
 
 @dataclass(frozen=True)
-class Match:
-    parameters: list[Var]
-    problem: Problem
-    epilogue: Epilogue | None
-    maths: dict[str, Math]
-
-    def choice(self, knobs: Knobs, target: Target) -> Choice:
-        math, _, tile = str(knobs["template"]).partition(":")
-        numbers = {name: int(value) for name, value in knobs.items() if name != "template"}
-        return Choice(self.problem, self.epilogue, target, self.maths[math], Tile.named(tile), **numbers)
-
-
-@dataclass(frozen=True)
-class Cutlass(KernelRule):
+class Cutlass(KernelRule[Match]):
     """Products of matrices, and convolutions with their gradients, from NVIDIA's CUTLASS templates."""
 
     name: str = "cutlass"
@@ -108,10 +91,9 @@ class Cutlass(KernelRule):
         for tool in (find_headers(), nvcc.describe(context.target.sm)):
             if isinstance(tool, Declined):
                 return tool
-        dilated = find_dilated(func)
-        if isinstance(fused := find_fused_contraction(func if dilated is None else dilated.func), Declined):
-            return fused
-        a, b, total = fused.contraction.a.dtype, fused.contraction.b.dtype, ir.dtype_of(fused.total)
+        if isinstance(gemm := find_gemm(func, padding=True, dilation=True), Declined):
+            return gemm
+        a, b, total = gemm.a.dtype, gemm.b.dtype, gemm.sum_type
         if a != b:
             return Declined(f"its operands are {a} and {b}; cast them to one type")
         sm = self.sm or context.target.sm
@@ -120,68 +102,72 @@ class Cutlass(KernelRule):
             return maths
         if total not in ((a, "float32") if ir.is_float(a) else ("int32",)):
             return Declined(f"it sums {a} in {total}; sum in {'float32' if ir.is_float(a) else 'int32'}")
-        problem = find_gemm(fused) if dilated is None else None
-        if not isinstance(problem, Problem):
-            convolution = find_convolution(fused, dilated)
-            is_image = dilated is not None or fused.padded or len(fused.contraction.k) > 1
-            problem = convolution if convolution or is_image or problem is None else problem
-        if isinstance(problem, Declined):
-            return problem
-        if problem.is_integer and problem.operator in ("dgrad", "wgrad"):
+        if isinstance(operation := _operation(gemm, context.target), Declined):
+            return operation
+        if operation.is_integer and operation.kind in ("dgrad", "wgrad"):
             return Declined("CUTLASS has no 8-bit gradients; use float16")
-        if dilated is not None and any(x.source.same_as(dilated.spread) for x in ir.loads(fused.epilogue)):
-            return Declined("its epilogue reads the image with zeros between its pixels")
-        return Match(list(func.params), problem, fused_epilogue(problem), maths)
+        return Match(operation, fused_epilogue(operation), maths)
 
     def knobs(self, match: Match, context: Context) -> KnobSpace:
-        problem, target, (batch, m, n, _) = match.problem, context.target, match.problem.extents
-        tiles = batch * -(-m // 128) * -(-n // 128)
-        halvings = range(4) if self.profile_all_alignments else (0,)
-        values: dict[str, Any] = {
-            "template": [f"{name}:{tile}" for name, math in match.maths.items() for tile in math.tiles],
-            "split_k": [
-                x for x in self.split_k_slices if x == min(self.split_k_slices) or x * tiles <= 2 * target.cores
-            ],
-            "channels": _channel_counts(problem),
-            "folded": (0, 1) if _is_worth_folding(problem) else (0,),
-            "narrow_inputs": halvings,
-            "narrow_output": halvings,
-            "swizzle": (1, 8) if "sm90" in match.maths and tiles > 2 * target.cores else (1,),
-        }
+        operation, (batch, m, n, _) = match.operation, match.operation.extents
+        tiles, enough = batch * ceil(m / _USUAL_TILE) * ceil(n / _USUAL_TILE), _TILES_PER_CORE * context.target.cores
+        halvings, channels = range(4) if self.profile_all_alignments else (0,), _channel_counts(operation)
 
-        def constraint(knobs: Knobs) -> bool | Declined:
-            choice = match.choice(knobs, target)
-            if choice.swizzle > 1 and choice.math.sm != 90:
-                return Declined("only sm90 kernels take their swizzle as an argument")
-            if choice.folded and choice.channels != values["channels"][-1]:
-                return Declined("only whole vectors of channels are folded")
-            return choice.allowed()
+        def folds_whole_vectors(config: CutlassConfig) -> bool | Declined:
+            return (
+                not config.folded
+                or config.channels == channels[-1]
+                or Declined("only whole vectors of channels are folded")
+            )
 
+        space = CutlassConfig.space(
+            match,
+            context.target,
+            folds_whole_vectors,
+            template=[f"{name}:{tile}" for name, math in match.maths.items() for tile in math.tiles],
+            split_k=[n for n in self.split_k_slices if n == min(self.split_k_slices) or n * tiles <= enough],
+            channels=channels,
+            folded=(0, 1) if _is_worth_folding(operation) else (0,),
+            narrow_inputs=halvings,
+            narrow_output=halvings,
+            swizzle=(1, 8) if "sm90" in match.maths and tiles > enough else (1,),
+        )
         at_once = 1 if not self.use_multiprocessing else None if self.threads == -1 else self.threads
-        cost = BuildCost(*_COSTS["sm90" in match.maths and problem.window is None], at_once)
-        return KnobSpace(values, constraint, lambda x: match.choice(x, target).cycles(), cost, self.find_first_valid)
+        cost = _SM90_COST if "sm90" in match.maths and operation.conv is None else _COST
+        return replace(space, build_cost=replace(cost, at_once=at_once), stop_at_first_valid=self.find_first_valid)
 
     def lower(self, match: Match, knobs: Knobs, context: Context) -> Lowered:
-        choice = match.choice(knobs, context.target)
+        config = CutlassConfig.of(match, context.target, knobs)
         if isinstance(headers := find_headers(), Declined):
             raise FileNotFoundError(headers.reason)
-        name, text = source_of(choice)
+        name, text = source_of(config)
         cache = None if self.tmp_dir is None else Path(self.tmp_dir).expanduser()
         source = ExternalSource(text, _FLAGS, includes=(headers[0],), library=headers[1], cache=cache)
-        return Lowered(tvm.IRModule({"main": host_function(choice, match.parameters, name)}), sources=(source,))
+        return Lowered(tvm.IRModule({"main": host_function(config, name)}), sources=(source,))
 
 
-def _is_worth_folding(problem: Problem) -> bool:
-    if problem.operator != "fprop" or (window := problem.window) is None:
+def _operation(gemm: GemmProblem, target: Target) -> Operation | Declined:
+    """A product where that will do, and else a convolution.
+
+    If neither will, the refusal is that of the likelier one.
+    """
+    if any(operand.is_padded or operand.dilation for operand in (gemm.a, gemm.b)):
+        return as_convolution(gemm)
+    product, convolution = as_product(gemm, target), as_convolution(gemm)
+    return product or (convolution if convolution or len(gemm.k) > 1 else product)
+
+
+def _is_worth_folding(operation: Operation) -> bool:
+    if operation.kind != "fprop" or (conv := operation.conv) is None:
         return False
-    is_thin = problem.a.shape[-1] * ir.bytes_of(problem.a.dtype) < _STEP_BYTES
-    return is_thin and window.sizes[6] > 1 and window.dilation[1] == 1
+    is_thin = operation.a.shape[-1] * ir.bytes_of(operation.a.dtype) < _STEP_BYTES
+    return is_thin and conv.s > 1 and conv.dilation[1] == 1
 
 
-def _channel_counts(problem: Problem) -> tuple[int, ...]:
+def _channel_counts(operation: Operation) -> tuple[int, ...]:
     """An image with odd channels can be read as it is, or from a copy that is padded to whole vectors."""
-    channels, size = problem.a.shape[-1], ir.bytes_of(problem.a.dtype)
-    if problem.operator != "fprop" or channels * size % VECTOR_BYTES == 0:
+    channels, size = operation.a.shape[-1], ir.bytes_of(operation.a.dtype)
+    if operation.kind != "fprop" or channels * size % VECTOR_BYTES == 0:
         return (0,)
     granule = VECTOR_BYTES // size // (2 if channels * size <= VECTOR_BYTES // 2 else 1)
     return (0,) if channels % granule == 0 else (0, -(-channels // granule) * granule)

@@ -1,4 +1,4 @@
-"""The CUDA source of a choice. It holds no size, so that one compiled object serves every shape."""
+"""The CUDA source of a config. It holds no size, so that one compiled object serves every shape."""
 
 import hashlib
 from functools import cache
@@ -6,9 +6,9 @@ from typing import Any
 
 import jinja2
 
-from tunespace.api import cuda
-from tunespace_cutlass.choice import Choice
-from tunespace_cutlass.gemm import is_by_rows
+from tunespace.kit import cuda
+from tunespace_cutlass.config import CutlassConfig
+from tunespace_cutlass.product import is_by_rows
 
 _ELEMENTS = {**cuda.STORAGE, "float16": "cutlass::half_t", "bfloat16": "cutlass::bfloat16_t"}
 _MOST_MASKED_TAPS = 32  # the optimised iterators keep a bit for each row and each column of the filter
@@ -22,33 +22,35 @@ def _templates() -> jinja2.Environment:
     return jinja2.Environment(loader=loader, undefined=jinja2.StrictUndefined, **options)
 
 
-def source_of(choice: Choice) -> tuple[str, str]:
-    """The name of its C function, which is a hash of the rest, and the text."""
-    problem, window = choice.problem, choice.problem.window
-    algorithm = "kFixedChannels" if choice.has_fixed_channels else "kOptimized"
-    if window is not None and max(window.sizes[5:7]) > _MOST_MASKED_TAPS and not choice.has_fixed_channels:
+def source_of(config: CutlassConfig) -> tuple[str, str]:
+    """Return the name of the config's C function, and its source. The name is a hash of the rest of the source."""
+    operation, conv = config.operation, config.operation.conv
+    algorithm = "kFixedChannels" if config.has_fixed_channels else "kOptimized"
+    if conv is not None and max(conv.r, conv.s) > _MOST_MASKED_TAPS and not config.has_fixed_channels:
         algorithm = "kAnalytic"
-    file = "convolution" if window else "collective_gemm" if choice.math.sm == 90 else "gemm"
+    file = "convolution" if conv else "collective_gemm" if config.math.sm == 90 else "gemm"
     text = (
         _templates()
         .get_template(f"{file}.cu.j2")
         .render(
             name=_PLACEHOLDER,
-            choice=choice,
-            math=choice.math,
-            tile=choice.tile,
-            epilogue=choice.epilogue,
-            operator=problem.operator,
+            config=config,
+            math=config.math,
+            tile=config.tile,
+            epilogue=config.epilogue,
+            operator=operation.kind,
             algorithm=algorithm,
-            elements=[_ELEMENTS[x] for x in (problem.a.dtype, problem.b.dtype, choice.out_type, problem.sum_type)],
+            elements=[
+                _ELEMENTS[x] for x in (operation.a.dtype, operation.b.dtype, config.out_type, operation.sum_type)
+            ],
             # B is K x N to CUTLASS, so one whose rows run along K is by columns.
             layouts=(
-                "RowMajor" if is_by_rows(problem.a) else "ColumnMajor",
-                "ColumnMajor" if is_by_rows(problem.b) else "RowMajor",
+                "RowMajor" if is_by_rows(operation.a) else "ColumnMajor",
+                "ColumnMajor" if is_by_rows(operation.b) else "RowMajor",
             ),
-            value_type=cuda.value_type(choice.out_type),
+            value_type=cuda.value_type(config.out_type),
             helpers=cuda.HELPERS,
         )
     )
-    name = f"cutlass_{problem.operator}_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+    name = f"cutlass_{operation.kind}_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
     return name, text.replace(_PLACEHOLDER, name)

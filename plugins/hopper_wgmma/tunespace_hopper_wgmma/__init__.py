@@ -1,6 +1,6 @@
 """Persistent, warp-specialised TMA + wgmma kernels for contractions on NVIDIA Hopper.
 
-`problem` reads a function, `tiling` and `prior` give its knobs, and `host` and `source` write the kernel.
+`forms` reads a GEMM problem, `shape` and `config` give its knobs, and `host` and `source` write the kernel.
 """
 
 from tunespace.api import Rule, hookimpl

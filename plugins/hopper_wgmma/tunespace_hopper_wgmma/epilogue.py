@@ -10,8 +10,8 @@ import tvm_ffi
 from tvm import tirx
 from tvm.ir import Call, Range, TensorLoad, Var
 
-from tunespace.api import coordinates, cuda, ir
-from tunespace_hopper_wgmma.problem import Problem
+from tunespace.kit import coordinates, cuda, ir
+from tunespace_hopper_wgmma.forms import Form
 
 
 @dataclass(frozen=True)
@@ -61,16 +61,16 @@ class Epilogue:
         )
 
 
-def translate(problem: Problem) -> Epilogue:
+def translate(form: Form) -> Epilogue:
     """Raises Unsupported for an operation that has no translation."""
     batch, m, n = (Var(x, "int32") for x in ("batch", "m", "n"))
-    total = Var("total", "int32" if problem.wgmma.is_integer else "float32")
+    total = Var("total", "int32" if form.wgmma.is_integer else "float32")
     analyzer = tvm.sym.Analyzer()
-    for var, extent in zip((batch, m, n), problem.extents, strict=False):
+    for var, extent in zip((batch, m, n), form.extents, strict=False):
         analyzer.bind(var, Range(0, extent))
-    values = coordinates(problem.batch_axes, batch) | coordinates(problem.m_axes, m) | coordinates(problem.n_axes, n)
-    (value,) = ir.substitute_cast([problem.fused.epilogue], values | {problem.fused.total: total})
-    out = problem.out.dtype
+    values = coordinates(form.batch_axes, batch) | coordinates(form.m_axes, m) | coordinates(form.n_axes, n)
+    (value,) = ir.substitute_cast([form.gemm.epilogue], values | {form.gemm.total: total})
+    out = form.out.dtype
     if out in cuda.HEADERS and isinstance(value, tirx.Cast):
         value = value.value.astype("float32")  # storing rounds, and does two elements in one instruction
 
@@ -95,7 +95,7 @@ def translate(problem: Problem) -> Epilogue:
         index = analyzer.simplify(index)
         start = analyzer.simplify(index - n)
         residue, free = analyzer.modular_set(start), ir.variables(index)
-        even = residue.coeff % 2 == residue.base % 2 == problem.extents[2] % 2 == 0
+        even = residue.coeff % 2 == residue.base % 2 == form.extents[2] % 2 == 0
         is_pair = n in free and n not in ir.variables(start) and even
         size = ir.bytes_of(ir.dtype_of(element))
         fetch = Fetch(

@@ -7,37 +7,37 @@ from tvm.ir import Expr, Var
 from tvm.script import tirx as script
 from tvm.script.ir_builder import IRBuilder
 
-from tunespace.api import ir
-from tunespace_hopper_wgmma.problem import Problem
+from tunespace.kit import ir
+from tunespace_hopper_wgmma.config import HopperConfig
+from tunespace_hopper_wgmma.forms import Form
 from tunespace_hopper_wgmma.source import gather_source, gemm_source
 from tunespace_hopper_wgmma.tensor_maps import TensorMap, tensor_maps
-from tunespace_hopper_wgmma.tiling import Tiling
 
 _GATHER_THREADS = 256
 _GATHER_BLOCKS_PER_CORE = 8
 
 
-def host_function(tiling: Tiling, parameters: list[Var]) -> tvm.IRModule:
-    problem, maps = tiling.problem, tensor_maps(tiling)
+def host_function(config: HopperConfig) -> tvm.IRModule:
+    form, maps = config.form, tensor_maps(config)
     with IRBuilder() as builder, T.prim_func():
         T.func_name("main")
         # A kernel may then start, and set itself up, while the one before it ends. It waits before it loads.
         T.func_attr({"tirx.kernel_launch_params": ["tirx.use_programtic_dependent_launch"]})
-        values = {x: _declare(f"p{i}", x) for i, x in enumerate(parameters)}
-        patches = None if problem.gathered is None else _gather(problem, values[problem.gathered.buffer], tiling)
+        values = {x: _declare(f"p{i}", x) for i, x in enumerate(form.gemm.parameters)}
+        patches = None if form.gathered is None else _gather(form, values[form.gathered.buffer], config)
         encoded = [_encode(x, patches if x.matrix.buffer is None else values[x.matrix.buffer]) for x in maps.values()]
-        output = [] if tiling.is_staged else [values[problem.out.buffer]]
-        inputs = [values[x.var] for x in tiling.epilogue.inputs]
+        output = [] if config.is_staged else [values[form.out.buffer]]
+        inputs = [values[x.var] for x in config.epilogue.inputs]
         with (
-            T.launch_thread("clusterCtaIdx.x", tiling.cluster),
-            T.launch_thread("blockIdx.x", tiling.blocks),
-            T.launch_thread("threadIdx.x", 128 * (1 + tiling.consumers)),
+            T.launch_thread("clusterCtaIdx.x", config.cluster_size),
+            T.launch_thread("blockIdx.x", config.blocks),
+            T.launch_thread("threadIdx.x", 128 * (1 + config.warpgroups)),
             T.attr(0, "tirx.launch_bounds_min_blocks_per_sm", 1),  # without it, ptxas ignores setmaxnreg
         ):
-            shared = T.alloc_buffer((tiling.shared_bytes,), "uint8", scope="shared.dyn")
-            with T.attr(0, "tirx.dyn_smem_bytes", tiling.shared_bytes):
+            shared = T.alloc_buffer((config.shared_bytes,), "uint8", scope="shared.dyn")
+            with T.attr(0, "tirx.dyn_smem_bytes", config.shared_bytes):
                 arguments = [shared.data, *map(tirx.address_of, encoded), *output, *inputs]
-                T.evaluate(script.cuda.func_call("hopper_gemm", *arguments, source_code=gemm_source(tiling, maps)))
+                T.evaluate(script.cuda.func_call("hopper_gemm", *arguments, source_code=gemm_source(config, maps)))
     return tvm.IRModule({"main": builder.get()})
 
 
@@ -48,12 +48,12 @@ def _declare(name: str, parameter: Var) -> Expr:
     return T.arg(name, Var(name, ir.dtype_of(parameter)))
 
 
-def _gather(problem: Problem, image: Expr, tiling: Tiling) -> Expr:
-    size = problem.extents[1] * problem.a.row_stride * problem.wgmma.element_bytes
+def _gather(form: Form, image: Expr, config: HopperConfig) -> Expr:
+    size = form.extents[1] * form.a.row_stride * form.wgmma.element_bytes
     patches = T.alloc_buffer((-(-size // 8),), "uint64").data
-    blocks = _GATHER_BLOCKS_PER_CORE * tiling.target.cores
+    blocks = _GATHER_BLOCKS_PER_CORE * config.target.cores
     with T.launch_thread("blockIdx.x", blocks), T.launch_thread("threadIdx.x", _GATHER_THREADS):
-        T.evaluate(script.cuda.func_call("hopper_gather", image, patches, source_code=gather_source(problem)))
+        T.evaluate(script.cuda.func_call("hopper_gather", image, patches, source_code=gather_source(form)))
     return patches
 
 

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from tunespace.api import Declined, Numerics, ir
+from tunespace.api import Declined, Numerics
+from tunespace.kit import ir
 
 ROW_BYTES = 128
 """A stage holds this much of K for each row of a tile: one line of the widest swizzle."""

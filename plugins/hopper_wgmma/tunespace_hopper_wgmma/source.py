@@ -1,16 +1,16 @@
-"""The CUDA source of a tiling: the files in `cuda/`, with the templates among them filled in."""
+"""The CUDA source of a config: the files in `cuda/`, with the templates among them filled in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import jinja2
 
-from tunespace.api import Axis, cuda, ir
-from tunespace_hopper_wgmma.convolution import patch_counts
-from tunespace_hopper_wgmma.problem import Problem
+from tunespace.kit import Axes, cuda, ir, place_values
+from tunespace_hopper_wgmma.config import HopperConfig
+from tunespace_hopper_wgmma.forms import Form
+from tunespace_hopper_wgmma.patches import patch_counts
 from tunespace_hopper_wgmma.tensor_maps import TensorMap
-from tunespace_hopper_wgmma.tiling import Tiling
 
 
 @cache
@@ -22,58 +22,43 @@ def _templates() -> jinja2.Environment:
     return templates
 
 
-def gemm_source(tiling: Tiling, maps: dict[str, TensorMap]) -> str:
-    problem, window = tiling.problem, tiling.problem.window
+def gemm_source(config: HopperConfig, maps: dict[str, TensorMap]) -> str:
+    form, window = config.form, config.form.window
     return (
         _templates()
         .get_template("gemm.cu.j2")
         .render(
-            tiling=tiling,
-            problem=problem,
-            wgmma=problem.wgmma,
-            epilogue=tiling.epilogue,
+            config=config,
+            form=form,
+            wgmma=form.wgmma,
+            epilogue=config.epilogue,
             maps=maps,
             helpers=cuda.HELPERS,
-            out_type=cuda.storage_type(problem.out.dtype),
-            out_batch_offset=_terms(
-                problem.batch_axes, dict(zip(problem.batch_axes, problem.out.outer_strides, strict=True)), "batch"
-            ),
-            patches=patch_counts(window, tiling.patch) if window else (),
+            out_type=cuda.storage_type(form.out.dtype),
+            out_batch_offset=_terms(form.batch_axes, form.out.outer_strides, "batch"),
+            patches=patch_counts(window, config.patch) if window else (),
         )
     )
 
 
-def gather_source(problem: Problem) -> str:
-    assert problem.gathered is not None
-    image, (_, rows, _, depth) = problem.gathered, problem.extents
+def gather_source(form: Form) -> str:
+    assert form.gathered is not None
+    image, (_, rows, _, depth) = form.gathered, form.extents
     dimensions: list[dict[str, object]] = []
-    for index, extent in zip(image.indices, ir.shape_of(image.buffer), strict=True):
-        linear = problem.fused.coefficients(index)
-        assert linear is not None
-        factors, offset = linear
-        by_row, by_column = (_terms(x, factors) for x in (problem.m_axes, problem.fused.contraction.k))
-        reach = [factor * (axis.extent - 1) for axis, factor in factors.items()]
-        can_leave = offset + sum(min(x, 0) for x in reach) < 0 or offset + sum(max(x, 0) for x in reach) >= extent
-        place = {"row": f"{by_row} + ({offset})", "column": by_column}
+    for index, extent in zip(image.linear_indices, ir.shape_of(image.buffer), strict=True):
+        by_row, by_column = (_terms(axes, [index[axis] for axis in axes]) for axes in (form.m_axes, form.gemm.k))
+        can_leave = index.bounds[0] < 0 or index.bounds[1] >= extent
+        place = {"row": f"{by_row} + ({index.offset})", "column": by_column}
         dimensions.append({"number": len(dimensions), "extent": extent, "can_leave": can_leave, **place})
     return (
         _templates()
         .get_template("gather.cu.j2")
-        .render(
-            rows=rows,
-            depth=depth,
-            stride=problem.a.row_stride,
-            size=ir.bytes_of(image.dtype),
-            dimensions=dimensions,
-        )
+        .render(rows=rows, depth=depth, stride=form.a.row_stride, size=ir.bytes_of(image.dtype), dimensions=dimensions)
     )
 
 
-def _terms(axes: Sequence[Axis], factors: Mapping[Axis, int], index: str = "i") -> str:
+def _terms(axes: Axes, factors: Sequence[int], index: str = "i") -> str:
     """C++ for the sum of `axes` times their factors, from the one index that runs over them all."""
-    terms, inside = [], 1
-    for axis in reversed(axes):
-        if factors[axis]:
-            terms.append(f"int(unsigned({index}) / {inside} % {axis.extent}) * ({factors[axis]})")
-        inside *= axis.extent
-    return " + ".join(terms) or "0"
+    parts = zip(axes, place_values([axis.extent for axis in axes]), factors, strict=True)
+    terms = [f"int(unsigned({index}) / {step} % {axis.extent}) * ({factor})" for axis, step, factor in parts if factor]
+    return " + ".join(reversed(terms)) or "0"

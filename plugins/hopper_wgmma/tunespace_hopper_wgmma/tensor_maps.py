@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from tunespace.api import ir
-from tunespace_hopper_wgmma.convolution import leading_box
+from tunespace.kit import ir, place_values, size_of
+from tunespace_hopper_wgmma.config import HopperConfig
+from tunespace_hopper_wgmma.forms import Form, Matrix
 from tunespace_hopper_wgmma.instruction import ROW_BYTES
-from tunespace_hopper_wgmma.problem import Matrix, Problem
-from tunespace_hopper_wgmma.tiling import WARP_ROWS, Tiling
+from tunespace_hopper_wgmma.patches import leading_box
+from tunespace_hopper_wgmma.shape import WARP_ROWS
 
 _SWIZZLES = {32: 1, 64: 2, 128: 3}  # CUtensorMapSwizzle, by the bytes in a row of the box
 _L2_PROMOTION_128B = 2
@@ -45,70 +46,66 @@ class TensorMap:
         return f"uint{8 * size}", numbers
 
 
-def tensor_maps(tiling: Tiling) -> dict[str, TensorMap]:
+def tensor_maps(config: HopperConfig) -> dict[str, TensorMap]:
     """`a`, `b` and, if results are staged, `out`. The blocks that share an operand each load a part of it."""
-    problem = tiling.problem
-    _, m, n, k = problem.extents
-    window = problem.window
+    form = config.form
+    _, m, n, k = form.extents
+    window = form.window
     if window is None:
-        a = _operand(problem, problem.a, m, k, tiling.tile_m, tiling.cluster_n)
-        b = _operand(problem, problem.b, n, k, tiling.tile_n, tiling.cluster_m)
+        a = _operand(form, form.a, m, k, config.tile_m, config.cluster_n)
+        b = _operand(form, form.b, n, k, config.tile_n, config.cluster_m)
     else:
-        a = _image(tiling)
-        b = _operand(problem, problem.b, n, window.channels, tiling.tile_n, tiling.cluster_m, "channel(k)")
-        b.append(Dimension(window.taps, window.channels * problem.b.column_stride, 1, "tap(k)"))
-    maps = {
-        "a": TensorMap(problem.a, a, is_operand=True),
-        "b": TensorMap(problem.b, b, is_operand=True),
-    }
-    if tiling.is_staged:
-        maps["out"] = TensorMap(problem.out, _output(tiling), is_operand=False)
+        a = _image(config)
+        b = _operand(form, form.b, n, window.channels, config.tile_n, config.cluster_m, "channel(k)")
+        b.append(Dimension(window.taps, window.channels * form.b.column_stride, 1, "tap(k)"))
+    maps = {"a": TensorMap(form.a, a, is_operand=True), "b": TensorMap(form.b, b, is_operand=True)}
+    if config.is_staged:
+        maps["out"] = TensorMap(form.out, _output(config), is_operand=False)
     return maps
 
 
 def _operand(
-    problem: Problem, matrix: Matrix, rows: int, k: int, tile: int, sharers: int, along_k: str = "k"
+    form: Form, matrix: Matrix, rows: int, k: int, tile: int, sharers: int, along_k: str = "k"
 ) -> list[Dimension]:
-    line = ROW_BYTES // problem.wgmma.element_bytes
+    line = ROW_BYTES // form.wgmma.element_bytes
     if matrix.is_row_major:
         plane = [Dimension(k, 1, line, along_k), Dimension(rows, matrix.row_stride, tile // sharers, "row")]
     else:
         plane = [Dimension(rows, 1, line, "row"), Dimension(k, matrix.column_stride, line // sharers, along_k)]
-    return plane + _batches(problem, matrix)
+    return plane + _batches(form, matrix)
 
 
-def _batches(problem: Problem, matrix: Matrix) -> list[Dimension]:
-    """An axis along which the matrix is broadcast gets no dimension."""
-    dimensions, inside = [], 1
-    for axis, stride in zip(reversed(problem.batch_axes), reversed(matrix.outer_strides), strict=True):
-        if stride:
-            dimensions.append(Dimension(axis.extent, stride, 1, f"batch / {inside} % {axis.extent}"))
-        inside *= axis.extent
-    return dimensions
+def _batches(form: Form, matrix: Matrix) -> list[Dimension]:
+    """The dimensions for the batch axes. An axis along which the matrix is broadcast gets none."""
+    extents = [axis.extent for axis in form.batch_axes]
+    parts = zip(extents, place_values(extents), matrix.outer_strides, strict=True)
+    return [Dimension(extent, stride, 1, f"batch / {step} % {extent}") for extent, step, stride in parts if stride][
+        ::-1
+    ]
 
 
-def _image(tiling: Tiling) -> list[Dimension]:
-    window = tiling.problem.window
+def _image(config: HopperConfig) -> list[Dimension]:
+    window = config.form.window
     assert window is not None
-    dimensions, stride = [Dimension(window.channels, 1, tiling.problem.wgmma.k_tile, "channel(k)")], window.channels
-    box = leading_box(tiling.patch, tiling.tile_m // tiling.cluster_n)
-    taps = (f"tap(k) % {window.x.taps}", f"tap(k) / {window.x.taps}", "0")
+    dimensions, stride = [Dimension(window.channels, 1, config.form.wgmma.k_tile, "channel(k)")], window.channels
+    box = leading_box(config.patch, config.tile_m // config.cluster_n)
+    taps = (f"tap(k) % {size_of(window.x.taps)}", f"tap(k) / {size_of(window.x.taps)}", "0")
     for slide, side, name, tap in zip(window.slides, box, ("x", "y", "image"), taps, strict=True):
         start = f"pixel(row).{name} * {slide.stride} + {tap} * {slide.dilation} - ({slide.padding})"
-        dimensions.append(Dimension(slide.inputs, stride, side, start, slide.stride))
-        stride *= slide.inputs
+        dimensions.append(Dimension(slide.size, stride, side, start, slide.stride))
+        stride *= slide.size
     return dimensions
 
 
-def _output(tiling: Tiling) -> list[Dimension]:
+def _output(config: HopperConfig) -> list[Dimension]:
     """Each warp stores its own rows of a chunk."""
-    problem = tiling.problem
-    _, m, n, _ = problem.extents
-    dimensions, stride = [Dimension(n, 1, tiling.chunk, "column")], problem.out.row_stride
-    if problem.window is None:
-        return [*dimensions, Dimension(m, stride, WARP_ROWS, "row"), *_batches(problem, problem.out)]
-    box = leading_box(tiling.patch, WARP_ROWS)
-    for slide, side, name in zip(problem.window.slides, box, ("x", "y", "image"), strict=True):
-        dimensions.append(Dimension(slide.outputs, stride, side, f"pixel(row).{name}"))
-        stride *= slide.outputs
+    form = config.form
+    _, m, n, _ = form.extents
+    dimensions, stride = [Dimension(n, 1, config.chunk, "column")], form.out.row_stride
+    if form.window is None:
+        return [*dimensions, Dimension(m, stride, WARP_ROWS, "row"), *_batches(form, form.out)]
+    box = leading_box(config.patch, WARP_ROWS)
+    for outputs, side, name in zip(form.window.outputs, box, ("x", "y", "image"), strict=True):
+        dimensions.append(Dimension(outputs, stride, side, f"pixel(row).{name}"))
+        stride *= outputs
     return dimensions

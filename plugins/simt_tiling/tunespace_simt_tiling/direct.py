@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from tvm.s_tir import Schedule
 
-from tunespace.api import Block, Context, Declined, ScheduleRule, Target, bind_threads, require_positive
+from tunespace.api import Block, Context, Declined, ScheduleRule, Target, require_positive
+from tunespace.kit import bind_threads
 
 
 @dataclass(frozen=True)

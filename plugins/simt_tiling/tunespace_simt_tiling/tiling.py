@@ -8,12 +8,8 @@ from math import ceil, gcd, isqrt, prod
 from tvm.s_tir import Schedule
 from tvm.s_tir.schedule import LoopRV, SBlockRV
 
-from tunespace.api import (
-    Block,
-    Context,
-    Declined,
-    ScheduleRule,
-    Target,
+from tunespace.api import Block, Context, Declined, ScheduleRule, Target, require_positive
+from tunespace.kit import (
     choose,
     common_tile,
     cooperative_fetch,
@@ -21,7 +17,6 @@ from tunespace.api import (
     fit_levels,
     inline_consumers,
     pad_rows,
-    require_positive,
     tile_sizes,
     to_matmul,
     vector_lanes,
@@ -30,6 +25,7 @@ from tunespace.api import (
 Levels = list[tuple[int, ...]]
 
 _UNROLLED_STEPS = 4  # of K: enough for vector reads of shared memory, and few enough to compile quickly
+_BUSY_SHARE = 0.9  # a grid that reaches this share of the multiprocessors counts as filling the card
 
 
 @dataclass(frozen=True)
@@ -71,20 +67,14 @@ class SharedTiling(ScheduleRule):
             return con
         if not con.m or not con.n:
             return Declined("one operand is a vector, so a shared tile would not be reused")
-        if con.c.innermost(con.m) > con.c.innermost(con.n):
-            con = con.swapped()  # neighbouring threads then write neighbouring results
+        con = con.along_rows()  # neighbouring threads then write neighbouring results
         target = context.target
         batch, m, n, k = con.extents
         m_levels, n_levels = self._levels(m, target), self._levels(n, target)
         (k_level,) = fit_levels(k, [self.k_tile])
         multiples = common_tile(m_levels), common_tile(n_levels), common_tile([k_level])
         form = to_matmul(
-            sch,
-            block.rv,
-            con,
-            multiples=multiples,
-            a_transposed=con.a_transposed,
-            b_transposed=con.b_transposed,
+            sch, block.rv, con, multiples=multiples, a_transposed=con.a_transposed, b_transposed=con.b_transposed
         )
         if isinstance(form, Declined):
             return form
@@ -98,17 +88,7 @@ class SharedTiling(ScheduleRule):
         k_fetch, k_tile = sch.split(form.k, [None, choose(sch, k_level, 16)])
         k_step, k_inner = sch.split(k_tile, [None, gcd(*k_level, _UNROLLED_STEPS)])
         sch.reorder(
-            m_block,
-            n_block,
-            m_repeat,
-            n_repeat,
-            m_thread,
-            n_thread,
-            k_fetch,
-            k_step,
-            k_inner,
-            m_inner,
-            n_inner,
+            m_block, n_block, m_repeat, n_repeat, m_thread, n_thread, k_fetch, k_step, k_inner, m_inner, n_inner
         )
         sch.bind(sch.fuse(form.batch, m_block, n_block), "blockIdx.x")
         sch.bind(sch.fuse(m_repeat, n_repeat), "vthread.x")
@@ -154,6 +134,6 @@ def _guess(m_levels: Levels, n_levels: Levels, extents: tuple[int, int, int], ta
         m_tile, n_tile = prod(choice[:3]), prod(choice[3:])
         blocks = batch * ceil(m / m_tile) * ceil(n / n_tile)
         reuse = m_tile * n_tile / (m_tile + n_tile)
-        return min(1.0, blocks / (0.9 * target.cores)), reuse, choice[1] * choice[4], choice[0] * choice[3]
+        return min(1.0, blocks / (_BUSY_SHARE * target.cores)), reuse, choice[1] * choice[4], choice[0] * choice[3]
 
     return max(product(*m_levels, *n_levels), key=merit)

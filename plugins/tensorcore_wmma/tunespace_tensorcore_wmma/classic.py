@@ -8,20 +8,8 @@ from tvm import tirx
 from tvm.s_tir import Schedule
 from tvm.s_tir import meta_schedule as ms
 
-from tunespace.api import (
-    Block,
-    Context,
-    Declined,
-    Postproc,
-    Rule,
-    RuleSet,
-    Target,
-    TvmPostproc,
-    TvmRule,
-    instructions_of,
-    ir,
-    require_positive,
-)
+from tunespace.api import Block, Context, Declined, Postproc, Rule, RuleSet, Target, require_positive
+from tunespace.kit import TvmPostproc, TvmRule, instructions_of, ir
 from tunespace_tensorcore_wmma.groups import WmmaGroup, needs_sm
 
 Reuse = Literal["no", "may", "must"]
@@ -242,12 +230,7 @@ RULES: list[Rule] = [
     CrossThreadReduction(),
     ParallelizeVectorizeUnroll(),
 ]
-POSTPROCS: list[Postproc] = [
-    RewriteCooperativeFetch(),
-    RewriteUnboundBlock(),
-    RewriteTensorize(),
-    VerifyGpuCode(),
-]
+POSTPROCS: list[Postproc] = [RewriteCooperativeFetch(), RewriteUnboundBlock(), RewriteTensorize(), VerifyGpuCode()]
 
 RULE_SET = RuleSet(
     "classic-wmma",

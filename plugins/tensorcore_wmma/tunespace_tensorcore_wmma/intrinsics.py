@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tvm import s_tir, tirx
 from tvm.ir import Expr, Var
 
-from tunespace.api import Fragment, copy_intrinsic, fill_intrinsic, matmul_intrinsic
+from tunespace.kit import Fragment, copy_intrinsic, fill_intrinsic, matmul_intrinsic
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from tunespace.api import Declined, Target, WarpTensorization
+from tunespace.api import Declined, Target
+from tunespace.kit import WarpTensorization
 from tunespace_tensorcore_wmma.groups import needs_sm
 
 

@@ -2,76 +2,81 @@
 
 from contextlib import ExitStack
 from math import prod
+from operator import mul
 
 import tvm.tirx.script.builder as T
 from tvm import tirx
 from tvm.ir import Expr, Var
 
-from tunespace.api import ir
-from tunespace_cpu_tiling.gemm.blocking import Blocking
-from tunespace_cpu_tiling.gemm.problem import Problem, coordinates
+from tunespace.kit import coordinates, ir, place_values, size_of
+from tunespace_cpu_tiling.gemm.config import GemmConfig
+from tunespace_cpu_tiling.gemm.problem import StackedProblem
 
-_QUAD = 4
+_QUAD = 4  # float32 values in 128 bits
 
 
 def flat(buffer: Var) -> Var:
     return T.decl_buffer((prod(ir.shape_of(buffer)),), ir.dtype_of(buffer), data=buffer.data)
 
 
-def widened(problem: Problem, value: Expr) -> Expr:
-    return value.astype(ir.dtype_of(problem.fused.total)).astype(problem.dtype)
+def widened(problem: StackedProblem, value: Expr) -> Expr:
+    return value.astype(problem.gemm.sum_type).astype(problem.dtype)
 
 
-def stage_a(problem: Problem) -> Var:
-    """A, flat, where the tiles will read it."""
-    source, staging = problem.con.a.buffer, problem.staging
-    if staging is None:
+def stage_a(problem: StackedProblem) -> Var:
+    """Return A as a flat buffer with the layout `problem.a_layout`, after copying it if it cannot be read in place."""
+    gemm, source = problem.gemm, problem.gemm.a.buffer
+    if gemm.a.prologue is not None:
+        rows, depth = size_of(gemm.batch + gemm.m), size_of(gemm.k)
+        staged = T.alloc_buffer((rows * depth,), problem.dtype)
+        with T.parallel(rows) as row, T.serial(depth) as k:
+            at = coordinates(gemm.batch + gemm.m, row, truncate=True) | coordinates(gemm.k, k, truncate=True)
+            T.buffer_store(staged, widened(problem, ir.substitute_cast([gemm.a.value], at)[0]), [row * depth + k])
+        return staged
+    if not any(map(any, problem.borders)) and gemm.a.dtype == gemm.sum_type == problem.dtype:
         return flat(source)
-    staged = T.alloc_buffer((prod(staging.shape),), problem.dtype)
-    first = next((i for i, n in enumerate(staging.shape[:-1]) if n > 1), None)
-    with ExitStack() as loops:
-        at = [loops.enter_context((T.parallel if i == first else T.serial)(n)) for i, n in enumerate(staging.shape)]
-        indices = [x - pad for x, pad in zip(at, staging.before, strict=True)]
-        inside = [
-            tirx.all(x >= 0, x < n)
-            for x, n, padded in zip(indices, ir.shape_of(source), staging.shape, strict=True)
-            if padded > n
-        ]
+    sizes = ir.shape_of(source)
+    shape = [size + sum(border) for size, border in zip(sizes, problem.borders, strict=True)]
+    staged = T.alloc_buffer((prod(shape),), problem.dtype)
+    outermost = next((i for i, extent in enumerate(shape[:-1]) if extent > 1), None)
+    with ExitStack() as nest:
+        loops = [nest.enter_context((T.parallel if i == outermost else T.serial)(n)) for i, n in enumerate(shape)]
+        indices = [loop - before for loop, (before, _) in zip(loops, problem.borders, strict=True)]
+        inside = [tirx.all(indices[i] >= 0, indices[i] < size) for i, size in enumerate(sizes) if shape[i] > size]
         value = widened(problem, tirx.BufferLoad(source, indices))
         value = tirx.if_then_else(tirx.all(*inside), value, tirx.const(0, problem.dtype)) if inside else value
-        T.buffer_store(staged, value, [sum(x * prod(staging.shape[i + 1 :]) for i, x in enumerate(at))])
+        T.buffer_store(staged, value, [sum(map(mul, loops, place_values(shape)))])
     return staged
 
 
-def pack_b(blocking: Blocking, packed: Var, stack: Expr, first_k: Expr, first_n: Expr) -> None:
-    """`packed[panel, k, column]`, for the block that starts at those indices."""
-    problem, depth, width = blocking.problem, blocking.depth, blocking.width
-    b, along_k = problem.con.b, problem.k_stride(problem.b_strides) == 1
+def pack_b(config: GemmConfig, packed: Var, stack: Expr, first_k: Expr, first_n: Expr) -> None:
+    """Copy the block of B that starts at `first_k` and `first_n` to `packed[panel, k, column]`."""
+    problem, depth, width = config.problem, config.depth, config.width
+    b, along_k = problem.gemm.b, problem.k_strides[1] == 1
 
-    def indices(k: Expr, column: Expr) -> list[Expr]:
-        values = coordinates(problem.stack, stack) | coordinates(problem.con.k, first_k + k)
-        values[problem.n.var] = first_n + column
-        return ir.substitute_cast(list(b.indices), values)
+    def value_at(k: Expr, column: Expr) -> Expr:
+        at = coordinates(problem.stack, stack, truncate=True) | coordinates(problem.gemm.k, first_k + k, truncate=True)
+        return ir.substitute_cast([b.value], at | {problem.n.var: first_n + column})[0]
 
-    in_quads = depth % _QUAD == problem.run % _QUAD == blocking.lanes % _QUAD == 0
-    if along_k and in_quads and b.dtype == problem.dtype == "float32":
-        with T.serial(blocking.panels) as panel, T.serial(blocking.vectors) as vector, T.serial(depth // _QUAD) as quad:
+    in_quads = depth % _QUAD == problem.run % _QUAD == config.lanes % _QUAD == 0
+    if along_k and in_quads and problem.is_ready(b) and b.dtype == "float32":
+        with T.serial(config.panels) as panel, T.serial(config.vectors) as vector, T.serial(depth // _QUAD) as quad:
 
             def piece(column: int) -> Expr:
-                *outer, last = indices(quad * _QUAD, panel * width + vector * blocking.lanes + column)
+                *outer, last = value_at(quad * _QUAD, panel * width + vector * config.lanes + column).indices
                 return tirx.BufferLoad(b.buffer, [*outer, tirx.Ramp(last, tirx.const(1, ir.dtype_of(last)), _QUAD)])
 
-            for k, row in enumerate(_transposed([piece(x) for x in range(blocking.lanes)])):
-                start = (panel * depth + quad * _QUAD + k) * width + vector * blocking.lanes
-                T.buffer_store(packed, row, [tirx.Ramp(start, 1, blocking.lanes)])
+            for k, row in enumerate(_transposed([piece(x) for x in range(config.lanes)])):
+                start = (panel * depth + quad * _QUAD + k) * width + vector * config.lanes
+                T.buffer_store(packed, row, [tirx.Ramp(start, 1, config.lanes)])
         return
-    with T.serial(depth) as k, T.serial(blocking.panels) as panel, T.vectorized(width) as column:
-        value = widened(problem, tirx.BufferLoad(b.buffer, indices(k, panel * width + column)))
+    with T.serial(depth) as k, T.serial(config.panels) as panel, T.vectorized(width) as column:
+        value = widened(problem, value_at(k, panel * width + column))
         T.buffer_store(packed, value, [(panel * depth + k) * width + column])
 
 
 def _transposed(pieces: list[Expr]) -> list[Expr]:
-    """Four vectors from a piece of four for each lane. No shuffle crosses 128 bits, where x86's are slow."""
+    """Turn one piece of four values for each lane into four vectors. No shuffle crosses 128 bits: x86 is slow there."""
     lanes = len(pieces)
 
     def shuffled(a: Expr, b: Expr, pattern: tuple[int, ...]) -> Expr:

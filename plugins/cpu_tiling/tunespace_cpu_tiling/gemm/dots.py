@@ -10,26 +10,44 @@ from tvm import tirx
 from tvm.ir import Expr, Var
 from tvm.script.ir_builder import IRBuilder
 
-from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, ir, require_positive
+from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
+from tunespace.kit import Config, ir
 from tunespace_cpu_tiling.gemm.copies import flat, stage_a
-from tunespace_cpu_tiling.gemm.kernel import store_result
-from tunespace_cpu_tiling.gemm.problem import Problem, find_problem, offset_of
-from tunespace_cpu_tiling.registers import lanes_of, register_count
-
-Match = tuple[Problem, list[Var]]
+from tunespace_cpu_tiling.gemm.problem import StackedProblem, find_stacked, offset_of
+from tunespace_cpu_tiling.registers import lanes_of
 
 _MOST_ROWS = 4
 
 
 @dataclass(frozen=True)
-class RowDots(KernelRule):
+class DotsConfig(Config[StackedProblem]):
+    streams: int
+    vectors: int
+
+    @property
+    def lanes(self) -> int:
+        return lanes_of(self.problem.dtype, self.target)
+
+    def check(self) -> bool | Declined:
+        _, m, n, k = self.problem.extents
+        if self.streams > n or self.vectors * self.lanes > k:
+            return Declined("the tile is larger than the problem")
+        return m * (self.streams * self.vectors + 1) < self.target.registers or Declined("it needs more registers")
+
+    def cost(self) -> float:
+        """More streams draw more bandwidth, and more sums in flight hide more of an addition's latency."""
+        return 1 + 1 / self.streams + 1 / (self.problem.extents[1] * self.streams * self.vectors)
+
+
+@dataclass(frozen=True)
+class RowDots(KernelRule[StackedProblem]):
     """Compute a dense layer of a few rows as dot products, over several rows of the weight at once."""
 
     name: str = "cpu-gemv"
     streams: tuple[int, ...] = (1, 2, 3, 4, 6, 8)
     """Rows of the weight that are read side by side. One core needs several to draw its share of the bandwidth."""
     vectors: tuple[int, ...] = (1, 2, 4)
-    """Sums that each has in flight."""
+    """Vectors of sums that each of those rows has in flight."""
 
     promise = 50
     family_suffix = "gemv"
@@ -40,80 +58,60 @@ class RowDots(KernelRule):
     def serves(self, target: Target) -> bool | Declined:
         return target.is_cpu or Declined("needs a CPU")
 
-    def match(self, func: tirx.PrimFunc, context: Context) -> Match | Declined:
-        if isinstance(problem := find_problem(func), Declined):
+    def match(self, func: tirx.PrimFunc, context: Context) -> StackedProblem | Declined:
+        if isinstance(problem := find_stacked(func), Declined):
             return problem
         _, m, _, k = problem.extents
         if m > _MOST_ROWS:
             return Declined(f"has {m} rows; past {_MOST_ROWS}, packing pays")
-        if problem.run < k or {problem.k_stride(x) for x in (problem.a_strides, problem.b_strides)} != {1}:
+        if problem.run < k or problem.k_strides != (1, 1):
             return Declined("an operand does not run along K in memory")
-        if problem.con.b.dtype != problem.dtype:
-            return Declined(f"its weight is {problem.con.b.dtype}; needs {problem.dtype}")
-        return problem, list(func.params)
+        if not problem.is_ready(problem.gemm.b):
+            return Declined(
+                f"it converts its {problem.gemm.b.dtype} weight before multiplying; needs plain {problem.dtype}"
+            )
+        return problem
 
-    def knobs(self, match: Match, context: Context) -> KnobSpace:
-        (_, m, n, k), lanes = match[0].extents, lanes_of(match[0].dtype, context.target)
+    def knobs(self, match: StackedProblem, context: Context) -> KnobSpace:
+        return DotsConfig.space(match, context.target, streams=self.streams, vectors=self.vectors)
 
-        def allowed(knobs: Knobs) -> bool | Declined:
-            streams, vectors = int(knobs["streams"]), int(knobs["vectors"])
-            if streams > n or vectors * lanes > k:
-                return Declined("the tile is larger than the problem")
-            return m * (streams * vectors + 1) < register_count(context.target) or Declined("it needs more registers")
-
-        def prior(knobs: Knobs) -> float:
-            return 1 + 1 / int(knobs["streams"]) + 1 / (m * int(knobs["streams"]) * int(knobs["vectors"]))
-
-        return KnobSpace({"streams": self.streams, "vectors": self.vectors}, allowed, prior)
-
-    def lower(self, match: Match, knobs: Knobs, context: Context) -> Lowered:
-        problem, streams, vectors = match[0], int(knobs["streams"]), int(knobs["vectors"])
-        (stacks, _, n, _), blocks = problem.extents, ceil(problem.extents[2] / streams)
+    def lower(self, match: StackedProblem, knobs: Knobs, context: Context) -> Lowered:
+        config, (stacks, _, n, _) = DotsConfig.of(match, context.target, knobs), match.extents
+        streams, blocks = config.streams, ceil(n / config.streams)
         with IRBuilder() as builder:
             with T.prim_func(s_tir=True):
-                a, b = stage_a(problem), flat(problem.con.b.buffer)
+                a, b = stage_a(match), flat(match.gemm.b.buffer)
                 with T.parallel(stacks * blocks) as task:
                     first_n = T.Bind(tirx.min(task % blocks * streams, n - streams))  # the last block overlaps
-                    _dots(
-                        problem,
-                        a,
-                        b,
-                        task // blocks,
-                        first_n,
-                        streams,
-                        vectors,
-                        lanes_of(problem.dtype, context.target),
-                    )
-            return Lowered(tvm.IRModule({"main": ir.main_function(match[1], builder.get().body)}))
+                    _dots(config, a, b, task // blocks, first_n)
+            return Lowered(tvm.IRModule({"main": ir.main_function(match.gemm.parameters, builder.get().body)}))
 
 
-def _dots(problem: Problem, a: Var, b: Var, stack: Expr, first_n: Expr, streams: int, vectors: int, lanes: int) -> None:
+def _dots(config: DotsConfig, a: Var, b: Var, stack: Expr, first_n: Expr) -> None:
+    """Multiply every row of A by the rows of the weight from `first_n` on, and store the results."""
+    problem, streams, vectors, lanes = config.problem, config.streams, config.vectors, config.lanes
     _, m, _, k = problem.extents
     width, zero = vectors * lanes, tirx.const(0, problem.dtype)
 
     def start_in_a(row: Expr) -> Expr:
-        strides = problem.a_strides
-        return problem.a_offset + offset_of(problem.stack, strides, stack) + offset_of(problem.con.m, strides, row)
+        return problem.start_of(problem.a_layout, stack) + offset_of(problem.gemm.m, problem.a_layout, row)
 
     def start_in_b(stream: Expr | int) -> Expr:
-        strides = problem.b_strides
-        return problem.b_offset + offset_of(problem.stack, strides, stack) + (first_n + stream) * strides[problem.n]
+        return problem.start_of(problem.b_layout, stack) + (first_n + stream) * problem.b_layout[problem.n]
 
     places = list(product(range(m), range(streams), range(vectors)))
     registers = T.alloc_buffer((len(places),), f"{problem.dtype}x{lanes}", scope="local")
-    parts, total = (
-        T.alloc_buffer((len(places) * lanes,), problem.dtype),
-        T.alloc_buffer((1,), problem.dtype, scope="local"),
-    )
+    parts = T.alloc_buffer((len(places) * lanes,), problem.dtype)
+    total = T.alloc_buffer((1,), problem.dtype, scope="local")
     for index in range(len(places)):
         T.buffer_store(registers, tirx.Broadcast(zero, lanes), [index])
     with T.serial(k // width) as step:
         for index, (i, j, vector) in enumerate(places):
-            x = tirx.BufferLoad(
-                a, [tirx.Ramp(start_in_a(tirx.const(i, "int32")) + step * width + vector * lanes, 1, lanes)]
+            left, right = (
+                tirx.BufferLoad(operand, [tirx.Ramp(start + step * width + vector * lanes, 1, lanes)])
+                for operand, start in ((a, start_in_a(tirx.const(i, "int32"))), (b, start_in_b(j)))
             )
-            y = tirx.BufferLoad(b, [tirx.Ramp(start_in_b(j) + step * width + vector * lanes, 1, lanes)])
-            T.buffer_store(registers, x * y + tirx.BufferLoad(registers, [index]), [index])
+            T.buffer_store(registers, left * right + tirx.BufferLoad(registers, [index]), [index])
     for index in range(len(places)):
         T.buffer_store(parts, tirx.BufferLoad(registers, [index]), [tirx.Ramp(index * lanes, 1, lanes)])
     with T.serial(m) as row, T.serial(streams) as stream:
@@ -124,4 +122,4 @@ def _dots(problem: Problem, a: Var, b: Var, stack: Expr, first_n: Expr, streams:
         with T.serial(k - k % width, k) as rest:
             term = tirx.BufferLoad(a, [start_in_a(row) + rest]) * tirx.BufferLoad(b, [start_in_b(stream) + rest])
             T.buffer_store(total, tirx.BufferLoad(total, [0]) + term, [0])
-        store_result(problem, tirx.BufferLoad(total, [0]), stack, row, first_n + stream)
+        problem.store(tirx.BufferLoad(total, [0]), stack, row, first_n + stream)

@@ -1,4 +1,4 @@
-"""The loops of one blocking, as a TIR function."""
+"""The loops of one config, as a TIR function."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -8,51 +8,44 @@ from tvm import tirx
 from tvm.ir import Expr, Var
 from tvm.script.ir_builder import IRBuilder
 
-from tunespace.api import ir
-from tunespace_cpu_tiling.gemm.blocking import Blocking
+from tunespace.kit import ir
+from tunespace_cpu_tiling.gemm.config import GemmConfig
 from tunespace_cpu_tiling.gemm.copies import flat, pack_b, stage_a
-from tunespace_cpu_tiling.gemm.problem import Problem, coordinates, offset_of
+from tunespace_cpu_tiling.gemm.problem import offset_of
 
-_UNROLL = 4
+_UNROLL = 4  # steps of K in one turn of the innermost loop
 
 
-def gemm_function(blocking: Blocking, parameters: list[Var]) -> tirx.PrimFunc:
-    problem, (_, m, n, _) = blocking.problem, blocking.problem.extents
+def gemm_function(config: GemmConfig) -> tirx.PrimFunc:
+    problem, (_, m, n, _) = config.problem, config.problem.extents
     with IRBuilder() as builder:
         with T.prim_func(s_tir=True):
-            a, b = stage_a(problem), flat(problem.con.b.buffer) if problem.con.b.dtype == problem.dtype else None
-            with (T.parallel if blocking.tasks > 1 else T.serial)(blocking.tasks) as task:
-                split, block = task // (blocking.tasks // blocking.splits), task % (blocking.tasks // blocking.splits)
+            a, b = stage_a(problem), flat(problem.gemm.b.buffer) if problem.is_ready(problem.gemm.b) else None
+            with (T.parallel if config.tasks > 1 else T.serial)(config.tasks) as task:
+                split, block = task // (config.tasks // config.splits), task % (config.tasks // config.splits)
                 # The last block moves left to end at the edge. It writes some results again, with the same values.
-                first_n = T.Bind(tirx.min(block % blocking.column_blocks * blocking.columns, n - blocking.columns))
-                packed = T.alloc_buffer((blocking.depth * blocking.columns,), problem.dtype) if blocking.pack else None
-                sums = T.alloc_buffer((blocking.waiting_sums,), problem.dtype)
-                with T.serial(blocking.depth_blocks) as step:
-                    here = _Block(blocking, a, b, packed, sums, block // blocking.column_blocks, step, first_n)
+                first_n = T.Bind(tirx.min(block % config.column_blocks * config.columns, n - config.columns))
+                packed = T.alloc_buffer((config.depth * config.columns,), problem.dtype) if config.pack else None
+                sums = T.alloc_buffer((config.waiting_sums,), problem.dtype)
+                with T.serial(config.depth_blocks) as step:
+                    here = _Block(config, a, b, packed, sums, block // config.column_blocks, step, first_n)
                     if packed is not None:
-                        pack_b(blocking, packed, here.stack, step * blocking.depth, first_n)
-                    first_tile = split * blocking.tiles_per_task
-                    with T.serial(tirx.min(blocking.tiles_per_task, m // blocking.rows - first_tile)) as tile:
-                        here.tiles(tile, (first_tile + tile) * blocking.rows, blocking.rows)
-                    if m % blocking.rows:
-                        with T.If(tirx.EQ(split, blocking.splits - 1)), T.Then():
-                            last = tirx.const(m // blocking.rows, "int32")
-                            here.tiles(last - first_tile, last * blocking.rows, m % blocking.rows)
-        return ir.main_function(parameters, builder.get().body)
-
-
-def store_result(problem: Problem, total: Expr, stack: Expr, row: Expr, column: Expr) -> None:
-    values = coordinates(problem.stack, stack) | coordinates(problem.con.m, row) | {problem.n.var: column}
-    values[problem.fused.total] = total
-    value, *indices = ir.substitute_cast([problem.fused.epilogue, *problem.con.c.indices], values)
-    T.buffer_store(problem.con.c.buffer, value, indices)
+                        pack_b(config, packed, here.stack, step * config.depth, first_n)
+                    first_tile = split * config.tiles_per_task
+                    with T.serial(tirx.min(config.tiles_per_task, m // config.rows - first_tile)) as tile:
+                        here.tiles(tile, (first_tile + tile) * config.rows, config.rows)
+                    if m % config.rows:
+                        with T.If(tirx.EQ(split, config.splits - 1)), T.Then():
+                            last = tirx.const(m // config.rows, "int32")
+                            here.tiles(last - first_tile, last * config.rows, m % config.rows)
+        return ir.main_function(problem.gemm.parameters, builder.get().body)
 
 
 @dataclass(frozen=True)
 class _Block:
     """One block of B, at work on a task's rows."""
 
-    blocking: Blocking
+    config: GemmConfig
     a: Var
     b: Var | None
     packed: Var | None
@@ -62,19 +55,19 @@ class _Block:
     first_n: Expr
 
     def tiles(self, tile: Expr, first_m: Expr, rows: int) -> None:
-        """A row of tiles: the same rows of A, by each panel."""
-        blocking, problem, lanes = self.blocking, self.blocking.problem, self.blocking.lanes
-        base = problem.a_offset + offset_of(problem.stack, problem.a_strides, self.stack)
-        starts = [T.Bind(base + offset_of(problem.con.m, problem.a_strides, first_m + i)) for i in range(rows)]
-        places = list(product(range(rows), range(blocking.vectors)))
-        with T.serial(blocking.panels) as panel:
-            kept = (tile * blocking.panels + panel) * blocking.rows * blocking.width if blocking.depth_blocks > 1 else 0
-            slots = [[tirx.Ramp(kept + i * blocking.width + j * lanes, 1, lanes)] for i, j in places]
+        """Compute a row of tiles: `rows` rows of A times each panel of the block."""
+        config, problem, lanes = self.config, self.config.problem, self.config.lanes
+        base = problem.start_of(problem.a_layout, self.stack)
+        starts = [T.Bind(base + offset_of(problem.gemm.m, problem.a_layout, first_m + i)) for i in range(rows)]
+        places = list(product(range(rows), range(config.vectors)))
+        with T.serial(config.panels) as panel:
+            kept = (tile * config.panels + panel) * config.rows * config.width if config.depth_blocks > 1 else 0
+            slots = [[tirx.Ramp(kept + i * config.width + j * lanes, 1, lanes)] for i, j in places]
             registers = T.alloc_buffer((len(places),), f"{problem.dtype}x{lanes}", scope="local")
             for index in range(len(places)):
                 T.buffer_store(registers, tirx.Broadcast(tirx.const(0, problem.dtype), lanes), [index])
             self._multiply(registers, starts, panel)
-            if blocking.depth_blocks > 1:
+            if config.depth_blocks > 1:
                 with T.If(self.step > 0), T.Then():
                     for index, slot in enumerate(slots):
                         earlier = tirx.BufferLoad(self.sums, slot)
@@ -82,34 +75,37 @@ class _Block:
             for index, slot in enumerate(slots):
                 T.buffer_store(self.sums, tirx.BufferLoad(registers, [index]), slot)
             with (
-                T.If(tirx.EQ(self.step, blocking.depth_blocks - 1)),
+                T.If(tirx.EQ(self.step, config.depth_blocks - 1)),
                 T.Then(),
                 T.serial(rows) as row,
-                T.vectorized(blocking.width) as column,
+                T.vectorized(config.width) as column,
             ):
-                total = tirx.BufferLoad(self.sums, [kept + row * blocking.width + column])
-                store_result(problem, total, self.stack, first_m + row, self.first_n + panel * blocking.width + column)
+                total = tirx.BufferLoad(self.sums, [kept + row * config.width + column])
+                problem.store(total, self.stack, first_m + row, self.first_n + panel * config.width + column)
 
     def _multiply(self, registers: Var, starts: list[Expr], panel: Expr) -> None:
-        blocking, problem, lanes = self.blocking, self.blocking.problem, self.blocking.lanes
-        run = min(problem.run, blocking.depth)
-        with T.serial(blocking.depth // run) as piece:
-            first_k = self.step * blocking.depth + piece * run
-            in_a = T.Bind(offset_of(problem.con.k, problem.a_strides, first_k))
+        config, problem, lanes = self.config, self.config.problem, self.config.lanes
+        run = min(problem.run, config.depth)
+        with T.serial(config.depth // run) as piece:
+            first_k = self.step * config.depth + piece * run
+            in_a = T.Bind(offset_of(problem.gemm.k, problem.a_layout, first_k))
             if self.packed is None:
-                b, b_stride = self.b, problem.k_stride(problem.b_strides)
-                in_b = T.Bind(self._in_b(first_k, self.first_n + panel * blocking.width))
+                b, b_stride = self.b, problem.k_strides[1]
+                row = problem.start_of(problem.b_layout, self.stack) + offset_of(
+                    problem.gemm.k, problem.b_layout, first_k
+                )
+                in_b = T.Bind(row + (self.first_n + panel * config.width))
             else:
-                b, b_stride = self.packed, blocking.width
-                in_b = (panel * blocking.depth + piece * run) * blocking.width
+                b, b_stride = self.packed, config.width
+                in_b = (panel * config.depth + piece * run) * config.width
 
             def one_step(k: Expr) -> None:
-                at = [tirx.Ramp(in_b + k * b_stride + j * lanes, 1, lanes) for j in range(blocking.vectors)]
+                at = [tirx.Ramp(in_b + k * b_stride + j * lanes, 1, lanes) for j in range(config.vectors)]
                 vectors = [T.Bind(tirx.BufferLoad(b, [x])) for x in at]
                 for i, start in enumerate(starts):
-                    value = tirx.BufferLoad(self.a, [start + in_a + k * problem.k_stride(problem.a_strides)])
+                    value = tirx.BufferLoad(self.a, [start + in_a + k * problem.k_strides[0]])
                     repeated = T.Bind(tirx.Broadcast(value, lanes))
-                    for index, vector in enumerate(vectors, i * blocking.vectors):
+                    for index, vector in enumerate(vectors, i * config.vectors):
                         T.buffer_store(registers, repeated * vector + tirx.BufferLoad(registers, [index]), [index])
 
             with T.serial(run // _UNROLL) as group:
@@ -117,13 +113,3 @@ class _Block:
                     one_step(group * _UNROLL + k)
             for k in range(run - run % _UNROLL, run):
                 one_step(tirx.const(k, "int32"))
-
-    def _in_b(self, k: Expr, column: Expr) -> Expr:
-        problem = self.blocking.problem
-        strides = problem.b_strides
-        return (
-            problem.b_offset
-            + offset_of(problem.stack, strides, self.stack)
-            + offset_of(problem.con.k, strides, k)
-            + column
-        )

@@ -1,113 +1,111 @@
-"""A fused contraction as a stack of matrix products, with vectors along the output's last axis."""
+"""A GEMM problem as a stack of matrix products, with vectors along the output's last axis."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
+from operator import mul
 
 from tvm import tirx
-from tvm.ir import Expr, Var
+from tvm.ir import Expr
 
-from tunespace.api import Axis, Contraction, Declined, FusedContraction, find_fused_contraction, ir
-
-Strides = Mapping[Axis, int]
+from tunespace.api import Declined
+from tunespace.kit import (
+    Axes,
+    Axis,
+    GemmProblem,
+    Linear,
+    View,
+    coordinates,
+    even_run,
+    find_gemm,
+    ir,
+    place_values,
+    size_of,
+)
 
 
 @dataclass(frozen=True)
-class Staging:
-    """A copy of A in the type of the sums, with the zeros around it that a convolution reads."""
-
-    shape: tuple[int, ...]
-    before: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Problem:
-    fused: FusedContraction
-    con: Contraction
+class StackedProblem:
+    gemm: GemmProblem
     dtype: str
-    """Of the arithmetic."""
-    staging: Staging | None
-    a_strides: Strides
-    a_offset: int
-    b_strides: Strides
-    b_offset: int
+    """The type that the kernel multiplies and sums in."""
+    a_layout: Linear
+    """Where the kernel finds A's elements: in the tensor, or in the copy that `stage_a` makes."""
+    b_layout: Linear
+    borders: tuple[tuple[int, int], ...]
+    """The zeros that a convolution reads before and after each dimension of A."""
 
     @property
     def n(self) -> Axis:
-        return self.con.n[-1]
+        """The axis that vectors run along."""
+        return self.gemm.n[-1]
 
     @property
-    def stack(self) -> tuple[Axis, ...]:
-        """The axes along which B changes, but for the one that vectors run along."""
-        return self.con.batch + self.con.n[:-1]
+    def stack(self) -> Axes:
+        """The other axes along which B changes. Each of their values is one product of the stack."""
+        return self.gemm.batch + self.gemm.n[:-1]
 
     @cached_property
     def extents(self) -> tuple[int, int, int, int]:
-        """Of the stack, M, N and K."""
-        return prod(x.extent for x in self.stack), self.con.extents[1], self.n.extent, self.con.extents[3]
+        """The sizes of the stack, M, N and K."""
+        return size_of(self.stack), size_of(self.gemm.m), self.n.extent, size_of(self.gemm.k)
 
     @cached_property
     def run(self) -> int:
         """How many consecutive steps of K lie evenly spaced in both operands."""
-        return min(even_run(self.con.k, self.a_strides), even_run(self.con.k, self.b_strides))
+        return size_of(even_run(self.gemm.k, self.a_layout, self.b_layout))
 
-    def k_stride(self, strides: Strides) -> int:
-        return strides[self.con.k[-1]]
+    @property
+    def k_strides(self) -> tuple[int, int]:
+        """How far apart consecutive steps of K lie in A and in B."""
+        return self.a_layout[self.gemm.k[-1]], self.b_layout[self.gemm.k[-1]]
+
+    def is_ready(self, operand: View) -> bool:
+        """Whether an operand's elements can be multiplied just as they are stored."""
+        return operand.prologue is None and operand.dtype == self.dtype
+
+    def start_of(self, layout: Linear, stack: Expr) -> Expr:
+        """The offset at which one product of the stack starts in an operand."""
+        return layout.offset + offset_of(self.stack, layout, stack)
+
+    def store(self, total: Expr, stack: Expr, row: Expr, column: Expr) -> None:
+        """In TVM's IR builder: finish and store one result."""
+        at = coordinates(self.stack, stack, truncate=True) | coordinates(self.gemm.m, row, truncate=True)
+        self.gemm.store(at | {self.n.var: column}, total)
 
 
-def find_problem(func: tirx.PrimFunc) -> Problem | Declined:
-    if isinstance(fused := find_fused_contraction(func), Declined):
-        return fused
-    con = fused.contraction
-    con = con.along_rows()
-    if not ir.is_float(total := ir.dtype_of(fused.total)):
-        return Declined(f"sums in {total}; needs floats")
-    if not con.k or not con.n:
+def find_stacked(func: tirx.PrimFunc) -> StackedProblem | Declined:
+    if isinstance(gemm := find_gemm(func, padding=True, prologues=True), Declined):
+        return gemm
+    a, b = gemm.a, gemm.b
+    if not ir.is_float(gemm.sum_type):
+        return Declined(f"sums in {gemm.sum_type}; needs floats")
+    if not gemm.k or not gemm.n:
         return Declined("has no sum, or a single result")
-    if con.b.buffer in fused.padded:
+    if b.is_padded:
         return Declined("its padded operand runs along the output's last axis; needs channels last")
-    dtype = "float64" if total == "float64" else "float32"
-    linear = [fused.coefficients(x) for x in con.a.indices]
-    if isinstance(b := fused.strides(con.b), Declined) or None in linear:
+    if a.is_padded and a.prologue is not None:
+        return Declined("it computes on its padded operand before multiplying")
+    if b.layout is None or not a.linear_indices:
         return Declined("an operand is not indexed linearly")
-    shape, before = [], []
-    for extent, (factors, offset) in zip(ir.shape_of(con.a.buffer), filter(None, linear), strict=True):
-        reach = [factor * (axis.extent - 1) for axis, factor in factors.items()]
-        before.append(max(0, -offset - sum(x for x in reach if x < 0)))
-        shape.append(before[-1] + max(extent, offset + sum(x for x in reach if x > 0) + 1))
-    index = sum((x + pad) * prod(shape[i + 1 :]) for i, (x, pad) in enumerate(zip(con.a.indices, before, strict=True)))
-    a = fused.coefficients(index)
-    assert a is not None
-    in_place = tuple(shape) == ir.shape_of(con.a.buffer) and con.a.dtype == total == dtype
-    return Problem(fused, con, dtype, None if in_place else Staging(tuple(shape), tuple(before)), *a, *b)
+    sizes, bounds = ir.shape_of(a.buffer), [index.bounds for index in a.linear_indices]
+    borders = tuple((max(0, -low), max(0, high + 1 - size)) for size, (low, high) in zip(sizes, bounds, strict=True))
+    if a.prologue is None:  # the copy, if there is one, is the tensor with its borders
+        shape = [size + sum(border) for size, border in zip(sizes, borders, strict=True)]
+        indices = [index + before for index, (before, _) in zip(a.indices, borders, strict=True)]
+    else:  # the copy is the matrix of the prologue's values
+        axes = gemm.batch + gemm.m + gemm.k
+        shape, indices = [axis.extent for axis in axes], [axis.var for axis in axes]
+    a_layout = Linear.of(sum(map(mul, indices, place_values(shape))), gemm.axes)
+    assert a_layout is not None
+    return StackedProblem(gemm, "float64" if gemm.sum_type == "float64" else "float32", a_layout, b.layout, borders)
 
 
-def even_run(axes: Sequence[Axis], strides: Strides) -> int:
-    run = 1
-    for axis in reversed(axes):
-        if strides[axis] != run * strides[axes[-1]]:
-            break
-        run *= axis.extent
-    return run
-
-
-def coordinates(axes: Sequence[Axis], index: Expr) -> dict[Var, Expr]:
-    """Each axis's value at a position in the sequence that runs over them all."""
-    values, inside = {}, 1
-    for axis in reversed(axes):
-        value = tirx.truncdiv(index, inside)
-        values[axis.var] = value if axis is axes[0] else tirx.truncmod(value, axis.extent)
-        inside *= axis.extent
-    return values
-
-
-def offset_of(axes: Sequence[Axis], strides: Strides, index: Expr) -> Expr:
-    """Axes that lie evenly spaced need no division."""
+def offset_of(axes: Axes, layout: Linear, index: Expr) -> Expr:
+    """The offset for an index that runs over `axes`. Axes that fold into one need no division."""
     if not axes:
         return tirx.const(0, "int32")
-    run = even_run(axes, strides)
-    outer = [x for i, x in enumerate(axes) if prod(y.extent for y in axes[i:]) > run]
+    run = even_run(axes, layout)
+    outer, length, stride = axes[: -len(run)], size_of(run), layout[axes[-1]]
     if not outer:
-        return index * strides[axes[-1]]
-    return offset_of(outer, strides, tirx.truncdiv(index, run)) + tirx.truncmod(index, run) * strides[axes[-1]]
+        return index * stride
+    return offset_of(outer, layout, tirx.truncdiv(index, length)) + tirx.truncmod(index, length) * stride

@@ -1,28 +1,25 @@
-"""The kernel rule."""
+"""The kernel rule for packed products: its options, and the knobs that it offers."""
 
 from dataclasses import dataclass
 
 import tvm
 from tvm import tirx
-from tvm.ir import Var
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
-from tunespace_cpu_tiling.gemm.blocking import Blocking
+from tunespace_cpu_tiling.gemm.config import GemmConfig
 from tunespace_cpu_tiling.gemm.kernel import gemm_function
-from tunespace_cpu_tiling.gemm.problem import Problem, find_problem
-
-Match = tuple[Problem, list[Var]]
+from tunespace_cpu_tiling.gemm.problem import StackedProblem, find_stacked
 
 
 @dataclass(frozen=True)
-class PackedGemm(KernelRule):
+class PackedGemm(KernelRule[StackedProblem]):
     """Compute a float product or channels-last convolution, with its epilogue, in register tiles over packed blocks."""
 
     name: str = "cpu-gemm"
     rows: tuple[int, ...] = (1, 2, 3, 4, 5, 6, 7, 8, 12, 14)
     """Rows of the register tile."""
     vectors: tuple[int, ...] = (1, 2, 3, 4, 8)
-    """Its width, in vector registers."""
+    """The width of the register tile, in vector registers."""
     panels: tuple[int, ...] = (1, 2, 4, 8, 16)
     """Tiles across a packed block."""
     depths: tuple[int, ...] = (128, 256, 512, 1024)
@@ -37,26 +34,20 @@ class PackedGemm(KernelRule):
     def serves(self, target: Target) -> bool | Declined:
         return target.is_cpu or Declined("needs a CPU")
 
-    def match(self, func: tirx.PrimFunc, context: Context) -> Match | Declined:
-        return problem if isinstance(problem := find_problem(func), Declined) else (problem, list(func.params))
+    def match(self, func: tirx.PrimFunc, context: Context) -> StackedProblem | Declined:
+        return find_stacked(func)
 
-    def knobs(self, match: Match, context: Context) -> KnobSpace:
-        problem, cores = match[0], context.target.cores
-        k, run = problem.extents[3], problem.run
-        fitting = [x for x in range(1, min(k, 2 * max(self.depths)) + 1) if k % x == 0 and not (run % x and x % run)]
-        depths = {k, *(min(fitting, key=lambda x: max(x / wanted, wanted / x)) for wanted in self.depths)}
-        splits = {x for x in (1, 2, 4, cores // 2, cores, 2 * cores, 4 * cores) if x}
-
-        def blocking(knobs: Knobs) -> Blocking:
-            return Blocking(problem, context.target, **knobs)  # type: ignore[arg-type]
-
-        values = {"rows": self.rows, "vectors": self.vectors, "panels": self.panels, "depth": sorted(depths)}
-        return KnobSpace(
-            {**values, "splits": sorted(splits), "pack": (True, False)},
-            constraint=lambda x: blocking(x).allowed(),
-            prior=lambda x: blocking(x).cycles(),
+    def knobs(self, match: StackedProblem, context: Context) -> KnobSpace:
+        k, run, cores = match.extents[3], match.run, context.target.cores
+        # A block divides K, and either lies within one evenly spaced run of K or holds a whole number of runs.
+        divisors = [depth for depth in range(1, min(k, 2 * max(self.depths)) + 1) if k % depth == 0]
+        fitting = [depth for depth in divisors if run % depth == 0 or depth % run == 0]
+        depths = {k, *(min(fitting, key=lambda depth: max(depth / wanted, wanted / depth)) for wanted in self.depths)}
+        splits = {1, 2, 4, cores // 2, cores, 2 * cores, 4 * cores} - {0}
+        tile = {"rows": self.rows, "vectors": self.vectors, "panels": self.panels}
+        return GemmConfig.space(
+            match, context.target, **tile, depth=sorted(depths), splits=sorted(splits), pack=(True, False)
         )
 
-    def lower(self, match: Match, knobs: Knobs, context: Context) -> Lowered:
-        blocking = Blocking(match[0], context.target, **knobs)  # type: ignore[arg-type]
-        return Lowered(tvm.IRModule({"main": gemm_function(blocking, match[1])}))
+    def lower(self, match: StackedProblem, knobs: Knobs, context: Context) -> Lowered:
+        return Lowered(tvm.IRModule({"main": gemm_function(GemmConfig.of(match, context.target, knobs))}))

@@ -8,11 +8,9 @@ from tvm import tirx
 from tvm.ir import Expr, Var
 from tvm.script import tirx as script
 
-from tunespace.api import ir
+from tunespace.kit import ir
 from tunespace_cross_thread_reduce.registers.problem import Reduction
 
-LEAST_SM = 90
-MOST_BLOCKS = 8  # in a cluster that every card can run
 WARP = 32
 
 _FOLDS = {tirx.Add: "a + b", tirx.Max: "max(a, b)", tirx.Min: "min(a, b)"}

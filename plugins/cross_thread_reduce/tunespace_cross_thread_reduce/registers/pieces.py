@@ -4,7 +4,7 @@ import tvm.tirx.script.builder as T
 from tvm import te, tirx
 from tvm.ir import Expr, Var
 
-from tunespace.api import ir
+from tunespace.kit import ir
 from tunespace_cross_thread_reduce.registers.problem import Reduction
 
 

@@ -9,7 +9,8 @@ import tvm_ffi
 from tvm import s_tir, tirx
 from tvm.ir import Call, Expr, TensorLoad, Var
 
-from tunespace.api import Declined, inlined_blocks, ir
+from tunespace.api import Declined
+from tunespace.kit import inlined_blocks, ir, unravel
 
 _VECTOR_BYTES = 16
 _FOLDS = (tirx.Add, tirx.Max, tirx.Min)
@@ -33,7 +34,7 @@ class Stream:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class RowProblem:
     """Its expressions are in terms of `row`, `column`, the streams' elements and the reductions' results."""
 
     row: Var
@@ -45,6 +46,7 @@ class Problem:
     streams: list[Stream]
     reductions: list[Reduction]
     output: tirx.BufferStore
+    parameters: list[Var]
 
     @property
     def writes_rows(self) -> bool:
@@ -54,7 +56,7 @@ class Problem:
         return [x for x in self.streams if x.element in ir.variables([expr])]
 
 
-def find_rows(func: tirx.PrimFunc) -> Problem | Declined:
+def find_rows(func: tirx.PrimFunc) -> RowProblem | Declined:
     """A problem whose rows are contiguous in memory."""
     if isinstance(problem := _read(func), Declined):
         return problem
@@ -65,7 +67,7 @@ def find_rows(func: tirx.PrimFunc) -> Problem | Declined:
     return replace(problem, lanes=gcd(problem.length, _widest(x for x, _ in accesses)))
 
 
-def find_strided(func: tirx.PrimFunc) -> Problem | Declined:
+def find_strided(func: tirx.PrimFunc) -> RowProblem | Declined:
     """One reduction whose neighbouring rows are neighbours in memory, as in a sum over a matrix's first axis."""
     if isinstance(problem := _read(func), Declined):
         return problem
@@ -78,7 +80,7 @@ def find_strided(func: tirx.PrimFunc) -> Problem | Declined:
     return replace(problem, lanes=gcd(_widest(x.source for x in loads), *widths))
 
 
-def _read(func: tirx.PrimFunc) -> Problem | Declined:
+def _read(func: tirx.PrimFunc) -> RowProblem | Declined:
     if isinstance(blocks := inlined_blocks(func), Declined):
         return blocks
     sums = [x for x in blocks if any(a.iter_type == tirx.IterVar.CommReduce for a in x.iter_vars)]
@@ -94,7 +96,8 @@ def _read(func: tirx.PrimFunc) -> Problem | Declined:
     output = reader.output(blocks[-1])
     if isinstance(output, Declined):
         return output
-    return Problem(reader.row, reader.column, prod(row_extents), length, 1, reader.streams, reader.reductions, output)
+    parts = reader.streams, reader.reductions, output
+    return RowProblem(reader.row, reader.column, prod(row_extents), length, 1, *parts, list(func.params))
 
 
 def _widest(buffers: Iterable[Var]) -> int:
@@ -115,7 +118,7 @@ def _runs_along(access: tuple[Var, Sequence[Expr]], column: Var, length: int) ->
     return whole and column not in ir.variables(outer) and not ir.loads(outer) and not buffer.strides
 
 
-def _runs_across(load: TensorLoad, problem: Problem) -> bool:
+def _runs_across(load: TensorLoad, problem: RowProblem) -> bool:
     width, analyzer = ir.shape_of(load.source)[-1], tvm.sym.Analyzer()
     if problem.rows % width or load.source.strides or ir.loads(list(load.indices)):
         return False
@@ -169,10 +172,7 @@ class _Reader:
         if shape[0] != self._extents or shape[1] not in ([self._length], []):
             return Declined(f"block {block.name_hint} has other rows than the first reduction")
         values = {x.var: tirx.const(0, "int32") for x in block.iter_vars} | {x.var: self.column for x in columns}
-        values |= {
-            x.var: self.row // prod(self._extents[i + 1 :]) % n
-            for i, (x, n) in enumerate(zip(rows, self._extents, strict=True))
-        }
+        values |= zip((axis.var for axis in rows), unravel(self.row, self._extents, wrap=True), strict=True)
         return list(ir.substitute_cast(parts, values))
 
     def _with_names(self, value: Expr) -> Expr | Declined:

@@ -13,16 +13,40 @@ from tvm import tirx
 from tvm.ir import Var
 from tvm.script.ir_builder import IRBuilder
 
-from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, ir, require_positive
+from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
+from tunespace.kit import Config, ir
+from tunespace_cross_thread_reduce.registers.config import BUSY_THREADS
 from tunespace_cross_thread_reduce.registers.pieces import accumulator, share
-from tunespace_cross_thread_reduce.registers.problem import Problem, find_strided
-from tunespace_cross_thread_reduce.registers.rule import BUSY_THREADS, Match
+from tunespace_cross_thread_reduce.registers.problem import RowProblem, find_strided
 
 _FOLD_ROWS, _FOLD_THREADS = 8, 32  # a block of the second launch reads whole 32-byte sectors
 
+# The cost model's figures.
+_BEST_THREADS = 128
+_THREADS_SHARE = 0.02  # of the time, for each halving or doubling away from that
+_WAITING_SHARE = 0.1  # of the time, with only one load in flight
+
 
 @dataclass(frozen=True)
-class StridedReduce(KernelRule):
+class StridedConfig(Config[RowProblem]):
+    threads: int
+    slices: int
+    unroll: int
+
+    def check(self) -> bool | Declined:
+        if max(self.threads, _FOLD_ROWS * _FOLD_THREADS) > self.target.max_threads:
+            return Declined("the block is too large")
+        return self.slices * self.unroll <= self.problem.length or Declined("the slices are too short")
+
+    def cost(self) -> float:
+        idle = max(1, BUSY_THREADS * self.target.cores / (self.problem.rows // self.problem.lanes * self.slices))
+        traffic = 1 + 2 * self.slices / self.problem.length  # each slice's result is written and read again
+        shape = 1 + _THREADS_SHARE * abs(log2(self.threads / _BEST_THREADS)) + _WAITING_SHARE / self.unroll
+        return idle**0.5 * traffic * shape
+
+
+@dataclass(frozen=True)
+class StridedReduce(KernelRule[RowProblem]):
     """Column sums, maxima and minima, and a vector times a matrix, with the widest loads."""
 
     name: str = "strided-reduce"
@@ -42,38 +66,23 @@ class StridedReduce(KernelRule):
     def serves(self, target: Target) -> bool | Declined:
         return target.is_gpu or Declined("needs a GPU")
 
-    def match(self, func: tirx.PrimFunc, context: Context) -> Match | Declined:
-        return problem if isinstance(problem := find_strided(func), Declined) else (problem, list(func.params))
+    def match(self, func: tirx.PrimFunc, context: Context) -> RowProblem | Declined:
+        return find_strided(func)
 
-    def knobs(self, match: Match, context: Context) -> KnobSpace:
-        problem, target = match[0], context.target
+    def knobs(self, match: RowProblem, context: Context) -> KnobSpace:
+        return StridedConfig.space(match, context.target, threads=self.threads, slices=self.slices, unroll=self.unroll)
 
-        def allowed(knobs: Knobs) -> bool | Declined:
-            if max(int(knobs["threads"]), _FOLD_ROWS * _FOLD_THREADS) > target.max_threads:
-                return Declined("the block is too large")
-            return int(knobs["slices"]) * int(knobs["unroll"]) <= problem.length or Declined("the slices are too short")
-
-        def prior(knobs: Knobs) -> float:
-            slices = int(knobs["slices"])
-            idle = max(1, BUSY_THREADS * target.cores / (problem.rows // problem.lanes * slices))
-            traffic = 1 + 2 * slices / problem.length
-            return (
-                idle**0.5 * traffic * (1 + 0.02 * abs(log2(int(knobs["threads"]) / 128)) + 0.1 / int(knobs["unroll"]))
-            )
-
-        return KnobSpace({"threads": self.threads, "slices": self.slices, "unroll": self.unroll}, allowed, prior)
-
-    def lower(self, match: Match, knobs: Knobs, context: Context) -> Lowered:
-        (problem, parameters), slices = match, int(knobs["slices"])
+    def lower(self, match: RowProblem, knobs: Knobs, context: Context) -> Lowered:
+        config = StridedConfig.of(match, context.target, knobs)
         with IRBuilder() as builder:
             with T.prim_func(s_tir=True):
-                parts = T.alloc_buffer((slices, problem.rows), ir.dtype_of(problem.reductions[0].result))
-                _fold_each_slice(problem, parts, int(knobs["threads"]), slices, int(knobs["unroll"]))
-                _fold_the_slices(problem, parts, slices)
-            return Lowered(tvm.IRModule({"main": ir.main_function(parameters, builder.get().body)}))
+                parts = T.alloc_buffer((config.slices, match.rows), ir.dtype_of(match.reductions[0].result))
+                _fold_each_slice(match, parts, config.threads, config.slices, config.unroll)
+                _fold_the_slices(match, parts, config.slices)
+            return Lowered(tvm.IRModule({"main": ir.main_function(match.parameters, builder.get().body)}))
 
 
-def _fold_each_slice(problem: Problem, parts: Var, threads: int, slices: int, unroll: int) -> None:
+def _fold_each_slice(problem: RowProblem, parts: Var, threads: int, slices: int, unroll: int) -> None:
     (reduction,), lanes, vectors = problem.reductions, problem.lanes, problem.rows // problem.lanes
     with (
         T.thread_binding(ceil(slices * vectors / threads), thread="blockIdx.x") as block,
@@ -110,7 +119,7 @@ def _fold_each_slice(problem: Problem, parts: Var, threads: int, slices: int, un
             T.buffer_store(parts, tirx.BufferLoad(own, [half * width + i]), [part, first + half * width + i])
 
 
-def _fold_the_slices(problem: Problem, parts: Var, slices: int) -> None:
+def _fold_the_slices(problem: RowProblem, parts: Var, slices: int) -> None:
     (reduction,), output = problem.reductions, problem.output
     with (
         T.thread_binding(ceil(problem.rows / _FOLD_ROWS), thread="blockIdx.x") as block,

@@ -1,33 +1,18 @@
-"""The kernel rule."""
+"""The kernel rule for float32 products: its options, and the functions that it takes."""
 
 from dataclasses import dataclass
 
 import tvm
 from tvm import tirx
-from tvm.ir import Var
 
-from tunespace.api import (
-    Context,
-    Contraction,
-    Declined,
-    FusedContraction,
-    KernelRule,
-    Knobs,
-    KnobSpace,
-    Lowered,
-    Target,
-    find_fused_contraction,
-    ir,
-    require_positive,
-)
+from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
+from tunespace.kit import GemmProblem, find_gemm, ir
+from tunespace_simt_tiling.gemm.config import LANES, GemmConfig
 from tunespace_simt_tiling.gemm.kernel import gemm_function
-from tunespace_simt_tiling.gemm.tiling import LANES, Tiling
-
-Match = tuple[FusedContraction, Contraction, list[Var]]
 
 
 @dataclass(frozen=True)
-class RegisterGemm(KernelRule):
+class RegisterGemm(KernelRule[GemmProblem]):
     """Compute a float32 product, with its epilogue, in register tiles fed from double-buffered shared memory."""
 
     name: str = "simt-gemm"
@@ -49,29 +34,16 @@ class RegisterGemm(KernelRule):
     def serves(self, target: Target) -> bool | Declined:
         return target.is_gpu or Declined("needs a GPU")
 
-    def match(self, func: tirx.PrimFunc, context: Context) -> Match | Declined:
-        if isinstance(fused := find_fused_contraction(func), Declined):
-            return fused
-        con = fused.contraction
-        if {con.a.dtype, con.b.dtype, ir.dtype_of(fused.total)} != {"float32"}:
+    def match(self, func: tirx.PrimFunc, context: Context) -> GemmProblem | Declined:
+        if isinstance(problem := find_gemm(func, prologues=True), Declined):
+            return problem
+        if {ir.dtype_of(problem.a.value), ir.dtype_of(problem.b.value), problem.sum_type} != {"float32"}:
             return Declined("needs float32 operands and sums")
-        if not (con.m and con.n and con.k):
-            return Declined("an operand is a vector")
-        if fused.padded:
-            return Declined("an operand is padded")
-        return fused, con.along_rows(), list(func.params)
+        return problem if problem.m and problem.n and problem.k else Declined("an operand is a vector")
 
-    def knobs(self, match: Match, context: Context) -> KnobSpace:
-        values = {"rows": self.tiles, "columns": self.tiles, "depth": self.depths}
-        return KnobSpace(
-            {**values, "thread_rows": self.thread_tiles, "thread_columns": self.thread_tiles},
-            constraint=lambda x: _tiling(match, x).allowed(context.target),
-            prior=lambda x: _tiling(match, x).cost(context.target),
-        )
+    def knobs(self, match: GemmProblem, context: Context) -> KnobSpace:
+        thread = {"thread_rows": self.thread_tiles, "thread_columns": self.thread_tiles}
+        return GemmConfig.space(match, context.target, rows=self.tiles, columns=self.tiles, depth=self.depths, **thread)
 
-    def lower(self, match: Match, knobs: Knobs, context: Context) -> Lowered:
-        return Lowered(tvm.IRModule({"main": gemm_function(match[0], _tiling(match, knobs), match[2])}))
-
-
-def _tiling(match: Match, knobs: Knobs) -> Tiling:
-    return Tiling(match[1], **{name: int(x) for name, x in knobs.items()})
+    def lower(self, match: GemmProblem, knobs: Knobs, context: Context) -> Lowered:
+        return Lowered(tvm.IRModule({"main": gemm_function(GemmConfig.of(match, context.target, knobs))}))

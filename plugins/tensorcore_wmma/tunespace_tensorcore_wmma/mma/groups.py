@@ -12,17 +12,8 @@ import tvm.tirx.script.builder as T
 from tvm import s_tir, tirx
 from tvm.ir import Expr, Var
 
-from tunespace.api import (
-    Declined,
-    Fragment,
-    IntrinGroup,
-    Intrinsics,
-    Target,
-    copy_intrinsic,
-    fill_intrinsic,
-    ir,
-    matmul_intrinsic,
-)
+from tunespace.api import Declined, IntrinGroup, Intrinsics, Target
+from tunespace.kit import Fragment, copy_intrinsic, fill_intrinsic, ir, matmul_intrinsic
 from tunespace_tensorcore_wmma.groups import needs_sm
 from tunespace_tensorcore_wmma.mma import ptx
 from tunespace_tensorcore_wmma.mma.ptx import FRAGMENT
@@ -84,8 +75,4 @@ def _store(sums: Var, out: Var) -> None:
         T.buffer_store(out, tirx.BufferLoad(sums, [0, i]), [row, column + i % 2])
 
 
-MMA_GROUPS = [
-    MmaGroup("mma-f16-f32", "float16"),
-    MmaGroup("mma-bf16-f32", "bfloat16"),
-    MmaGroup("mma-i8-i32", "int8"),
-]
+MMA_GROUPS = [MmaGroup("mma-f16-f32", "float16"), MmaGroup("mma-bf16-f32", "bfloat16"), MmaGroup("mma-i8-i32", "int8")]

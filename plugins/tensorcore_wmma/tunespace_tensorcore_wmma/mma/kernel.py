@@ -1,47 +1,42 @@
-"""The launch of one tiling, as a TIR function."""
+"""The launch of one config, as a TIR function."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from math import prod
 
 import tvm.tirx.script.builder as T
 from tvm import tirx
 from tvm.ir import Expr, Var
 from tvm.script.ir_builder import IRBuilder
 
-from tunespace.api import Axis, FusedContraction, Operand, coordinates, ir
+from tunespace.kit import Axes, coordinates, ir, size_of
 from tunespace_tensorcore_wmma.mma import ptx
+from tunespace_tensorcore_wmma.mma.config import MmaConfig
 from tunespace_tensorcore_wmma.mma.ptx import FRAGMENT, FRAGMENT_K_BYTES, VECTOR_BYTES, WARP
-from tunespace_tensorcore_wmma.mma.tiling import Tiling
 
 _BAND = 8  # rows of tiles that neighbouring blocks work down, so that they share both operands in L2
-_BANK_VECTORS = 8
+_BANK_VECTORS = 8  # 16-byte vectors that span all 32 banks of shared memory once
 
 
-def mma_function(fused: FusedContraction, tiling: Tiling, parameters: list[Var]) -> tirx.PrimFunc:
-    con, (batch, down, across) = tiling.con, tiling.grid
+def mma_function(config: MmaConfig) -> tirx.PrimFunc:
+    problem, (batch, down, across) = config.problem, config.problem.tile_grid(config.rows, config.columns)
     with IRBuilder() as builder:
         with (
             T.prim_func(s_tir=True),
             T.thread_binding(batch * down * across, thread="blockIdx.x") as block,
-            T.thread_binding(tiling.threads, thread="threadIdx.x") as thread,
+            T.thread_binding(config.threads, thread="threadIdx.x") as thread,
         ):
-            shared = T.alloc_buffer((tiling.stages, tiling.stage_bytes), "uint8", scope="shared.dyn")
-            place = _Place(tiling, shared, coordinates(con.batch, block // (down * across)), thread)
+            shared = T.alloc_buffer((config.stages, config.stage_bytes), "uint8", scope="shared.dyn")
+            place = _Place(config, shared, coordinates(problem.batch, block // (down * across)), thread)
             y, x = _tile_of(block % (down * across), down, across)
-            warp, warps_across = thread // WARP, tiling.columns // tiling.warp_columns
-            m = _Span(con.m, y * tiling.rows, tiling.rows, warp // warps_across, tiling.warp_rows)
-            n = _Span(con.n, x * tiling.columns, tiling.columns, warp % warps_across, tiling.warp_columns)
-            a, b = _Side(place, "a", m, fused.padded), _Side(place, "b", n, fused.padded)
-            _write(fused, place, _sums(tiling, a, b), m, n)
-        return ir.main_function(parameters, builder.get().body)
-
-
-def runs_along_k(operand: Operand, k: tuple[Axis, ...], others: tuple[Axis, ...]) -> bool:
-    return operand.innermost(k) > operand.innermost(others)
+            warp, warps_across = thread // WARP, config.columns // config.warp_columns
+            m = _Span(problem.m, y * config.rows, config.rows, warp // warps_across, config.warp_rows)
+            n = _Span(problem.n, x * config.columns, config.columns, warp % warps_across, config.warp_columns)
+            a, b = _Side(place, "a", m), _Side(place, "b", n)
+            _write(place, _sums(config, a, b), m, n)
+        return ir.main_function(problem.parameters, builder.get().body)
 
 
 def _tile_of(number: Expr, down: int, across: int) -> tuple[Expr, Expr]:
+    """The row and the column of the tile that a block computes."""
     top, within = number // (_BAND * across) * _BAND, number % (_BAND * across)
     height = tirx.min(down - top, _BAND) if down % _BAND else _BAND
     return T.Bind(top + tirx.truncmod(within, height)), T.Bind(tirx.truncdiv(within, height))
@@ -49,10 +44,12 @@ def _tile_of(number: Expr, down: int, across: int) -> tuple[Expr, Expr]:
 
 @dataclass(frozen=True)
 class _Place:
-    tiling: Tiling
+    """What both operands need to know about the block and the thread."""
+
+    config: MmaConfig
     shared: Var
     stack: dict[Var, Expr]
-    """The batch axes."""
+    """The values of the batch axes."""
     thread: Var
 
 
@@ -60,7 +57,7 @@ class _Place:
 class _Span:
     """A block's part of M or N, and a warp's part of that."""
 
-    axes: tuple[Axis, ...]
+    axes: Axes
     first: Expr
     size: int
     warp: Expr
@@ -74,35 +71,35 @@ class _Span:
         return self.warp * self.owned + fragment * FRAGMENT
 
     def holds(self, offset: Expr) -> list[Expr]:
-        extent = prod(x.extent for x in self.axes)
+        """The condition for an offset to lie inside the matrix. It is empty where every tile is whole."""
+        extent = size_of(self.axes)
         return [self.first + offset < extent] if extent % self.size else []
 
 
 class _Side:
     """An operand on its way to registers. A tile lies in shared memory as it does in the tensor."""
 
-    def __init__(self, place: _Place, name: str, span: _Span, padded: Sequence[Var]) -> None:
-        tiling, self._operand = place.tiling, getattr(place.tiling.con, name)
+    def __init__(self, place: _Place, name: str, span: _Span) -> None:
+        config, self._operand = place.config, getattr(place.config.problem, name)
         self._place, self._name, self.span = place, name, span
-        self._is_padded = self._operand.buffer in padded
-        self._along_k = runs_along_k(self._operand, tiling.con.k, span.axes)
+        self._along_k = not config.problem.a_transposed if name == "a" else config.problem.b_transposed
         self._lanes = VECTOR_BYTES // ir.bytes_of(self._operand.dtype)
-        self._width = (tiling.depth if self._along_k else span.size) // self._lanes
-        self._start = 0 if name == "a" else tiling.rows * tiling.depth_bytes
+        self._width = (config.depth if self._along_k else span.size) // self._lanes
+        self._start = 0 if name == "a" else config.rows * config.depth_bytes
         self._registers = T.alloc_buffer((2, span.fragments, ptx.OPERAND_REGISTERS), "uint32", scope="local")
 
     def fetch(self, step: Expr, part: int = 0, parts: int = 1) -> None:
         """Start one part of the copies for a step. Past the end of K they read nothing."""
-        place, tiling, span = self._place, self._place.tiling, self.span
-        slots = span.size * tiling.depth_bytes // VECTOR_BYTES // tiling.threads
+        place, config, span = self._place, self._place.config, self.span
+        slots = span.size * config.depth_bytes // VECTOR_BYTES // config.threads
         for slot in range(-(-slots * part // parts), -(-slots * (part + 1) // parts)):
-            row, vector = ((slot * tiling.threads + place.thread) // self._width, place.thread % self._width)
+            row, vector = ((slot * config.threads + place.thread) // self._width, place.thread % self._width)
             offset, k = (row, vector * self._lanes) if self._along_k else (vector * self._lanes, row)
-            k = step * tiling.depth + k
-            values = place.stack | coordinates(span.axes, span.first + offset) | coordinates(tiling.con.k, k)
+            k = step * config.depth + k
+            values = place.stack | coordinates(span.axes, span.first + offset) | coordinates(config.problem.k, k)
             indices = ir.substitute_cast(list(self._operand.indices), values)
-            inside = [*span.holds(offset), k < tiling.con.extents[3]]
-            if self._is_padded:
+            inside = [*span.holds(offset), k < config.problem.extents[3]]
+            if self._operand.is_padded:
                 inside += [x for i, n in zip(indices, self._operand.buffer.shape, strict=True) for x in (i >= 0, i < n)]
             source = ptx.address(self._operand.buffer, *indices)
             T.evaluate(ptx.copy(self._address(step, row, vector), source, ir.all_of(inside)))
@@ -122,13 +119,13 @@ class _Side:
         """A row's vectors are permuted, so that the same one of eight neighbouring rows covers every bank."""
         turn = row % _BANK_VECTORS // max(1, _BANK_VECTORS // self._width)
         offset = self._start + (row * self._width + (vector ^ turn)) * VECTOR_BYTES
-        return ptx.address(self._place.shared, step % self._place.tiling.stages, offset)
+        return ptx.address(self._place.shared, step % self._place.config.stages, offset)
 
 
-def _sums(tiling: Tiling, a: _Side, b: _Side) -> Var:
+def _sums(config: MmaConfig, a: _Side, b: _Side) -> Var:
     """While a slice of K multiplies, the next one's fragments load, and later steps' tiles are being copied."""
-    sum_type, slices = ptx.SUM_TYPES[tiling.con.a.dtype], tiling.depth_bytes // FRAGMENT_K_BYTES
-    rows, columns, ahead = a.span.fragments, b.span.fragments, tiling.stages - 1
+    sum_type, slices = ptx.SUM_TYPES[config.problem.a.dtype], config.depth_bytes // FRAGMENT_K_BYTES
+    rows, columns, ahead = a.span.fragments, b.span.fragments, config.stages - 1
     sums = T.alloc_buffer((rows, columns, ptx.SUMS), sum_type, scope="local")
     with T.unroll(rows) as i, T.unroll(columns) as j, T.unroll(ptx.SUMS) as each:
         T.buffer_store(sums, tirx.const(0, sum_type), [i, j, each])
@@ -149,22 +146,22 @@ def _sums(tiling: Tiling, a: _Side, b: _Side) -> Var:
         fetch(step)
     load(tirx.const(0, "int32"), 0)
     parts = slices - 1 if ahead > 1 else 1
-    with T.serial(tiling.steps) as step:
+    with T.serial(config.steps) as step:
         for k_slice in range(slices):
             load(step + (k_slice + 1) // slices, (k_slice + 1) % slices)
             if k_slice < parts:
                 fetch(step + ahead, k_slice, parts)
             with T.unroll(rows) as i, T.unroll(columns) as j:
                 total = ptx.registers(sums, (i * columns + j) * ptx.SUMS)
-                T.evaluate(ptx.multiply(tiling.con.a.dtype, total, a.fragment(k_slice, i), b.fragment(k_slice, j)))
+                T.evaluate(ptx.multiply(config.problem.a.dtype, total, a.fragment(k_slice, i), b.fragment(k_slice, j)))
     return sums
 
 
-def _write(fused: FusedContraction, place: _Place, sums: Var, m: _Span, n: _Span) -> None:
-    con = place.tiling.con
-    lanes = next((x for x in (4, 2) if con.c.has_vectors(n.axes[-1], x)), 1)
+def _write(place: _Place, sums: Var, m: _Span, n: _Span) -> None:
+    problem = place.config.problem
+    lanes = next((x for x in (4, 2) if problem.c.has_vectors(n.axes[-1], x)), 1)
     with T.unroll(m.fragments) as i, T.unroll(n.fragments) as j:
-        T.evaluate(ptx.widen(con.a.dtype, ptx.registers(sums, (i * n.fragments + j) * ptx.SUMS)))
+        T.evaluate(ptx.widen(problem.a.dtype, ptx.registers(sums, (i * n.fragments + j) * ptx.SUMS)))
         with T.unroll(2) as four, T.unroll(4 // lanes) as vector:
             row, column = ptx.four_of(place.thread % WARP, four)
             row, column = m.start(i) + row, n.start(j) + column + vector * lanes
@@ -175,4 +172,4 @@ def _write(fused: FusedContraction, place: _Place, sums: Var, m: _Span, n: _Span
 
             with ir.where(m.holds(row) + n.holds(column)):
                 values = place.stack | coordinates(m.axes, m.first + row) | coordinates(n.axes, n.first + column)
-                fused.write(values, n.axes[-1], lanes, total)
+                problem.store_vector(values, n.axes[-1], lanes, total)

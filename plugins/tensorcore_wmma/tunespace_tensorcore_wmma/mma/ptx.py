@@ -8,7 +8,7 @@ from tvm import tirx
 from tvm.ir import Expr, Var
 from tvm.script import tirx as script
 
-from tunespace.api import ir
+from tunespace.kit import ir
 
 WARP = 32
 FRAGMENT = 16

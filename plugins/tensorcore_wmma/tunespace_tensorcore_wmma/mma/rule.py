@@ -1,34 +1,20 @@
-"""The kernel rule."""
+"""The kernel rule for `mma.sync`: its options, and the functions that it takes."""
 
 from dataclasses import dataclass
 
 import tvm
 from tvm import tirx
-from tvm.ir import Var
 
-from tunespace.api import (
-    Context,
-    Contraction,
-    Declined,
-    FusedContraction,
-    KernelRule,
-    Knobs,
-    KnobSpace,
-    Lowered,
-    Target,
-    find_fused_contraction,
-    ir,
-)
+from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target
+from tunespace.kit import GemmProblem, find_gemm, ir
 from tunespace_tensorcore_wmma.groups import needs_sm
 from tunespace_tensorcore_wmma.mma import ptx
-from tunespace_tensorcore_wmma.mma.kernel import mma_function, runs_along_k
-from tunespace_tensorcore_wmma.mma.tiling import Tiling
-
-Match = tuple[FusedContraction, Contraction, list[Var]]
+from tunespace_tensorcore_wmma.mma.config import MmaConfig
+from tunespace_tensorcore_wmma.mma.kernel import mma_function
 
 
 @dataclass(frozen=True)
-class PipelinedMma(KernelRule):
+class PipelinedMma(KernelRule[GemmProblem]):
     """Compute a product or a convolution, with its epilogue, on `mma.sync`, from a ring of asynchronous copies."""
 
     name: str = "mma-pipeline"
@@ -37,7 +23,7 @@ class PipelinedMma(KernelRule):
     warp_tiles: tuple[int, ...] = (16, 32, 64)
     """Rows, and columns, of a warp's tile. Powers of two, from 16."""
     depth_bytes: tuple[int, ...] = (64, 128, 256)
-    """Of K, in one stage. Powers of two, from 64."""
+    """Bytes of K in one stage. Powers of two, from 64."""
     stages: tuple[int, ...] = (2, 3, 4, 6)
     """Tiles of each operand in shared memory. At least 2."""
 
@@ -54,38 +40,31 @@ class PipelinedMma(KernelRule):
     def serves(self, target: Target) -> bool | Declined:
         return needs_sm(target, ptx.LEAST_SM)
 
-    def match(self, func: tirx.PrimFunc, context: Context) -> Match | Declined:
-        if isinstance(fused := find_fused_contraction(func), Declined):
-            return fused
-        con, dtype = fused.contraction.along_rows(), fused.contraction.a.dtype
-        if dtype not in ptx.SUM_TYPES or con.b.dtype != dtype:
-            return Declined(f"its operands are {dtype} and {con.b.dtype}; needs {' or '.join(ptx.SUM_TYPES)} for both")
-        if (total := ir.dtype_of(fused.total)) not in (ptx.SUM_TYPES[dtype], *[dtype] * ir.is_float(dtype)):
+    def match(self, func: tirx.PrimFunc, context: Context) -> GemmProblem | Declined:
+        if isinstance(problem := find_gemm(func, padding=True), Declined):
+            return problem
+        dtype = problem.a.dtype
+        if dtype not in ptx.SUM_TYPES or problem.b.dtype != dtype:
+            return Declined(
+                f"its operands are {dtype} and {problem.b.dtype}; needs {' or '.join(ptx.SUM_TYPES)} for both"
+            )
+        if (total := problem.sum_type) not in (ptx.SUM_TYPES[dtype], *[dtype] * ir.is_float(dtype)):
             return Declined(f"it sums {dtype} in {total}; sum in {ptx.SUM_TYPES[dtype]}")
-        if not (con.m and con.n and con.k):
+        if not (problem.m and problem.n and problem.k):
             return Declined("an operand is a vector")
-        for operand, axes in ((con.a, con.m), (con.b, con.n)):
-            along_k = runs_along_k(operand, con.k, axes)
+        for operand, axes, along_k in (
+            (problem.a, problem.m, not problem.a_transposed),
+            (problem.b, problem.n, problem.b_transposed),
+        ):
             if not along_k and dtype == "int8":
                 return Declined(f"{operand.buffer.name} is not contiguous along K, which ldmatrix needs of int8")
-            if not operand.has_vectors((con.k if along_k else axes)[-1], ptx.VECTOR_BYTES // ir.bytes_of(dtype)):
+            if not operand.has_vectors((problem.k if along_k else axes)[-1], ptx.VECTOR_BYTES // ir.bytes_of(dtype)):
                 return Declined(f"the rows of {operand.buffer.name} are not whole vectors of {ptx.VECTOR_BYTES} bytes")
-        return fused, con, list(func.params)
+        return problem
 
-    def knobs(self, match: Match, context: Context) -> KnobSpace:
-        def allowed(knobs: Knobs) -> bool | Declined:
-            tiling = _tiling(match, knobs)
-            if max(tiling.rows, tiling.columns) * ir.bytes_of(tiling.con.a.dtype) > tiling.threads * ptx.VECTOR_BYTES:
-                return Declined("the block has fewer threads than a row of its tile has vectors")
-            return tiling.allowed(context.target)
+    def knobs(self, match: GemmProblem, context: Context) -> KnobSpace:
+        block = {"rows": self.tiles, "columns": self.tiles, "depth_bytes": self.depth_bytes, "stages": self.stages}
+        return MmaConfig.space(match, context.target, **block, warp_rows=self.warp_tiles, warp_columns=self.warp_tiles)
 
-        values = {"rows": self.tiles, "columns": self.tiles, "depth_bytes": self.depth_bytes, "stages": self.stages}
-        values |= {"warp_rows": self.warp_tiles, "warp_columns": self.warp_tiles}
-        return KnobSpace(values, allowed, lambda x: _tiling(match, x).cost(context.target))
-
-    def lower(self, match: Match, knobs: Knobs, context: Context) -> Lowered:
-        return Lowered(tvm.IRModule({"main": mma_function(match[0], _tiling(match, knobs), match[2])}))
-
-
-def _tiling(match: Match, knobs: Knobs) -> Tiling:
-    return Tiling(match[1], **{name: int(x) for name, x in knobs.items()})
+    def lower(self, match: GemmProblem, knobs: Knobs, context: Context) -> Lowered:
+        return Lowered(tvm.IRModule({"main": mma_function(MmaConfig.of(match, context.target, knobs))}))

@@ -1,0 +1,81 @@
+"""Compiling the parts of a CUDA library. TVM's wrapper for nvcc always turns on fast math, so it is not used."""
+
+import json
+import platform
+import re
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import tvm
+from tvm_ffi import libinfo
+
+from tunespace.api import Declined, ExternalSource
+from tunespace.backends.cuda.object_cache import cached_object
+from tunespace.kit import nvcc
+
+
+def compile_cubin(source: str, arch: str, flags: Sequence[str]) -> bytes:
+    return _compile(source, arch, ["--cubin", *flags])
+
+
+def compile_object(source: ExternalSource, arch: str, flags: Sequence[str]) -> tvm.runtime.Module:
+    # The loader would share a template's static variables among all libraries, though each has its own CUDA runtime.
+    flags = ["-c", "-Xcompiler=-fPIC,-fvisibility=hidden", *source.flags, *flags]
+    # Where the headers are does not matter; which they are does.
+    key = json.dumps([source.text, flags, arch, nvcc.version(_program()), source.library])
+    includes = [f"-I{x}" for x in source.includes]
+    return cached_object(key, lambda: _compile(source.text, arch, [*flags, *includes]), source.cache)
+
+
+def runtime_object(cache: Path | None) -> tvm.runtime.Module:
+    """CUDA's static runtime as one object, so that any C++ compiler can link a library that launches kernels."""
+
+    def combine() -> bytes:
+        settings = _run([_program(), "--dryrun", "-c", "none.cu"], Path()).stderr
+        folders = re.findall(r'"-L([^"]+)"', settings) + [f"{x}/lib" for x in re.findall(r"\$ TOP=(.+)", settings)]
+        archive = next((x for folder in folders if (x := Path(folder, "libcudart_static.a")).exists()), None)
+        if archive is None:
+            raise RuntimeError("the CUDA Toolkit lacks libcudart_static.a; install its runtime's development files")
+        with tempfile.TemporaryDirectory(prefix="tunespace-") as folder:
+            _run(["ld", "-r", "--whole-archive", str(archive), "-o", "runtime.o"], Path(folder))
+            return Path(folder, "runtime.o").read_bytes()
+
+    return cached_object(json.dumps(["cudart", nvcc.version(_program())]), combine, cache)
+
+
+@cache
+def scratch_object(compiler: str) -> tvm.runtime.Module:
+    """The allocator in `scratch.c`, compiled by the C++ compiler that will link the library."""
+    source = Path(__file__).with_name("scratch.c")
+    includes = [f"-I{folder}" for folder in (libinfo.find_include_path(), libinfo.find_dlpack_include_path())]
+
+    def build() -> bytes:
+        with tempfile.TemporaryDirectory(prefix="tunespace-") as folder:
+            _run([compiler, "-xc", "-std=gnu11", "-O2", "-fPIC", *includes, "-c", str(source)], Path(folder))
+            return Path(folder, "scratch.o").read_bytes()
+
+    return cached_object(json.dumps([source.read_text(), compiler, platform.machine()]), build, None)
+
+
+def _program() -> str:
+    if isinstance(program := nvcc.find(), Declined):
+        raise RuntimeError(program.reason)
+    return program
+
+
+def _compile(source: str, arch: str, flags: Sequence[str]) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="tunespace-") as folder:
+        Path(folder, "kernel.cu").write_text(source, encoding="utf-8")
+        code = f"-gencode=arch={arch.replace('sm_', 'compute_')},code={arch}"
+        _run([_program(), "-O3", "-std=c++17", code, *flags, "-o", "kernel.out", "kernel.cu"], Path(folder))
+        return Path(folder, "kernel.out").read_bytes()
+
+
+def _run(command: Sequence[str], folder: Path) -> subprocess.CompletedProcess[str]:
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode:
+        raise RuntimeError(f"{Path(command[0]).name} failed:\n{done.stdout}{done.stderr}")
+    return done

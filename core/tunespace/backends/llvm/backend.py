@@ -1,0 +1,117 @@
+"""How this machine's CPU is detected, and how any CPU is compiled for."""
+
+import platform
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import psutil
+import tvm
+from tvm.target import codegen
+from tvm_ffi import structural_map
+
+from tunespace.api import Backend, Context, Declined, Lowered, Target
+from tunespace.backends.llvm.threads import T, configure_pool, safe_after_fork
+from tunespace.backends.llvm.vector_math import with_vector_math
+from tunespace.kit import ir
+from tunespace.machine import usable_cpus
+
+
+@dataclass(frozen=True)
+class LlvmBackend(Backend):
+    """Compile for any CPU that LLVM knows; run on this one."""
+
+    name: str = "llvm"
+
+    detects = ("host",)
+    shares_host = True
+    is_generic = True
+
+    def serves(self, target: Target) -> bool | Declined:
+        return target.kind == "llvm" or Declined("needs an llvm target")
+
+    def detect(self, name: str) -> Mapping[str, Any]:
+        attributes = {"kind": "llvm", "mtriple": _host_triple(), "mcpu": codegen.llvm_get_system_cpu()}
+        # A virtual machine may hide features of its processor model, or the model itself.
+        usual = _features(tvm.target.Target(attributes))
+        changes = [("+" if on else "-") + x for x, on in _host_features().items() if on != (x in usual)]
+        return {**attributes, "mattr": sorted(changes)} if changes else attributes
+
+    def complete(self, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
+        cores = min(usable_cpus(), psutil.cpu_count(logical=False) or usable_cpus())
+        completed = {"mtriple": _host_triple(), "num-cores": cores, **attributes}
+        if "mcpu" in completed:
+            models = codegen.llvm_get_cpu_archlist(tvm.target.Target({"kind": "llvm", "mtriple": completed["mtriple"]}))
+            is_valid = tvm.get_global_func("target.llvm_is_valid_cpu")
+            if completed["mcpu"] not in models and not is_valid(completed["mcpu"], completed["mtriple"]):
+                raise ValueError(f'LLVM knows no processor "{completed["mcpu"]}" for {completed["mtriple"]}')
+        return completed
+
+    def compiler(self, target: Target) -> str | Declined:
+        if self.device_name(target) and isinstance(linker := self.linker(target), Declined):
+            return linker
+        return f"LLVM {codegen.llvm_version_major()}"
+
+    def device_name(self, target: Target) -> str | Declined:
+        wanted, here = (x.split("-")[0] for x in (target.attributes["mtriple"], _host_triple()))
+        if wanted.replace("arm64", "aarch64") != here.replace("arm64", "aarch64"):
+            return Declined(f"the target is {wanted} and this machine is {here}")
+        host = _host_features()
+        if lacking := sorted(x for x in _features(target.tvm) if host.get(x) is False and _computes(x)):
+            return Declined(f"this processor lacks {', '.join(lacking)}")
+        return _processor_model()
+
+    def prepare(self, target: Target) -> None:
+        configure_pool(target.cores)
+
+    def guarded(self, call: Callable[..., T]) -> Callable[..., T]:
+        return safe_after_fork(call)
+
+    def compile(self, lowered: Lowered, context: Context) -> tvm.runtime.Module:
+        target = context.target.tvm
+        if context.numerics.fast_math:
+            target = tvm.target.Target({**target.export(), "fast-math": True})
+        return self.generate(replace(lowered, mod=_with_boolean_logic(with_vector_math(lowered.mod))), target)
+
+
+def _with_boolean_logic(mod: tvm.IRModule) -> tvm.IRModule:
+    """TVM compares two booleans with LLVM's instruction for floats, which LLVM refuses."""
+
+    def rewrite(test: tvm.tirx.EQ | tvm.tirx.NE) -> tvm.ir.Expr:
+        if ir.dtype_of(test.a) != "bool":
+            return test
+        differ = tvm.tirx.bitwise_xor(test.a, test.b)
+        return differ if isinstance(test, tvm.tirx.NE) else tvm.tirx.Not(differ)
+
+    rewritten = {x: structural_map(func, ((tvm.tirx.EQ, tvm.tirx.NE), rewrite)) for x, func in mod.functions_items()}
+    return tvm.IRModule(rewritten, attrs=mod.attrs)
+
+
+def _computes(feature: str) -> bool:
+    """Whether generated arithmetic can use a feature. Hypervisors hide system ones, to no effect on it."""
+    return feature.startswith(("sse", "ssse", "avx", "fma", "f16c", "amx", "bmi", "sve", "sme", "dotprod", "i8mm"))
+
+
+def _features(target: tvm.target.Target) -> set[str]:
+    return {str(x) for x in codegen.llvm_get_cpu_features(target)}
+
+
+@cache
+def _host_features() -> dict[str, bool]:
+    return {str(k): bool(int(v)) for k, v in tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")().items()}
+
+
+def _host_triple() -> str:
+    return str(codegen.llvm_get_system_triple())
+
+
+@cache
+def _processor_model() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()

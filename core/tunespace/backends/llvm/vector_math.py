@@ -1,0 +1,124 @@
+"""float32 functions as arithmetic, in vectorised loops. LLVM would call libm once for each lane.
+
+Each is within 2 units in the last place, as libm's are, so this is not fast math. The coefficients are minimax fits.
+"""
+
+from collections.abc import Callable, Sequence
+from math import log
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+from tvm.ir import Call, Expr, Var
+
+from tunespace.kit import ir
+
+_EXP = (0.499999934, 0.166665205, 0.0416683899, 0.00836873829, 0.00138145677)  # (e^r - 1 - r) / r^2
+_TANH = (-0.333332819, 0.13331442, -0.0537397019, 0.0206390418, -0.00570493391)  # (tanh x - x) / x^3, in x^2
+_ERF = (0.128379166, -0.376126258, 0.112835851, -0.0268538109, 0.00518832573, -0.000801017551, 7.85379805e-05)
+"""(erf x - x) / x, in x^2."""
+_ERFC = (-1.12848004, -0.635831458, -0.105116163, 0.022798476, -0.0031869503, 0.000210643603)  # ln(erfc x) / x
+
+_LN2_HIGH = 0.693359375  # so few bits that its product with an exponent is exact
+_ROUNDER = 1.5 * 2**23  # added to a float, it leaves the nearest integer in the low bits
+_ROUNDER_BITS = 0x4B400000
+
+Keep = Callable[[Expr], Expr]
+"""Computes a value once, and gives its name."""
+
+
+def with_vector_math(mod: tvm.IRModule) -> tvm.IRModule:
+    def in_vectors(loop: tirx.For) -> tirx.For:
+        is_vector = loop.kind == tirx.ForKind.VECTORIZED
+        return tvm_ffi.structural_map(loop, (tirx.BufferStore, _expanded)) if is_vector else loop
+
+    functions = {name: tvm_ffi.structural_map(func, (tirx.For, in_vectors)) for name, func in mod.functions_items()}
+    return tvm.IRModule(functions, attrs=mod.attrs)
+
+
+def _expanded(store: tirx.BufferStore) -> tirx.Stmt:
+    """Named values go before the store. TVM's vectoriser fails on a `Let` that another pass has repeated."""
+    steps: list[tirx.Stmt] = []
+
+    def keep(value: Expr) -> Expr:
+        steps.append(tirx.Bind(name := Var("x", ir.dtype_of(value)), value))
+        return name
+
+    def expand(call: Call) -> Expr:
+        function = _function_of(call)
+        return call if function is None else function(keep(call.args[0]), keep)
+
+    guarded = [list(x.args[1:]) for x in ir.find_all(store.value, Call) if ir.is_branch(x)]
+    if any(map(_function_of, ir.find_all(guarded, Call))) or ir.find_all(store.value, tirx.Let):
+        return store  # its argument may be valid only where it stands
+    value = tvm_ffi.structural_map([store.value], (Call, expand))[0]
+    return tirx.SeqStmt([*steps, tirx.BufferStore(store.buffer, value, store.indices)]) if steps else store
+
+
+def _function_of(call: Call) -> Callable[[Expr, Keep], Expr] | None:
+    function = _FUNCTIONS.get(getattr(call.op, "name", "").rpartition(".")[2])
+    return function if function and ir.dtype_of(call) == "float32" else None
+
+
+def _number(value: float) -> Expr:
+    return tirx.const(value, "float32")
+
+
+def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    first, *rest = coefficients
+    return _polynomial(x, rest) * x + _number(first) if rest else _number(first)
+
+
+def _at_most(x: Expr, limit: float) -> Expr:
+    """Unlike TVM's `min`, it keeps a NaN."""
+    return tirx.Select(x > _number(limit), _number(limit), x)
+
+
+def _power_of_two(exponent: Expr) -> Expr:
+    return tirx.reinterpret("float32", (exponent + 127) << 23)
+
+
+def _reduced_exp(x: Expr, keep: Keep) -> tuple[Expr, Expr]:
+    """e^r and n, where x is n ln 2 + r."""
+    whole = keep(tirx.reinterpret("int32", x * _number(1 / log(2)) + _number(_ROUNDER)) - _ROUNDER_BITS)
+    n = keep(whole.astype("float32"))  # not by subtracting the rounder again, which TVM would simplify away
+    r = keep(n * _number(_LN2_HIGH - log(2)) + keep(n * _number(-_LN2_HIGH) + x))
+    return _polynomial(r, _EXP) * (r * r) + r + _number(1), whole
+
+
+def _moderate_exp(x: Expr, keep: Keep) -> Expr:
+    value, n = _reduced_exp(keep(x), keep)
+    return value * _power_of_two(n)
+
+
+def _exp(x: Expr, keep: Keep) -> Expr:
+    # What underflows is not computed: arithmetic on subnormals is slow, and masks are full of such values.
+    vanishes = x < _number(-104)
+    value, n = _reduced_exp(keep(tirx.Select(vanishes, _number(0), _at_most(x, 89))), keep)
+    scaled = value * _power_of_two(n >> 1) * _power_of_two(n - (n >> 1))  # two steps reach infinity and the subnormals
+    return tirx.Select(vanishes, _number(0), scaled)
+
+
+def _with_sign_of(x: Expr, magnitude: Expr) -> Expr:
+    sign = tirx.reinterpret("uint32", x) & tirx.const(1 << 31, "uint32")
+    return tirx.reinterpret("float32", tirx.reinterpret("uint32", magnitude) | sign)
+
+
+def _tanh(x: Expr, keep: Keep) -> Expr:
+    a = keep(_at_most(tirx.abs(x), 10))
+    square = keep(a * a)
+    small, large = _polynomial(square, _TANH) * square * a + a, 1 - 2 / (_moderate_exp(a + a, keep) + 1)
+    return _with_sign_of(x, tirx.Select(a < _number(0.625), small, large))
+
+
+def _erf(x: Expr, keep: Keep) -> Expr:
+    a = keep(_at_most(tirx.abs(x), 4))
+    small, large = _polynomial(keep(a * a), _ERF) * a + a, 1 - _moderate_exp(_polynomial(a, _ERFC) * a, keep)
+    return _with_sign_of(x, tirx.Select(a < _number(1), small, large))
+
+
+def _sigmoid(x: Expr, keep: Keep) -> Expr:
+    return 1 / (1 + _exp(keep(-x), keep))
+
+
+_FUNCTIONS = {"exp": _exp, "tanh": _tanh, "erf": _erf, "sigmoid": _sigmoid}

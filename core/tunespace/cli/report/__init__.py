@@ -1,0 +1,26 @@
+"""`tunespace report`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tunespace.cli import flags
+from tunespace.cli.output import emit, say
+from tunespace.store.store import DEFAULT_PATH
+
+
+def report(
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE")] = Path("tunespace.html"),
+    db: flags.Db = DEFAULT_PATH,
+    target: Annotated[
+        str | None, typer.Option("--target", metavar="TARGET", help="Only this target's records.")
+    ] = None,
+    json: flags.Json = False,
+) -> None:
+    """Write one self-contained HTML page about a store's searches."""
+    flags.load_tvm()
+    from tunespace.cli.report.writing import write_report
+
+    tasks = write_report(db, output, target)
+    emit({"file": output, "tasks": tasks}) if json else say(f"wrote {output}")

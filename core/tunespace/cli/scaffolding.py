@@ -1,0 +1,65 @@
+"""A new plugin project, from the templates in `templates/`."""
+
+import keyword
+import re
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+import jinja2
+
+from tunespace.errors import TunespaceError, unknown
+
+_WORKLOADS = {
+    "rule": "transpose:2048x2048:f32",
+    "cpp": "transpose:2048x2048:f32",
+    "intrinsic": "matmul:256x256x256:f32",
+    "kernel": "transpose:2048x2048:f32",
+}
+_RESERVED = {"builtin", "local", "search", "numerics", "api"}
+
+
+@dataclass(frozen=True)
+class Project:
+    plugin: str
+    folder: Path
+    files: list[str]
+    workload: str
+    """One that the plugin has candidates for."""
+
+
+def write_project(folder: Path, kind: str) -> Project:
+    if kind not in _WORKLOADS:
+        raise unknown("kind of plugin", kind, _WORKLOADS)
+    plugin = folder.name.lower().replace("-", "_").removeprefix("tunespace_")
+    if not re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", plugin) or keyword.iskeyword(plugin) or len(plugin) > 60:
+        raise TunespaceError(
+            f'"{folder.name}" cannot name a plugin; use letters, digits and hyphens, starting with a letter'
+        )
+    if plugin in _RESERVED | {x.name for x in metadata.entry_points(group="tunespace")}:
+        raise TunespaceError(f'the name "{plugin}" is taken; choose another')
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise TunespaceError(f"{folder} already exists; choose another name, or move it away")
+
+    package = f"tunespace_{plugin}"
+    files = {
+        "pyproject.toml": "pyproject.toml.j2",
+        "README.md": "README.md.j2",
+        f"src/{package}/__init__.py": f"{kind}.py.j2",
+        f"tests/test_{plugin}.py": "test.py.j2",
+        **({"CMakeLists.txt": "CMakeLists.txt.j2", "src/rule.cc": "rule.cc.j2"} if kind == "cpp" else {}),
+    }
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("tunespace.cli"),
+        undefined=jinja2.StrictUndefined,
+        keep_trailing_newline=True,
+        trim_blocks=True,
+    )
+    values = {"plugin": plugin, "dashed": plugin.replace("_", "-"), "package": package, "kind": kind}
+    try:
+        for name, template in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(templates.get_template(template).render(values, workload=_WORKLOADS[kind]))
+    except OSError as error:
+        raise TunespaceError(f"cannot write {folder}: {error.strerror}; check the path") from None
+    return Project(plugin, folder, list(files), _WORKLOADS[kind])

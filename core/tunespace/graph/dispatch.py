@@ -1,0 +1,26 @@
+"""What stands in a module in place of a TIR function: a call to the kernel for its arguments' sizes."""
+
+from collections.abc import Mapping, Sequence
+
+from tvm import s_tir, tirx
+from tvm.ir import Var
+
+from tunespace.kit import ir
+
+_PREFIX = "__tvm_ffi_"  # TVM adds it to a definition, and not to a call from another module
+_OPAQUE_PATTERN = 8  # TVM's kOpaque: FuseOps leaves such a function alone
+
+Case = tuple[Mapping[Var, int], str]
+"""The sizes that a kernel is for, and its symbol. The last case takes whatever the others leave."""
+
+
+def dispatcher(func: tirx.PrimFunc, cases: Sequence[Case]) -> tirx.PrimFunc:
+    def call(values: Mapping[Var, int], symbol: str) -> tirx.Stmt:
+        return tirx.Evaluate(tirx.call_cpacked(_PREFIX + symbol, *(x for x in func.params if x not in values)))
+
+    body = call(*cases[-1])
+    for values, symbol in reversed(cases[:-1]):
+        matches = tirx.all(*(tirx.EQ(x, tirx.const(n, ir.dtype_of(x))) for x, n in values.items()))
+        body = tirx.IfThenElse(matches, call(values, symbol), body)
+    root = s_tir.SBlockRealize([], True, s_tir.SBlock([], [], [], "root", body))  # Relax's analyses expect one
+    return func.with_body(root).with_attrs({"tirx.is_scheduled": True, "op_pattern": _OPAQUE_PATTERN})

@@ -1,0 +1,46 @@
+"""Symbolic dimensions: reading the sizes that users give for them, and a function at one such size."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+import tvm
+from tvm import tirx
+from tvm.ir import Expr, Var
+
+from tunespace.errors import TunespaceError
+from tunespace.kit import ir
+
+Sizes: TypeAlias = Mapping[str, int | str | Sequence[int]]
+"""By name: one whole number or several, perhaps as text such as `1,128,512` or `1x3x224x224`."""
+
+MAX_COMBINATIONS = 256
+
+
+def parse_sizes(sizes: Sizes | None, what: str) -> dict[str, tuple[int, ...]]:
+    parsed = {}
+    for name, given in (sizes or {}).items():
+        text = ",".join(map(str, given)) if isinstance(given, Iterable) and not isinstance(given, str) else str(given)
+        items = [x for x in re.split("[x\u00d7*, ]", text.strip("[]() ").lower()) if x]
+        if not items or not all(re.fullmatch("0*[1-9][0-9]{0,9}", x) for x in items):
+            raise TunespaceError(f'cannot read "{text}" as the {what} {name}; write positive whole numbers')
+        parsed[str(name).strip()] = tuple(map(int, items))
+    return parsed
+
+
+def symbols_of(func: tirx.PrimFunc) -> list[Var]:
+    """The variables in the shapes of its parameters."""
+    return ir.variables([list(x.shape) for x in func.params if ir.is_buffer(x)])
+
+
+def evaluate(expr: Expr, values: Mapping[Var, int]) -> int | None:
+    known = {x: tirx.const(n, ir.dtype_of(x)) for x, n in values.items()}
+    return ir.constant(tvm.sym.Analyzer().simplify(ir.substitute([expr], known)[0]))
+
+
+def specialized(func: tirx.PrimFunc, values: Mapping[Var, int]) -> tirx.PrimFunc:
+    """A scalar parameter that is one of `values` is no parameter of the result."""
+    known: dict[Var, Expr] = {x: tirx.const(n, ir.dtype_of(x)) for x, n in values.items()}
+    scalars = [x for x in known if x not in func.params]
+    widened = tirx.PrimFunc([*func.params, *scalars], func.body, func.ret_type, attrs=func.attrs)
+    return widened.specialize(known)

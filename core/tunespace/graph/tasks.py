@@ -1,0 +1,166 @@
+"""The TIR functions of a fused module, and the tasks that they come to."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from itertools import product
+from math import isfinite, prod
+
+import tvm
+from tvm import relax, tirx
+from tvm.ir import Call, Expr, GlobalVar, Var
+
+from tunespace.errors import TunespaceError, unknown
+from tunespace.graph.bindings import operator_of, relax_functions, shape_of
+from tunespace.graph.shapes import MAX_COMBINATIONS, evaluate, specialized, symbols_of
+from tunespace.kit import ir
+from tunespace.workloads.normalize import normalize
+from tunespace.workloads.workload import Workload
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A function at one size."""
+
+    values: Mapping[Var, int]
+    """Of its own symbols; empty if it has none."""
+    workload: Workload
+    calls: float
+    """In one run of the model, averaged over the sizes given."""
+
+
+@dataclass(frozen=True)
+class Function:
+    name: GlobalVar
+    label: str
+    """Its name, with its model's in front."""
+    func: tirx.PrimFunc
+    calls: int
+    variants: list[Variant]
+    reason: str = ""
+    """Why some of its calls, or all, cannot be tuned."""
+    is_kept: bool = False
+    """It has a schedule of its own."""
+
+
+@dataclass(frozen=True)
+class ModelTask:
+    workload: Workload
+    weight: float
+    names: list[str] = field(default_factory=list)
+    """Of all the functions that it stands for."""
+
+    @property
+    def name(self) -> str:
+        return self.workload.name
+
+
+def functions_of(mod: tvm.IRModule, model: str, dims: Mapping[str, Sequence[int]]) -> list[Function]:
+    """In the order of their first calls. Without a Relax function, each TIR function counts as called once."""
+    sites: dict[GlobalVar, list[Call | None]] = {}
+    for func in relax_functions(mod).values():
+        for binding in ir.find_all(func, relax.VarBinding):
+            if operator_of(call := binding.value).startswith("call_tir"):
+                sites.setdefault(call.args[0], []).append(call)
+    for name in sorted(mod.get_global_vars(), key=lambda x: x.name_hint):
+        sites.setdefault(name, [None])
+    alone = bool(model) and len(mod.functions) == 1
+    return [
+        _function(name, mod[name], calls, model if alone else f"{model}.{name.name_hint}".lstrip("."), dims)
+        for name, calls in sites.items()
+        if isinstance(mod[name], tirx.PrimFunc)
+    ]
+
+
+def _function(
+    name: GlobalVar, func: tirx.PrimFunc, sites: Sequence[Call | None], label: str, dims: Mapping[str, Sequence[int]]
+) -> Function:
+    if func.attrs.get("tirx.is_scheduled") or any(x.kind != tirx.ForKind.SERIAL for x in ir.find_all(func, tirx.For)):
+        return Function(name, label, func, len(sites), [], "is scheduled already, and is kept as it is", is_kept=True)
+    symbols, reason = symbols_of(func), ""
+    calls: Counter[tuple[int, ...]] = Counter()
+    for site in sites:
+        arguments = _arguments(func, symbols, site)
+        outer = ir.variables(list(arguments.values()))
+        if len(arguments) < len(symbols):
+            reason = "has a dimension that only the data decides"
+        elif missing := [x.name for x in outer if x.name not in dims]:
+            reason = f"has symbolic dimensions; pass {' '.join(f'--dim {x}=SIZE,...' for x in missing)}"
+        elif (count := prod(len(set(dims[x.name])) for x in outer)) > MAX_COMBINATIONS:
+            raise TunespaceError(f"the sizes given make {count} combinations; the limit is {MAX_COMBINATIONS}")
+        else:
+            for sizes in product(*(dict.fromkeys(dims[x.name]) for x in outer)):
+                values = dict(zip(outer, sizes, strict=True))
+                calls[tuple(evaluate(arguments[x], values) or 0 for x in symbols)] += 1 / count  # type: ignore[assignment]
+    variants = []
+    for sizes, share in calls.items():
+        values = dict(zip(symbols, sizes, strict=True))
+        sized = label + "".join(f"@{x.name}={n}" for x, n in values.items())
+        try:
+            fixed = specialized(func, values) if values else func
+            variants.append(Variant(values, Workload(sized, normalize(fixed, sized), fixed), round(share, 9)))
+        except TunespaceError as error:
+            reason = str(error).removeprefix(sized).lstrip(": ")
+    return Function(name, label, func, len(sites), variants, reason)
+
+
+def _arguments(func: tirx.PrimFunc, symbols: Sequence[Var], site: Call | None) -> dict[Var, Expr]:
+    """What the caller passes for each symbol, as far as its types say."""
+    if site is None:
+        return {x: x for x in symbols}
+    results = site.ty.fields if isinstance(site.ty, relax.TupleType) else [site.ty]
+    given = [*site.args[1].fields, *(relax.Var("result", x) for x in results)]
+    pairs: list[tuple[Expr, Expr]] = []
+    for parameter, argument in zip(func.params, given, strict=False):
+        if ir.is_buffer(parameter):
+            pairs += zip(parameter.shape, shape_of(argument) or (), strict=False)
+        elif isinstance(argument.ty, tvm.ir.PrimType):
+            pairs.append((parameter, argument))
+    return {x: y for x, y in reversed(pairs) if isinstance(x, Var) and x in symbols}
+
+
+def tasks_of(functions: Iterable[Function]) -> list[ModelTask]:
+    return merged(ModelTask(x.workload, x.calls, [x.workload.name]) for func in functions for x in func.variants)
+
+
+def merged(tasks: Iterable[ModelTask]) -> list[ModelTask]:
+    """Those that compute the same become one, under the first one's name."""
+    found: dict[str, ModelTask] = {}
+    for task in tasks:
+        if (first := found.setdefault(task.workload.fingerprint, task)) is not task:
+            found[task.workload.fingerprint] = replace(
+                first, weight=first.weight + task.weight, names=first.names + task.names
+            )
+    return list(found.values())
+
+
+def matching(tasks: Sequence[ModelTask], pattern: str) -> list[ModelTask]:
+    """By a name, with or without its model in front and its sizes behind, or by a pattern with `*`."""
+
+    def spellings(name: str) -> set[str]:
+        return {y.lower() for x in (name, name.rpartition(".")[2]) for y in (x, x.partition("@")[0])}
+
+    wanted = pattern.strip().lower()
+    found = [x for x in tasks if any(fnmatchcase(y, wanted) for name in x.names for y in spellings(name))]
+    if not found:
+        raise unknown("task", pattern, [name for x in tasks for name in x.names], "tunespace tasks")
+    return found
+
+
+def select_tasks(
+    tasks: Sequence[ModelTask], names: Iterable[str] | None, weights: Mapping[str, float | str] | None
+) -> list[ModelTask]:
+    """Those named, or all, with the weights given. A weight of 0 leaves a task out."""
+    chosen = (
+        {x.workload: x for name in names for x in matching(tasks, name)} if names else {x.workload: x for x in tasks}
+    )
+    for pattern, given in (weights or {}).items():
+        try:
+            if not isfinite(weight := float(given)) or weight < 0:
+                raise ValueError
+        except (TypeError, ValueError):
+            raise TunespaceError(f'the weight of {pattern} must be a number from 0 up, not "{given}"') from None
+        for task in (x for x in matching(tasks, pattern) if x.workload in chosen):
+            chosen[task.workload] = replace(task, weight=weight)
+    return [x for x in chosen.values() if x.weight]

@@ -1,0 +1,59 @@
+"""What plugins share: reading TIR, recognising products, scheduling steps, typed configs and CUDA text.
+
+It is as public as `tunespace.api`, on which it is built.
+"""
+
+import tunespace.api  # noqa: F401 - it refuses an unsupported TVM before anything here imports one
+from tunespace.kit import cuda, ir, nvcc
+from tunespace.kit.axes import Axes, Axis, Linear, coordinates, even_run, place_values, size_of, unravel
+from tunespace.kit.blocks import (
+    extent_of,
+    inline_consumers,
+    inline_producers,
+    inlined_blocks,
+    leading_spatial_loops,
+    producer_of,
+    root_block,
+    schedule_of_copy,
+    top_blocks,
+)
+from tunespace.kit.config import Config
+from tunespace.kit.contraction import Contraction, Operand, find_contraction
+from tunespace.kit.core_tensorization import CoreTensorization
+from tunespace.kit.cpu import parallelize
+from tunespace.kit.find_gemm import find_gemm
+from tunespace.kit.fused_contraction import FusedContraction, find_fused_contraction
+from tunespace.kit.gemm import GemmProblem, Slide, View
+from tunespace.kit.gpu import (
+    bind_threads,
+    cooperative_fetch,
+    keep_serial,
+    launch_serial_loops,
+    pad_rows,
+    spread,
+    thread_options,
+)
+from tunespace.kit.instructions import Fragment, Instruction, instructions_of, origin_of_intrinsic
+from tunespace.kit.intrinsic_builders import copy_intrinsic, fill_intrinsic, matmul_intrinsic
+from tunespace.kit.matmul_form import MatmulForm, to_matmul
+from tunespace.kit.resources import check_resources, resident_blocks
+from tunespace.kit.sampling import choose, common_tile, fit_levels, sketch_each, tile_sizes
+from tunespace.kit.stock import TvmMutator, TvmPostproc, TvmRule, tune_context
+from tunespace.kit.tensorization import tensorize_annotated
+from tunespace.kit.vectors import vector_lanes
+from tunespace.kit.warp_tensorization import WarpTensorization
+from tunespace.machine import usable_cpus
+
+# fmt: off
+__all__ = [
+    "Axes", "Axis", "Config", "Contraction", "CoreTensorization", "Fragment", "FusedContraction", "GemmProblem",
+    "Instruction", "Linear", "MatmulForm", "Operand", "Slide", "TvmMutator", "TvmPostproc", "TvmRule", "View",
+    "WarpTensorization", "bind_threads", "check_resources", "choose", "common_tile", "cooperative_fetch", "coordinates",
+    "copy_intrinsic", "cuda", "even_run", "extent_of", "fill_intrinsic", "find_contraction", "find_fused_contraction",
+    "find_gemm", "fit_levels", "inline_consumers", "inline_producers", "inlined_blocks", "instructions_of", "ir",
+    "keep_serial", "launch_serial_loops", "leading_spatial_loops", "matmul_intrinsic", "nvcc", "origin_of_intrinsic",
+    "pad_rows", "parallelize", "place_values", "producer_of", "resident_blocks", "root_block", "schedule_of_copy",
+    "size_of", "sketch_each", "spread", "tensorize_annotated", "thread_options", "tile_sizes", "to_matmul",
+    "top_blocks", "tune_context", "unravel", "usable_cpus", "vector_lanes",
+]
+# fmt: on

@@ -1,0 +1,141 @@
+"""Walks over the blocks of a schedule, and the inlining that rules share."""
+
+from contextlib import suppress
+
+from tvm import s_tir, tirx
+from tvm.s_tir import Schedule, ScheduleError
+from tvm.s_tir.schedule import LoopRV, SBlockRV
+from tvm.s_tir.schedule.analysis import is_output_block
+
+from tunespace.api import Block, Declined
+from tunespace.kit.ir import blocks_of, constant, find_all
+
+
+def extent_of(sch: Schedule, *loops: LoopRV) -> int:
+    """The product of the loops' extents. A symbolic extent counts as 1."""
+    total = 1
+    for loop in loops:
+        total *= constant(sch.get(loop).extent) or 1
+    return total
+
+
+def leading_spatial_loops(sch: Schedule, block: Block) -> list[LoopRV]:
+    """The outermost loops that can be fused and run in parallel, moved outside the reduction if need be."""
+    if block.reduction_loops and not block.is_scheduled and _is_alone(sch, block):
+        sch.reorder(*block.spatial_loops, *block.reduction_loops)
+        return list(block.spatial_loops)
+    loops = []
+    for loop in block.loops:
+        stmt = sch.get(loop)
+        if not any(loop.same_as(x) for x in block.spatial_loops) or stmt.kind != tirx.ForKind.SERIAL:
+            break
+        loops.append(loop)
+        if isinstance(stmt.body, tirx.SeqStmt):
+            break
+    return loops
+
+
+def _is_alone(sch: Schedule, block: Block) -> bool:
+    """Whether the block shares its loops with no other block."""
+    return not any(isinstance(sch.get(x).body, tirx.SeqStmt) for x in block.loops)
+
+
+def schedule_of_copy(func: tirx.PrimFunc) -> Schedule:
+    """A schedule of a copy of `func`. TVM would otherwise edit a body that `func` shares with another function."""
+    return Schedule(s_tir.renew_defs(func).with_attr("global_symbol", "main"))
+
+
+def root_block(sch: Schedule) -> SBlockRV:
+    return sch.get_sblock(sch.mod["main"].body.block.name_hint)
+
+
+def top_blocks(sch: Schedule) -> list[SBlockRV]:
+    """The blocks directly under the root, producers first."""
+    return list(sch.get_child_blocks(root_block(sch)))
+
+
+def annotated_blocks(sch: Schedule, key: str) -> list[SBlockRV]:
+    """The blocks, at any depth, that carry an annotation. Names are no guide: they need not be unique."""
+
+    def search(parent: SBlockRV) -> list[SBlockRV]:
+        found = []
+        for rv in sch.get_child_blocks(parent):
+            stmt = sch.get(rv)
+            if key in stmt.annotations:
+                found.append(rv)
+            elif any(key in x.annotations for x in blocks_of(stmt)):
+                found += search(rv)
+        return found
+
+    return search(root_block(sch))
+
+
+def producer_of(sch: Schedule, block: SBlockRV, read: int) -> SBlockRV:
+    """The block that writes the `read`-th buffer that `block` reads."""
+    buffer = sch.get(block).reads[read].source
+    return next(x for x in sch.get_producers(block) if sch.get(x).writes[0].source.same_as(buffer))
+
+
+def inline_producers(sch: Schedule, block: SBlockRV) -> None:
+    """Fold into `block` every chain of elementwise blocks that feeds it."""
+    while any(_try_inline(sch, x, into_producer=False) for x in sch.get_producers(block)):
+        pass
+
+
+def inline_consumers(sch: Schedule, block: SBlockRV) -> None:
+    """Fold into the elementwise `block` the chain of elementwise blocks that alone read it: its epilogue.
+
+    Call this after moving `block` to its place. Inlining the end of a padded form leaves a predicate that
+    guards the output's edge, and TVM's `reverse_compute_at` drops predicates.
+    """
+    while len(consumers := sch.get_consumers(block)) == 1:
+        for other in sch.get_producers(consumers[0]):
+            if not sch.get(other).same_as(sch.get(block)):
+                _try_inline(sch, other, into_producer=False)
+        if not _try_inline(sch, consumers[0], into_producer=True):
+            break
+
+
+def _try_inline(sch: Schedule, rv: SBlockRV, *, into_producer: bool) -> bool:
+    block = Block.of(sch, rv)
+    if block.is_elementwise and not block.is_scheduled:
+        with suppress(ScheduleError):  # TVM offers no way to ask first; a refusal changes nothing
+            sch.reverse_compute_inline(rv) if into_producer else sch.compute_inline(rv)
+            return True
+    return False
+
+
+def inlined_blocks(func: tirx.PrimFunc) -> list[s_tir.SBlock] | Declined:
+    """The reductions, and the block that writes the one output, with every other block inlined into them."""
+    sch = Schedule(func)
+    blocks = [Block.of(sch, x) for x in top_blocks(sch)]
+    for block in blocks:
+        if not _covers_its_axes(sch, block):
+            return Declined(f"block {block.name} does not run once for each point of its axes")
+    if sum(is_output_block(sch, x.rv) for x in blocks) != 1 or not is_output_block(sch, blocks[-1].rv):
+        return Declined("has more than one output")
+    for block in blocks[:-1]:
+        if block.is_elementwise:
+            try:
+                sch.compute_inline(block.rv)
+            except ScheduleError:
+                return Declined(f"block {block.name} cannot be folded into its readers")
+    if find_all(sch.mod["main"].body, tirx.IfThenElse, tirx.Evaluate, tirx.While):
+        return Declined("has statements outside its stores")
+    return [sch.get(x) for x in top_blocks(sch)]
+
+
+def _covers_its_axes(sch: Schedule, block: Block) -> bool:
+    """Whether the block runs exactly once for each point of its axes, with one loop for each axis."""
+    nest = sch.get(block.loops[0]) if block.loops else None
+    realizes = [] if nest is None else find_all(nest, s_tir.SBlockRealize)
+    if len(realizes) != 1 or constant(realizes[0].predicate) != 1:
+        return False
+    loops = {x.loop_var: x for x in map(sch.get, block.loops)}
+    for iterator, value in zip(block.stmt.iter_vars, realizes[0].iter_values, strict=True):
+        loop, extent = loops.pop(value, None), constant(iterator.dom.extent)
+        if loop is None and (extent, constant(value)) == (1, 0):
+            continue
+        if loop is None or extent is None or (constant(loop.min), constant(loop.extent)) != (0, extent):
+            return False
+    return all(constant(x.extent) == 1 for x in loops.values())

@@ -1,0 +1,136 @@
+"""Recognise a contraction from what a block computes, whatever its names, axis order or index width."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from tvm import s_tir, tirx
+from tvm.ir import Expr, TensorLoad, Var
+from tvm_ffi import structural_equal
+
+from tunespace.api import Declined
+from tunespace.kit.axes import Axes, Axis, size_of
+from tunespace.kit.ir import constant, dtype_of, is_zero, loads, shape_of, variables
+
+NO_PRODUCTS = Declined("does not sum products of two tensors' elements")
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    """One access: `buffer[indices]`, with the indices in terms of the block's axes."""
+
+    buffer: Var
+    indices: tuple[Expr, ...]
+
+    @property
+    def dtype(self) -> str:
+        return dtype_of(self.buffer)
+
+    def position(self, axis: Axis) -> int:
+        """The last dimension that `axis` indexes, or -1."""
+        uses = [i for i, x in enumerate(self.indices) if axis.var in variables(x)]
+        return uses[-1] if uses else -1
+
+    def innermost(self, axes: Axes) -> int:
+        """The last dimension that any of `axes` indexes, or -1."""
+        return max((self.position(x) for x in axes), default=-1)
+
+    def has_vectors(self, axis: Axis, lanes: int) -> bool:
+        """Whether each `lanes` values of `axis`, from a multiple of `lanes` on, are aligned neighbours in memory."""
+        *outer, last = self.indices
+        is_last = last.same_as(axis.var) and axis.var not in variables(outer)
+        return is_last and axis.extent % lanes == shape_of(self.buffer)[-1] % lanes == 0
+
+
+@dataclass(frozen=True, eq=False)
+class Contraction:
+    """`c[batch, m, n] = sum over k of a[batch, m, k] * b[batch, n, k]`, where each name is a list of axes.
+
+    Indices may mix axes, so a convolution is one too. Axes of extent 1 belong to no list. Each list is
+    in memory order, outermost first.
+    """
+
+    a: Operand
+    b: Operand
+    c: Operand
+    batch: Axes
+    m: Axes
+    n: Axes
+    k: Axes
+
+    @property
+    def axes(self) -> Axes:
+        return self.batch + self.m + self.n + self.k
+
+    @property
+    def extents(self) -> tuple[int, int, int, int]:
+        """The sizes of batch, M, N and K."""
+        return size_of(self.batch), size_of(self.m), size_of(self.n), size_of(self.k)
+
+    @property
+    def a_transposed(self) -> bool:
+        """Whether A lies in memory as K x M."""
+        return self.a.innermost(self.m) >= self.a.innermost(self.k)
+
+    @property
+    def b_transposed(self) -> bool:
+        """Whether B lies in memory as N x K, like the weight of a dense layer."""
+        return self.b.innermost(self.k) > self.b.innermost(self.n)
+
+    def swapped(self) -> Self:
+        """The same computation with the roles of A and B, and so of M and N, exchanged."""
+        return replace(self, a=self.b, b=self.a, m=self.n, n=self.m)
+
+    def along_rows(self) -> Self:
+        """The same computation, swapped if need be so that neighbouring values of N are neighbours in the output."""
+        return self.swapped() if self.c.innermost(self.m) > self.c.innermost(self.n) else self
+
+
+def find_contraction(block: s_tir.SBlock) -> Contraction | Declined:
+    """The contraction that `block` computes, or why it is none."""
+    if isinstance(factors := factors_of(block), Declined):
+        return factors
+    a, b = factors
+    return classify(block, a, b) if isinstance(a, TensorLoad) and isinstance(b, TensorLoad) else NO_PRODUCTS
+
+
+def factors_of(block: s_tir.SBlock) -> list[Expr] | Declined:
+    """The two values whose products a block sums from zero, without their casts to the type of the sum."""
+    store = block.body
+    if not any(axis.iter_type == tirx.IterVar.CommReduce for axis in block.iter_vars):
+        return Declined("has no reduction")
+    if not isinstance(store, tirx.BufferStore) or not isinstance(store.value, tirx.Add):
+        return Declined("its reduction is not a sum")
+    if block.init is not None and not is_zero(getattr(block.init, "value", None)):
+        return Declined("its sum does not start from zero")
+    for total, term in ((store.value.a, store.value.b), (store.value.b, store.value.a)):
+        if structural_equal(total, tirx.BufferLoad(store.buffer, store.indices)) and isinstance(term, tirx.Mul):
+            return [factor.value if isinstance(factor, tirx.Cast) else factor for factor in (term.a, term.b)]
+    return NO_PRODUCTS
+
+
+def classify(block: s_tir.SBlock, left: TensorLoad, right: TensorLoad) -> Contraction | Declined:
+    """Give each axis of a block that sums `left * right` its role, by which of the operands it indexes."""
+    a, b = (Operand(load.source, tuple(load.indices)) for load in (left, right))
+    c = Operand(block.body.buffer, tuple(block.body.indices))
+    if any(loads(list(operand.indices)) for operand in (a, b, c)):
+        return Declined("an operand is indexed by the values of another tensor")
+    roles: dict[str, list[Axis]] = {"batch": [], "m": [], "n": [], "k": []}
+    for iterator in block.iter_vars:
+        extent = constant(iterator.dom.extent)
+        if extent is None or constant(iterator.dom.min) != 0:
+            return Declined(f"axis {iterator.var.name} has no fixed range from zero")
+        axis = Axis(iterator.var, extent)
+        if extent == 1:
+            continue
+        reduces = iterator.iter_type == tirx.IterVar.CommReduce
+        in_a, in_b = a.position(axis) >= 0, b.position(axis) >= 0
+        if reduces and in_a and in_b:
+            roles["k"].append(axis)
+        elif not reduces and (in_a or in_b) and any(axis.var.same_as(x) for x in c.indices):
+            roles["batch" if in_a and in_b else "m" if in_a else "n"].append(axis)
+        else:
+            return Declined(f"axis {iterator.var.name} is none of batch, M, N and K")
+    batch, m, n = (tuple(sorted(roles[x], key=c.position)) for x in ("batch", "m", "n"))
+    k = tuple(roles["k"])
+    leader = a if a.innermost(k) > a.innermost(m) else b  # the operand that runs along K, if one does
+    return Contraction(a, b, c, batch, m, n, tuple(sorted(k, key=leader.position)))

@@ -1,0 +1,99 @@
+"""Tensorization for instructions that one CPU core executes on its registers. Any intrinsic group drives it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil
+
+from tvm import tirx
+from tvm.ir import TensorLoad, Var
+from tvm.s_tir import Schedule
+from tvm.s_tir.schedule import SBlockRV
+
+from tunespace.api import Block, Context, Declined, ScheduleRule, Target, require_positive
+from tunespace.kit.blocks import inline_consumers, inline_producers, producer_of
+from tunespace.kit.contraction import Contraction
+from tunespace.kit.instructions import Fragment, Instruction
+from tunespace.kit.ir import dtype_of
+from tunespace.kit.matmul_form import to_matmul
+from tunespace.kit.sampling import choose, common_tile, fit_levels, sketch_each
+from tunespace.kit.tensorization import isolate_instruction, matching_instructions
+from tunespace.kit.vectors import vector_lanes
+
+
+@dataclass(frozen=True)
+class CoreTensorization(ScheduleRule):
+    """Pack a contraction's operands as an instruction wants them, and keep a tile of its results in registers.
+
+    It uses a group's `compute`, and its `init` if there is one. Each operand tile is contiguous in memory.
+    """
+
+    rows: tuple[int, ...] = (1, 2, 4, 8)
+    """Instruction tiles along M that are summed side by side."""
+    columns: tuple[int, ...] = (1, 2, 4)
+    """The same along N."""
+    k_unroll: tuple[int, ...] = (1, 2, 4)
+
+    requires = ("split-init", "tensorize")
+    needs_intrinsics = True
+
+    def __post_init__(self) -> None:
+        require_positive(self, "rows", "columns", "k_unroll")
+
+    def serves(self, target: Target) -> bool | Declined:
+        return target.is_cpu or Declined("needs a CPU")
+
+    def apply(self, sch: Schedule, block: Block, context: Context) -> Sequence[Schedule] | Declined:
+        if isinstance(found := matching_instructions(block, context, "global", "global"), Declined):
+            return found
+        con, instructions = found
+        return sketch_each(
+            sch, instructions, lambda sketch, ins: self._tile(sketch, block.rv, con, ins, context.target)
+        )
+
+    def _tile(
+        self, sch: Schedule, block: SBlockRV, con: Contraction, ins: Instruction, target: Target
+    ) -> Declined | None:
+        _, m, n, k = con.extents
+        (rows,), (columns,) = fit_levels(ceil(m / ins.m), [self.rows]), fit_levels(ceil(n / ins.n), [self.columns])
+        multiples = ins.m * common_tile([rows]), ins.n * common_tile([columns]), ins.k
+        form = to_matmul(
+            sch, block, con, multiples=multiples, a_transposed=ins.a_transposed, b_transposed=ins.b_transposed
+        )
+        if isinstance(form, Declined):
+            return form
+        for read, fragment, k_first in ((form.a, ins.a, ins.a_transposed), (form.b, ins.b, not ins.b_transposed)):
+            _pack(sch, block, read, fragment, k_first=k_first)
+
+        m_loop, n_loop, k_loop, compute = isolate_instruction(sch, form, ins)
+        m_tile, row = sch.split(m_loop, [None, choose(sch, rows, 4)])
+        n_tile, column = sch.split(n_loop, [None, choose(sch, columns, columns[-1])])
+        unrolls = [x for x in self.k_unroll if ceil(k / ins.k) % x == 0] or [1]
+        k_outer, k_inner = sch.split(k_loop, [None, choose(sch, unrolls, 1)])
+        sch.reorder(n_tile, m_tile, k_outer, k_inner, row, column)
+        task = sch.fuse(form.batch, n_tile, m_tile)
+
+        epilogue = sch.cache_write(compute, 0, ins.c.scope)
+        sch.reverse_compute_at(epilogue, task, preserve_unit_loops=True)
+        inline_consumers(sch, epilogue)
+        lanes = vector_lanes(sch.get(epilogue), max_bytes=target.vector_bits // 8)
+        if lanes > 1 and ins.n % lanes == 0:
+            sch.vectorize(sch.split(sch.get_loops(epilogue)[-1], [None, lanes])[1])
+        sch.parallel(task)
+        for loop in (k_inner, row, column):
+            sch.unroll(loop)
+        return None
+
+
+def _pack(sch: Schedule, block: SBlockRV, read: int, fragment: Fragment, *, k_first: bool) -> None:
+    """Store an operand tile by tile, with the tiles of one panel following each other along K."""
+    copy = producer_of(sch, block, read)
+    inline_producers(sch, copy)
+    height, width = fragment.shape if len(fragment.shape) == 2 else (1, *fragment.shape)
+    if height == 1:  # a row is contiguous already; read it where it lies, if that is in rows as well
+        value = sch.get(copy).body.value
+        if isinstance(value, TensorLoad) and value.indices[-1].same_as(sch.get(copy).iter_vars[-1].var):
+            sch.compute_inline(copy)
+        return
+    batch, i, j = axes = [Var(f"i{x}", dtype_of(sch.get(block).iter_vars[0].var)) for x in range(3)]
+    tiles = [j // width, i // height] if k_first else [i // height, j // width]
+    sch.transform_layout(block, ("read", read), tirx.IndexMap(axes, [batch, *tiles, i % height, j % width], None))

@@ -1,0 +1,63 @@
+"""Recognise the first step of a transposed convolution, which spreads an image out with zeros between its pixels."""
+
+from dataclasses import dataclass
+
+import tvm
+from tvm import s_tir, tirx
+from tvm.ir import Expr, TensorLoad, Var
+from tvm_ffi import structural_equal
+
+from tunespace.kit import ir
+
+
+@dataclass(frozen=True, eq=False)
+class Dilation:
+    """`spread[i] = source[i // step] if i % step == 0 else 0`, in every dimension."""
+
+    source: Var
+    spread: Var
+    steps: tuple[int, ...]
+    rest: tirx.PrimFunc
+    """The function without the block that fills `spread`, which has become its last parameter."""
+
+
+def find_dilation(func: tirx.PrimFunc) -> Dilation | None:
+    root = func.body.block
+    nests = ir.statements(root.body)
+    for nest in nests:
+        blocks = ir.blocks_of(nest)
+        if len(blocks) == 1 and (steps := _steps(nest, blocks[0])) is not None:
+            spread, source = blocks[0].body.buffer, blocks[0].body.value.args[1].source
+            if source in func.params and spread in root.alloc_buffers:
+                buffers = [buffer for buffer in root.alloc_buffers if not buffer.same_as(spread)]
+                body = ir.with_nests(func, [other for other in nests if not other.same_as(nest)], buffers).body
+                return Dilation(source, spread, steps, tirx.PrimFunc([*func.params, spread], body, attrs=func.attrs))
+    return None
+
+
+def _steps(nest: tirx.Stmt, block: s_tir.SBlock) -> tuple[int, ...] | None:
+    """The steps by which a loop nest spreads a tensor out over the whole of another, or None if it does not."""
+    store, axes = block.body, [x.var for x in block.iter_vars]
+    if not isinstance(store, tirx.BufferStore) or not ir.is_branch(store.value):
+        return None
+    condition, load, fill = store.value.args
+    if not isinstance(load, TensorLoad) or not ir.is_zero(fill) or len(load.indices) != len(axes):
+        return None
+    loops, (realize,) = ir.find_all(nest, tirx.For), ir.find_all(nest, s_tir.SBlockRealize)
+    whole = tuple(ir.constant(x.extent) for x in loops) == ir.shape_of(store.buffer) and ir.constant(realize.predicate)
+    if not whole or not _same(store.indices, axes) or not _same(realize.iter_values, [x.loop_var for x in loops]):
+        return None
+    steps = tuple(ir.constant(x.b) or 0 if isinstance(x, tirx.FloorDiv) else 1 for x in load.indices)
+    sizes = zip(ir.shape_of(store.buffer), ir.shape_of(load.source), steps, strict=True)
+    if any(step < 1 or (n - 1) // step != inner - 1 for n, inner, step in sizes):
+        return None
+    spaced = [(x, step) for x, step in zip(axes, steps, strict=True) if step > 1]
+    if not spaced or not _same(load.indices, [x // step for x, step in zip(axes, steps, strict=True)]):
+        return None
+    on_a_pixel = tirx.all(*(tirx.EQ(axis % step, tirx.const(0, ir.dtype_of(axis))) for axis, step in spaced))
+    return steps if _same([condition], [on_a_pixel]) else None
+
+
+def _same(found: list[Expr], wanted: list[Expr]) -> bool:
+    simplify = tvm.sym.Analyzer().simplify
+    return structural_equal([simplify(x) for x in found], [simplify(x) for x in wanted])

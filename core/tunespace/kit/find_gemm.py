@@ -1,0 +1,163 @@
+"""Recognise a whole function as a `GemmProblem`, from what it computes."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import tvm
+import tvm_ffi
+from tvm import s_tir, tirx
+from tvm.ir import Call, Expr, TensorLoad, Var
+
+from tunespace.api import Declined
+from tunespace.kit import ir
+from tunespace.kit.axes import Axis
+from tunespace.kit.blocks import inlined_blocks
+from tunespace.kit.contraction import NO_PRODUCTS, Contraction, Operand, classify, factors_of
+from tunespace.kit.dilation import Dilation, find_dilation
+from tunespace.kit.gemm import GemmProblem, View
+from tunespace.kit.padding import means_in_bounds
+
+
+def find_gemm(
+    func: tirx.PrimFunc, *, padding: bool = False, prologues: bool = False, dilation: bool = False
+) -> GemmProblem | Declined:
+    """Describe `func` as one product whose N runs along the output's rows, or say why it is none.
+
+    Each keyword admits one attribute of `View` that the kernel then has to honour. A rule that leaves a keyword out
+    never meets such an operand, so it cannot ignore one by mistake.
+    """
+    if isinstance(problem := read_gemm(func, find_dilation(func) if dilation else None), Declined):
+        return problem
+    for operand in (problem.a, problem.b):
+        if operand.is_padded and not padding:
+            return Declined(f"its operand {operand.buffer.name} is padded")
+        if operand.prologue is not None and not prologues:
+            return Declined(f"it computes on {operand.buffer.name} before multiplying")
+    return _with_groups_apart(problem).along_rows()
+
+
+def read_gemm(func: tirx.PrimFunc, dilation: Dilation | None = None) -> GemmProblem | Declined:
+    """The product with its operands and axes as the function has them."""
+    parameters, func = tuple(func.params), func if dilation is None else dilation.rest
+    if isinstance(blocks := inlined_blocks(func), Declined):
+        return blocks
+    if (reductions := sum(not _is_elementwise(block) for block in blocks)) != 1:
+        return Declined(f"has {reductions} reductions; needs exactly one")
+    main, *last = blocks
+    if isinstance(found := _product(main), Declined):
+        return Declined(f"block {main.name_hint} {found.reason}")
+    con, a, b = found
+    total = Var("total", con.c.dtype)
+    if isinstance(finished := _epilogue(last[0], con.c, total) if last else (con.c, total), Declined):
+        return finished
+    output, epilogue = finished
+
+    read = [load.source for load in ir.loads([a.value, b.value, epilogue])]
+    if any(buffer not in func.params or buffer.same_as(output.buffer) for buffer in read):
+        return Declined("it reads its own output, or a buffer that nothing fills")
+    if any(buffer.strides or ir.constant(buffer.elem_offset) != 0 for buffer in (*read, output.buffer)):
+        return Declined("a tensor has explicit strides or an offset")
+    if dilation is not None:
+        a, b = (replace(view, dilation=dilation) if view.buffer.same_as(dilation.spread) else view for view in (a, b))
+        if read.count(dilation.spread) != 1 or not (a.dilation or b.dilation):
+            return Declined("it reads the image with zeros between its pixels elsewhere than as one operand")
+
+    c = View(output.buffer, output.indices)
+    batch, m, n = (tuple(sorted(axes, key=c.position)) for axes in (con.batch, con.m, con.n))
+    units = {axis.var: tirx.const(0, "int32") for axis in main.iter_vars if ir.constant(axis.dom.extent) == 1}
+    return _substituted(GemmProblem(a, b, c, batch, m, n, con.k, total, epilogue, parameters), units)
+
+
+def _is_elementwise(block: s_tir.SBlock) -> bool:
+    return isinstance(block.body, tirx.BufferStore) and all(axis.iter_type == axis.DataPar for axis in block.iter_vars)
+
+
+def _product(block: s_tir.SBlock) -> tuple[Contraction, View, View] | Declined:
+    """The contraction that a reduction computes, and the views of its two operands."""
+    if isinstance(factors := factors_of(block), Declined):
+        return factors
+    if block.init is None:
+        return Declined("adds to its output's earlier values")
+    if isinstance(a := _operand(factors[0], block), Declined):
+        return a
+    if isinstance(b := _operand(factors[1], block), Declined):
+        return b
+    return con if isinstance(con := classify(block, a.element, b.element), Declined) else (con, a, b)
+
+
+def _operand(factor: Expr, block: s_tir.SBlock) -> View | Declined:
+    """Read one factor of the product. Its tensor is the one whose indices mention every axis that the factor does."""
+    guards = []
+    while ir.is_branch(factor):
+        condition, factor, fill = factor.args
+        guards.append((condition, fill))
+    axes = set(ir.variables([factor])) & {axis.var for axis in block.iter_vars if ir.constant(axis.dom.extent) != 1}
+    load = next((load for load in ir.loads([factor]) if axes <= set(ir.variables(list(load.indices)))), None)
+    if load is None:
+        return NO_PRODUCTS
+    is_padding = all(ir.is_zero(fill) and means_in_bounds(condition, load, block) for condition, fill in guards)
+    if not is_padding or any(map(ir.is_branch, ir.find_all([factor], Call))):
+        return Declined(f"cannot prove that the condition on {load.source.name} is padding with zeros at its edges")
+    return View(
+        load.source, tuple(load.indices), is_padded=bool(guards), prologue=None if factor.same_as(load) else factor
+    )
+
+
+def _with_groups_apart(problem: GemmProblem) -> GemmProblem:
+    """Split each batch axis that one operand sees only as `axis // size`, as a grouped convolution's image does.
+
+    The quotient stays a batch axis. The remainder picks among results that share that operand, so it joins M or N.
+    """
+    for axis in problem.batch:
+        for view, role in ((problem.a, "n"), (problem.b, "m")):
+            quotients = [node for node in ir.find_all([view.value], tirx.FloorDiv) if node.a.same_as(axis.var)]
+            size = (ir.constant(quotients[0].b) or 0) if quotients else 0
+            if not 1 < size < axis.extent or axis.extent % size:
+                continue
+            dtype = ir.dtype_of(axis.var)
+            group, member = Axis(Var("group", dtype), axis.extent // size), Axis(Var("member", dtype), size)
+            batch = tuple(group if other is axis else other for other in problem.batch)
+            split = replace(problem, batch=batch, **{role: (*getattr(problem, role), member)})
+            split = _substituted(split, {axis.var: group.var * size + member.var})
+            if member.var not in ir.variables([(split.a if role == "n" else split.b).value]):
+                return _with_groups_apart(
+                    replace(split, **{role: tuple(sorted(getattr(split, role), key=split.c.position))})
+                )
+    return problem
+
+
+def _substituted(problem: GemmProblem, values: Mapping[Var, Expr]) -> GemmProblem:
+    """The problem with `values` in place of some variables, and without the divisions that its axes make needless."""
+    analyzer = tvm.sym.Analyzer()
+    for axis in problem.axes:
+        analyzer.bind(axis.var, tvm.ir.Range(tirx.const(axis.extent, ir.dtype_of(axis.var))))
+
+    def rewritten(expression: Expr) -> Expr:
+        divisions = ((tirx.FloorDiv, tirx.FloorMod), analyzer.simplify)
+        return tvm_ffi.structural_map(ir.substitute_cast([expression], values), divisions)[0]
+
+    def rewritten_view(view: View) -> View:
+        prologue = None if view.prologue is None else rewritten(view.prologue)
+        return replace(view, indices=tuple(map(rewritten, view.indices)), axes=problem.axes, prologue=prologue)
+
+    a, b, c = map(rewritten_view, (problem.a, problem.b, problem.c))
+    return replace(problem, a=a, b=b, c=c, epilogue=ir.substitute_cast([problem.epilogue], values)[0])
+
+
+def _epilogue(block: s_tir.SBlock, sums: Operand, total: Var) -> tuple[Operand, Expr] | Declined:
+    """The output and the value that the last block stores, in terms of the contraction's axes and `total`."""
+    store = block.body
+    reads = [x for x in ir.loads(store.value) if x.source.same_as(sums.buffer)]
+    if not reads or not all(tvm_ffi.structural_equal(x.indices, reads[0].indices) for x in reads):
+        return Declined(f"block {block.name_hint} reads other sums than its own element's")
+    extents = {x.var: int(x.dom.extent) for x in block.iter_vars}
+    renamed = {x: tirx.const(0, ir.dtype_of(x)) for x, extent in extents.items() if extent == 1}
+    for index, axis, size in zip(reads[0].indices, sums.indices, ir.shape_of(sums.buffer), strict=True):
+        if size > 1 and (extents.get(index) != size or index in renamed):
+            return Declined(f"block {block.name_hint} reshapes or slices the sums")
+        if size > 1:
+            renamed[index] = axis.astype(ir.dtype_of(index))
+    if len(renamed) != len(extents):
+        return Declined(f"block {block.name_hint} broadcasts the sums")
+    value = tvm_ffi.structural_map(store.value, (TensorLoad, lambda x: total if x.source.same_as(sums.buffer) else x))
+    return Operand(store.buffer, tuple(ir.substitute(list(store.indices), renamed))), ir.substitute(value, renamed)

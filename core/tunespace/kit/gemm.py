@@ -1,0 +1,147 @@
+"""A whole function as one matrix product. Every GEMM rule starts from this description, and writes its own loops."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import tvm.tirx.script.builder as T
+from tvm import tirx
+from tvm.ir import Expr, Var
+
+from tunespace.kit import ir
+from tunespace.kit.axes import Axes, Axis, Linear, even_run, size_of
+from tunespace.kit.contraction import Contraction, Operand
+from tunespace.kit.dilation import Dilation
+
+
+@dataclass(frozen=True, eq=False)
+class View(Operand):
+    """An access to a tensor, with what lies between the tensor and the product."""
+
+    axes: Axes = ()
+    """All the axes that `indices` may mention."""
+    is_padded: bool = False
+    """If true, the tensor is read beyond its bounds, where the operand counts as zero."""
+    prologue: Expr | None = None
+    """What is multiplied in place of the plain element, if anything. It is an expression that contains `element`."""
+    dilation: Dilation | None = None
+    """For a transposed convolution, the parameter that `buffer` is made from. `buffer` itself is never allocated."""
+
+    @property
+    def element(self) -> Expr:
+        return tirx.BufferLoad(self.buffer, list(self.indices))
+
+    @property
+    def value(self) -> Expr:
+        """The operand's factor in the product, inside the tensor's bounds and before the cast to the sum's type."""
+        return self.element if self.prologue is None else self.prologue
+
+    @cached_property
+    def layout(self) -> Linear | None:
+        """The offset of the element in its tensor, or None if that is not linear in the axes."""
+        return Linear.of(ir.flat_index(self.buffer, list(self.indices)), self.axes)
+
+    @cached_property
+    def linear_indices(self) -> list[Linear]:
+        """The index into each dimension of the tensor. The list is empty unless all of them are linear."""
+        forms = [form for index in self.indices if (form := Linear.of(index, self.axes)) is not None]
+        return forms if len(forms) == len(self.indices) else []
+
+    def strides(self, *dimensions: Axes) -> tuple[int, ...] | None:
+        """The strides, in elements, of the view as an array with these dimensions. One without axes has stride 0.
+
+        The answer is None unless the axes of each dimension fold into one, and the array starts where its tensor does.
+        """
+        layout = self.layout
+        if layout is None or layout.offset or any(even_run(axes, layout) != axes for axes in dimensions):
+            return None
+        return tuple(layout[axes[-1]] if axes else 0 for axes in dimensions)
+
+
+@dataclass(frozen=True)
+class Slide:
+    """How a convolution's window moves along one dimension of its image.
+
+    The image is read at `group * group_step + output * stride + tap * dilation - padding`. Each of `group`, `output`
+    and `tap` runs over at most one axis. In the gradient of a weight, taps are kept and pixels are summed over, so
+    the two change places.
+    """
+
+    size: int
+    """The image's extent. For a transposed convolution it includes the zeros between the pixels."""
+    outputs: Axes
+    """The axis of M that moves along this dimension."""
+    stride: int
+    taps: Axes
+    """The axis of K that moves along this dimension."""
+    dilation: int
+    """Negative where the filter is read backwards."""
+    groups: Axes
+    """The batch axis that moves along this dimension. In a grouped convolution it picks the group's channels."""
+    group_step: int
+    padding: int
+    spacing: int
+    """How far apart the true pixels lie. It is above 1 only in a transposed convolution."""
+
+    def is_covered_by(self, axes: Axes) -> bool:
+        """Whether `axes` alone walk this dimension, one element at a time from end to end, as channels are walked."""
+        is_plain = (self.stride, self.dilation, self.padding, self.spacing) == (1, 1, 0, 1)
+        return is_plain and self.groups + self.outputs + self.taps == axes and size_of(axes) == self.size
+
+
+@dataclass(frozen=True, eq=False)
+class GemmProblem(Contraction):
+    """`c[batch, m, n] = epilogue(sum over k of a[batch, m, k] * b[batch, n, k])`, as `find_gemm` recognises it.
+
+    `c` is the function's output. The operands and the output are parameters: whatever stood between is folded in.
+    """
+
+    a: View
+    b: View
+    c: View
+    total: Var
+    """Stands for the finished sum in `epilogue`, and has the type that the function sums in."""
+    epilogue: Expr
+    parameters: tuple[Var, ...]
+    """The function's parameters, which the kernel's `main` has to take in this order."""
+
+    @property
+    def sum_type(self) -> str:
+        return ir.dtype_of(self.total)
+
+    @cached_property
+    def window(self) -> tuple[Slide, ...] | None:
+        """Operand A as the image of a convolution of any rank, with a slide for each dimension of its tensor.
+
+        It is None unless each axis moves along exactly one dimension, and no two axes of one role share a dimension.
+        """
+        slides, shape = [], ir.shape_of(self.a.buffer)
+        spacings = self.a.dilation.steps if self.a.dilation else [1] * len(shape)
+        for size, spacing, index in zip(shape, spacings, self.a.linear_indices, strict=False):
+            moving = [tuple(axis for axis in role if index[axis]) for role in (self.m, self.k, self.batch)]
+            if max(map(len, moving)) > 1:
+                return None
+            outputs, taps, groups = ((axes, index[axes[0]] if axes else 1) for axes in moving)
+            slides.append(Slide(size, *outputs, *taps, *groups, -index.offset, spacing))
+        moves = sum(len(slide.outputs + slide.taps + slide.groups) for slide in slides)
+        return tuple(slides) if slides and moves == len(self.m + self.k + self.batch) else None
+
+    def tile_grid(self, rows: int, columns: int) -> tuple[int, int, int]:
+        """How many tiles of this size cover the output: along the batch, along M and along N."""
+        batch, m, n, _ = self.extents
+        return batch, -(-m // rows), -(-n // columns)
+
+    def store(self, at: Mapping[Var, Expr], total: Expr) -> None:
+        """In TVM's IR builder: apply the epilogue to one sum and store the result. `at` gives the axes' values."""
+        value, *indices = ir.substitute_cast([self.epilogue, *self.c.indices], {**at, self.total: total})
+        T.buffer_store(self.c.buffer, value, indices)
+
+    def store_vector(self, at: Mapping[Var, Expr], axis: Axis, lanes: int, total: Callable[[Expr], Expr]) -> None:
+        """The same for `lanes` results along `axis`, which leave as one vector. `total` gives the sum of a lane."""
+        results = T.alloc_buffer((lanes,), self.c.dtype, scope="local")
+        with T.unroll(lanes) as lane:
+            values = {**at, axis.var: at[axis.var] + lane, self.total: total(lane)}
+            T.buffer_store(results, ir.substitute_cast([self.epilogue], values)[0], [lane])
+        *outer, last = ir.substitute_cast(list(self.c.indices), at)
+        with T.vectorized(lanes) as lane:
+            T.buffer_store(self.c.buffer, tirx.BufferLoad(results, [lane]), [*outer, last + lane])

@@ -1,0 +1,120 @@
+"""What can be inferred about an instruction from the descriptions in its intrinsic group."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from functools import cache
+
+from tvm import s_tir, tirx
+from tvm.ir import StringImm, TensorLoad, Var
+
+from tunespace.api import Declined, IntrinGroup
+from tunespace.api.intrinsics import Intrinsic
+from tunespace.errors import TunespaceError
+from tunespace.kit.contraction import find_contraction
+from tunespace.kit.ir import blocks_of, dtype_of, find_all, shape_of
+
+_SEPARATOR = "::"
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """An operand or result as the instruction holds it."""
+
+    scope: str
+    dtype: str
+    shape: tuple[int, ...]
+
+    @staticmethod
+    def of(buffer: Var) -> Fragment:
+        return Fragment(buffer.scope(), dtype_of(buffer), shape_of(buffer))
+
+    def __str__(self) -> str:
+        return f"{'x'.join(map(str, self.shape))} {self.dtype} in {self.scope}"
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """One layout of a group, as inferred. `members` maps each role to the name that TVM knows it by."""
+
+    group: str
+    m: int
+    n: int
+    k: int
+    a: Fragment
+    b: Fragment
+    c: Fragment
+    a_transposed: bool
+    b_transposed: bool
+    members: dict[str, str]
+
+
+@cache
+def instructions_of(group: IntrinGroup, read_scope: str, write_scope: str) -> tuple[Instruction, ...]:
+    """Register a group's intrinsics with TVM and infer what they do. Members that disagree are an error."""
+    found = []
+    for index, layout in enumerate(group.intrinsics(read_scope, write_scope)):
+        members = {x.name: _look_up(group, getattr(layout, x.name)) for x in fields(layout)}
+        present = {role: x for role, x in members.items() if x is not None}
+        prefix = _SEPARATOR.join((group.name, read_scope, write_scope, str(index), ""))
+        instruction = _infer(group, present["compute"], {role: prefix + role for role in present})
+        _check_agreement(instruction, present, read_scope, write_scope)
+        for role, member in present.items():
+            s_tir.TensorIntrin.register(prefix + role, member.desc, member.impl, override=True)
+        found.append(instruction)
+    return tuple(found)
+
+
+def origin_of_intrinsic(name: str) -> tuple[str, ...]:
+    """The group, read scope and write scope of an intrinsic that `instructions_of` named; empty for TVM's own."""
+    return tuple(name.split(_SEPARATOR)[:3]) if name.count(_SEPARATOR) > 2 else ()
+
+
+def _look_up(group: IntrinGroup, member: Intrinsic | None) -> s_tir.TensorIntrin | None:
+    if not isinstance(member, str):
+        return member
+    if (found := s_tir.TensorIntrin.get(member, allow_missing=True)) is None:
+        raise TunespaceError(f'intrinsic group "{group.name}" names "{member}", which TVM does not have')
+    return found
+
+
+def _infer(group: IntrinGroup, compute: s_tir.TensorIntrin, members: dict[str, str]) -> Instruction:
+    """Read the instruction's shape, types and layouts from the description of its `compute`."""
+    con = find_contraction(blocks_of(compute.desc)[-1])
+    if isinstance(con, Declined):
+        raise TunespaceError(f'intrinsic group "{group.name}": compute is no contraction: it {con.reason}')
+    if con.batch or max(len(con.m), len(con.n), len(con.k)) > 1:
+        raise TunespaceError(f'intrinsic group "{group.name}": compute has more axes than one M, N and K')
+    _, m, n, k = con.extents
+    a, b, c = (Fragment.of(operand.buffer) for operand in (con.a, con.b, con.c))
+    return Instruction(group.name, m, n, k, a, b, c, con.a_transposed, con.b_transposed, members)
+
+
+def _check_agreement(
+    instruction: Instruction, members: dict[str, s_tir.TensorIntrin], read_scope: str, write_scope: str
+) -> None:
+    """Raise an error if another member has other fragments, scopes or layouts than `compute` and the rule need."""
+
+    def refuse(role: str, problem: str) -> TunespaceError:
+        return TunespaceError(f'intrinsic group "{instruction.group}": {role} {problem}')
+
+    operands = {"init": instruction.c, "load_a": instruction.a, "load_b": instruction.b, "store": instruction.c}
+    transposed = {"load_a": instruction.a_transposed, "load_b": instruction.b_transposed}
+    for role, expected in operands.items():
+        if role not in members:
+            continue
+        store = find_all(members[role].desc, tirx.BufferStore)[-1]
+        if role != "init" and not isinstance(store.value, TensorLoad):
+            raise refuse(role, "does not describe a copy")
+        inner = Fragment.of(store.value.source if role == "store" else store.buffer)
+        if inner != expected:
+            raise refuse(role, f"and compute disagree: {role} has {inner}, compute has {expected}")
+        if role != "init":
+            outer = (store.buffer if role == "store" else store.value.source).scope()
+            if outer != (wanted := write_scope if role == "store" else read_scope):
+                raise refuse(role, f"works on scope {outer}, but was asked for {wanted}")
+        # A square load is described alike in both layouts; only its implementation says which it is.
+        stated = {x.value for x in find_all(members[role].impl, StringImm)} & {"row_major", "col_major"}
+        if role in transposed and stated == {"row_major" if transposed[role] else "col_major"}:
+            reads = "transposed" if transposed[role] else "untransposed"
+            raise refuse(role, f"and compute disagree: {role} is {stated.pop()}, compute reads it {reads}")

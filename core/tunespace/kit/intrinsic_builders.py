@@ -1,0 +1,94 @@
+"""Make tensor intrinsics from their operands and one line of implementation, in about a millisecond each."""
+
+from collections.abc import Callable, Sequence
+
+import tvm.tirx.script.builder as T
+from tvm import s_tir, tirx
+from tvm.ir import Expr, Var
+from tvm.script.ir_builder import IRBuilder
+
+from tunespace.kit.instructions import Fragment
+
+Emit = Callable[..., Expr | None]
+"""Takes the intrinsic's buffers and returns the call that does the work, or builds statements itself.
+
+The buffers are views with symbolic `strides` and `elem_offset`.
+"""
+
+
+def fill_intrinsic(result: Fragment, emit: Emit) -> s_tir.TensorIntrin:
+    """An `init`: set `result` to zero."""
+
+    def meaning(axes: Sequence[Var], c: Var) -> None:
+        T.buffer_store(c, tirx.const(0, result.dtype), axes)
+
+    return _intrinsic([result], result.shape, "S" * len(result.shape), meaning, emit)
+
+
+def copy_intrinsic(source: Fragment, result: Fragment, emit: Emit) -> s_tir.TensorIntrin:
+    """A load or a store: copy `source` to `result`."""
+
+    def meaning(axes: Sequence[Var], a: Var, c: Var) -> None:
+        T.buffer_store(c, a[tuple(axes)], axes)
+
+    return _intrinsic([source, result], result.shape, "S" * len(result.shape), meaning, emit)
+
+
+def matmul_intrinsic(
+    a: Fragment, b: Fragment, c: Fragment, emit: Emit, *, a_transposed: bool = False, b_transposed: bool = False
+) -> s_tir.TensorIntrin:
+    """A `compute`: `c += a @ b`. A transposed operand's shape is given as it lies in memory.
+
+    `a` and `c` are both matrices, or both vectors.
+    """
+
+    def meaning(axes: Sequence[Var], left: Var, right: Var, total: Var) -> None:
+        *i, j, k = axes
+        x, y = left[(k, *i) if a_transposed else (*i, k)], right[j, k] if b_transposed else right[k, j]
+        T.buffer_store(total, total[(*i, j)] + x.astype(c.dtype) * y.astype(c.dtype), [*i, j])
+
+    extents = (*c.shape, b.shape[1 if b_transposed else 0])
+    return _intrinsic([a, b, c], extents, "S" * len(c.shape) + "R", meaning, emit)
+
+
+def _intrinsic(
+    operands: list[Fragment], extents: Sequence[int], kinds: str, meaning: Callable[..., None], emit: Emit
+) -> s_tir.TensorIntrin:
+    def description(buffers: list[Var]) -> None:
+        with T.grid(*extents) as loops, T.sblock("element"):
+            axes = T.axis.remap(kinds, list(loops) if len(kinds) > 1 else [loops])
+            meaning(list(axes) if len(kinds) > 1 else [axes], *buffers)
+
+    def implementation(buffers: list[Var]) -> None:
+        if (call := emit(*buffers)) is not None:
+            T.evaluate(call)
+
+    accumulates = "R" in kinds
+    return s_tir.TensorIntrin(
+        _function(operands, description, accumulates=accumulates, strided=False),
+        _function(operands, implementation, accumulates=accumulates, strided=True),
+    )
+
+
+def _function(
+    operands: list[Fragment], body: Callable[[list[Var]], None], *, accumulates: bool, strided: bool
+) -> tirx.PrimFunc:
+    with IRBuilder() as builder, T.prim_func(s_tir=True):
+        buffers = [
+            T.match_buffer(
+                T.arg(f"operand{i}", T.handle()),
+                x.shape,
+                x.dtype,
+                scope=x.scope,
+                strides=[Var(f"stride{i}_{axis}", "int32") for axis in range(len(x.shape))] if strided else None,
+                offset_factor=1,
+                align=16,
+            )
+            for i, x in enumerate(operands)
+        ]
+        *inputs, output = (x[tuple(slice(0, n) for n in f.shape)] for x, f in zip(buffers, operands, strict=True))
+        with T.sblock("root"):
+            T.reads(*([output] if accumulates else []), *inputs)
+            T.writes(output)
+            body(buffers)
+    return builder.get()

@@ -1,0 +1,136 @@
+"""Small readings of TIR that TVM's Python API leaves to its callers."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any
+
+import tvm
+import tvm.tirx.script.builder as T
+import tvm_ffi
+from tvm import s_tir, tirx
+from tvm.ir import Call, Expr, TensorLoad, Var
+
+
+def find_all(root: Any, *types: type) -> list[Any]:
+    """Every node of the given types under `root`, parents before children."""
+    found: list[Any] = []
+    tvm_ffi.structural_walk(root, (types, found.append), order="pre")
+    return found
+
+
+def variables(root: Any) -> list[Var]:
+    """The scalar variables that occur under `root`, each once, in order of appearance."""
+    return list(dict.fromkeys(x for x in find_all(root, Var) if not is_buffer(x)))
+
+
+def loads(root: Any) -> list[TensorLoad]:
+    return find_all(root, TensorLoad)
+
+
+def substitute(root: Any, values: Mapping[Var, Expr]) -> Any:
+    return tvm_ffi.structural_map(root, (Var, lambda x: values.get(x, x)))
+
+
+def substitute_cast(root: Any, values: Mapping[Var, Expr]) -> Any:
+    """Substitute each value after casting it to its variable's type. A function's indices may have 32 bits or 64."""
+    return substitute(root, {x: value.astype(dtype_of(x)) for x, value in values.items()})
+
+
+def main_function(parameters: Sequence[Var], body: tirx.Stmt) -> tirx.PrimFunc:
+    """Wrap a kernel rule's body as `main`. Pass the workload's own parameters, which the epilogue refers to."""
+    attributes = {"global_symbol": "main", "tirx.noalias": True, "s_tir": True}
+    return tirx.PrimFunc(list(parameters), body).with_attrs(attributes)
+
+
+def all_of(conditions: Sequence[Expr]) -> Expr:
+    return reduce(tirx.And, conditions, tirx.const(True))
+
+
+@contextmanager
+def where(conditions: Sequence[Expr]) -> Iterator[None]:
+    """In TVM's IR builder: the statements inside run only if every condition holds."""
+    with T.If(all_of(conditions)), T.Then():
+        yield
+
+
+def is_buffer(var: Var) -> bool:
+    return isinstance(var.ty, tirx.BufferType)
+
+
+def dtype_of(value: Expr) -> str:
+    """The type of a scalar expression, or of a buffer's elements."""
+    return str(value.dtype if isinstance(value, Var) and is_buffer(value) else value.ty.dtype)
+
+
+def types_in(root: Any) -> set[str]:
+    """The types of all the tensors and scalar expressions under `root`."""
+    typed = (node for node in find_all(root, Expr) if isinstance(node.ty, tvm.ir.PrimType | tirx.BufferType))
+    return {str(node.ty.dtype) for node in typed}
+
+
+def is_branch(value: Any) -> bool:
+    """Whether `value` is `if_then_else`, which, unlike Select, evaluates only the side that it takes."""
+    return isinstance(value, Call) and getattr(value.op, "name", "").endswith("if_then_else")
+
+
+def bytes_of(dtype: str) -> int:
+    return tvm.DataType(dtype).itemsize
+
+
+def is_float(dtype: str) -> bool:
+    return "float" in dtype
+
+
+def constant(value: Any) -> int | None:
+    """The integer that `value` is, or None if it is symbolic."""
+    return int(value) if isinstance(value, int | tirx.IntImm) else None
+
+
+def is_zero(value: Any) -> bool:
+    return isinstance(value, tirx.IntImm | tirx.FloatImm) and value.value == 0
+
+
+def shape_of(buffer: Var) -> tuple[int, ...]:
+    return tuple(int(x) for x in buffer.shape)
+
+
+def flat_index(buffer: Var, indices: list[Expr]) -> Expr:
+    """The offset of an element in a compact, row-major buffer."""
+    offset = tirx.const(0, dtype_of(indices[0]) if indices else "int32")
+    for extent, index in zip(buffer.shape, indices, strict=True):
+        offset = offset * extent + index
+    return offset
+
+
+def statements(body: tirx.Stmt) -> list[tirx.Stmt]:
+    """The statements of a sequence, or else `body` alone."""
+    return list(body.seq) if isinstance(body, tirx.SeqStmt) else [body]
+
+
+def with_nests(func: tirx.PrimFunc, nests: Sequence[tirx.Stmt], buffers: Sequence[Var]) -> tirx.PrimFunc:
+    """A copy of `func` whose root block runs these loop nests, and allocates these buffers."""
+    body = tirx.SeqStmt(list(nests)) if len(nests) > 1 else nests[0]
+    root = replace_block(func.body.block, body=body, alloc_buffers=list(buffers))
+    return func.with_body(s_tir.SBlockRealize([], True, root))
+
+
+def analyzer_for(root: Any) -> tvm.sym.Analyzer:
+    """An analyzer that knows the range of every loop variable and block axis under `root`."""
+    analyzer = tvm.sym.Analyzer()
+    for node in find_all(root, tirx.For, s_tir.SBlock):
+        for axis in getattr(node, "iter_vars", ()):
+            analyzer.bind(axis.var, axis.dom, allow_override=True)
+        if isinstance(node, tirx.For):
+            analyzer.bind(node.loop_var, tvm.ir.Range.from_min_extent(node.min, node.extent), allow_override=True)
+    return analyzer
+
+
+def blocks_of(root: Any) -> list[s_tir.SBlock]:
+    return find_all(root, s_tir.SBlock)
+
+
+def replace_block(block: s_tir.SBlock, **changes: Any) -> s_tir.SBlock:
+    """A copy of `block` with some fields changed."""
+    names = "iter_vars reads writes name_hint body init alloc_buffers match_buffers annotations"
+    return s_tir.SBlock(**{name: getattr(block, name) for name in names.split()} | changes)

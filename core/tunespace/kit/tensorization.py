@@ -1,0 +1,78 @@
+"""The steps that tensorizing for a GPU's warp and for a CPU's core have in common."""
+
+from tvm import tirx
+from tvm.s_tir import Schedule, ScheduleError
+from tvm.s_tir.schedule import LoopRV, SBlockRV
+
+from tunespace.api import Block, Context, Declined
+from tunespace.errors import summary
+from tunespace.kit.blocks import annotated_blocks
+from tunespace.kit.contraction import Contraction, find_contraction
+from tunespace.kit.instructions import Instruction, instructions_of
+from tunespace.kit.matmul_form import MatmulForm
+
+TENSORIZE = "tunespace.tensorize"
+"""The annotation that names the intrinsic which a block, or a copy's two innermost loops, are to become."""
+
+
+TENSORIZE_INIT = "tunespace.tensorize_init"
+"""The annotation that names the intrinsic for a reduction's initial store. An empty name keeps the plain store."""
+
+
+def tensorize_annotated(sch: Schedule) -> Declined | None:
+    """Replace each annotated block by its intrinsic. One that will not match rejects the schedule.
+
+    Rules leave this, and splitting off initial stores, to the end: either makes TVM prove again that every
+    producer covers its consumers, and where it cannot, it refuses to move any further block.
+    """
+    for block in annotated_blocks(sch, TENSORIZE):
+        stmt = sch.get(block)
+        # Splitting a reduction gives both halves its annotations. The initial store is the one that reads nothing.
+        intrinsic = str(stmt.annotations[TENSORIZE if stmt.reads else TENSORIZE_INIT])
+        for key in (x for x in (TENSORIZE, TENSORIZE_INIT) if x in stmt.annotations):
+            sch.unannotate(block, key)
+        try:
+            if intrinsic:
+                is_copy = isinstance(stmt.body, tirx.BufferStore)
+                sch.tensorize(sch.get_loops(block)[-2] if is_copy else block, intrinsic)
+        except (ScheduleError, RuntimeError, ValueError) as error:
+            return Declined(f"lost its tensor instruction {intrinsic}: {summary(error)}")
+    return None
+
+
+def matching_instructions(
+    block: Block, context: Context, read_scope: str, write_scope: str
+) -> tuple[Contraction, list[Instruction]] | Declined:
+    """The block's matrix product, and the instructions for it: from each group with its types, the nearest layout."""
+    if isinstance(con := find_contraction(block.stmt), Declined):
+        return con
+    if not context.intrin_groups:
+        return Declined(f"no intrinsic group serves {context.target.name}")
+    layouts = [instructions_of(x, read_scope, write_scope) for x in context.intrin_groups]
+    offered = [x for group in layouts for x in group]
+    for label, operand in (("operand A", "a"), ("operand B", "b"), ("the sum", "c")):
+        dtype = getattr(con, operand).dtype
+        if not (fitting := [x for x in offered if getattr(x, operand).dtype == dtype]):
+            needed = " or ".join(sorted({getattr(x, operand).dtype for x in offered}))
+            return Declined(f"{label} is {dtype}; needs {needed}")
+        offered = fitting
+    if not con.m or not con.n:
+        return Declined("one operand is a vector, so a matrix instruction would mostly multiply padding")
+    offered.sort(key=lambda x: (x.a_transposed != con.a_transposed) + (x.b_transposed != con.b_transposed))
+    nearest: dict[str, Instruction] = {}
+    for instruction in offered:
+        nearest.setdefault(instruction.group, instruction)
+    return con, list(nearest.values())
+
+
+def isolate_instruction(sch: Schedule, form: MatmulForm, ins: Instruction) -> tuple[LoopRV, LoopRV, LoopRV, SBlockRV]:
+    """Make one instruction's work a block, marked to become the instruction. Returns the M, N and K loops and it."""
+    m, *rows = sch.split(form.m, [None, ins.m]) if ins.m > 1 else [form.m]  # a vector instruction has no M
+    n, n_inner = sch.split(form.n, [None, ins.n])
+    k, k_inner = sch.split(form.k, [None, ins.k])
+    inner = [*rows, n_inner, k_inner]
+    sch.reorder(m, n, k, *inner)
+    compute = sch.blockize(inner[0])
+    sch.annotate(compute, TENSORIZE, ins.members["compute"])
+    sch.annotate(compute, TENSORIZE_INIT, ins.members.get("init", ""))
+    return m, n, k, compute

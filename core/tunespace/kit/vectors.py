@@ -1,0 +1,67 @@
+"""How wide a vector a block can load and store. TVM emits misaligned vector stores without a word."""
+
+import tvm
+from tvm import s_tir, tirx
+from tvm.ir import Call, Expr, Range, TensorLoad, Var
+
+from tunespace.kit.ir import bytes_of, constant, dtype_of, find_all, flat_index, is_branch, loads, substitute, variables
+
+_GPU_VECTOR_BYTES = 16
+
+
+def vector_lanes(block: s_tir.SBlock, axis: Var | None = None, max_bytes: int = _GPU_VECTOR_BYTES) -> int:
+    """The most consecutive values of `axis`, by default the last, that an elementwise block can take at once.
+
+    Every access is then contiguous and aligned, or the same for all lanes, and so is every condition.
+    """
+    if not isinstance(block.body, tirx.BufferStore) or not block.iter_vars:
+        return 1
+    axis = block.iter_vars[-1].var if axis is None else axis
+    store = block.body
+    values = [store.value, *loads(store.value), *find_all(store.value, tirx.Cast)]
+    lanes = max(1, max_bytes // max(bytes_of(dtype_of(x)) for x in values))
+    if "bfloat16" in map(dtype_of, values) and not isinstance(_unpadded(store.value), TensorLoad):
+        lanes = min(lanes, max_bytes // 4)  # TVM computes on bfloat16 as float32
+    if bytes_of(dtype_of(store.value)) == 1 and not isinstance(store.value, TensorLoad):
+        lanes = min(lanes, max_bytes // 4)  # TVM's CUDA for a wider vector of equal bytes does not compile
+    while lanes > 1 and not _is_vector(block, axis, lanes):
+        lanes //= 2
+    return max(lanes, 1)
+
+
+def _unpadded(value: Expr) -> Expr:
+    while is_branch(value):
+        value = value.args[1]
+    return value
+
+
+def _is_vector(block: s_tir.SBlock, axis: Var, lanes: int) -> bool:
+    analyzer, dtype = tvm.sym.Analyzer(), dtype_of(axis)
+    first, lane = Var("first", dtype), Var("lane", dtype)
+    for iterator in block.iter_vars:
+        if not iterator.var.same_as(axis):
+            analyzer.bind(iterator.var, iterator.dom)
+        elif (extent := constant(iterator.dom.extent)) is None or extent % lanes:
+            return False
+        else:
+            analyzer.bind(first, Range(tirx.const(0, dtype), tirx.const(extent // lanes, dtype)))
+    analyzer.bind(lane, Range(tirx.const(0, dtype), tirx.const(lanes, dtype)))
+
+    def split(value: Expr) -> Expr:
+        return analyzer.simplify(substitute(value, {axis: first * lanes + lane}), 3)
+
+    def is_uniform(value: Expr) -> bool:
+        return lane not in variables(split(value))
+
+    def is_contiguous(buffer: Var, indices: list[Expr]) -> bool:
+        start = analyzer.simplify(split(flat_index(buffer, [split(x) for x in indices])) - lane, 3)
+        residue = analyzer.modular_set(start)
+        return lane not in variables(start) and residue.coeff % lanes == 0 and residue.base % lanes == 0
+
+    store = block.body
+    conditions = [x.args[0] for x in find_all(store.value, Call) if is_branch(x)]
+    return (
+        is_contiguous(store.buffer, list(store.indices))
+        and all(map(is_uniform, conditions))
+        and all(all(map(is_uniform, x.indices)) or is_contiguous(x.source, list(x.indices)) for x in loads(store.value))
+    )

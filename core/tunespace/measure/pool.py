@@ -1,0 +1,78 @@
+"""Jobs on workers that are replaced when they crash or hang."""
+
+import pickle
+import queue
+import sys
+import warnings
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any, Self, TypeVar
+
+import cloudpickle
+
+from tunespace.errors import TunespaceError
+from tunespace.machine import free_memory, usable_cpus
+from tunespace.measure.worker import LocalWorker, Worker, WorkerError
+
+T = TypeVar("T")
+
+_BUILDER_BYTES = 512 << 20  # a worker, and the compiler that it runs
+
+
+def default_jobs() -> int:
+    """One builder for each CPU that this process may use, as far as the free memory holds them."""
+    return max(1, min(usable_cpus(), free_memory() // _BUILDER_BYTES))
+
+
+class Pool:
+    """Up to `size` workers, started when first needed. A worker keeps its caches between jobs."""
+
+    def __init__(self, size: int, make_worker: Callable[[], Worker] = LocalWorker) -> None:
+        self.size = size
+        self._threads = ThreadPoolExecutor(size)
+        self._workers = [make_worker() for _ in range(size)]
+        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
+        for worker in self._workers:
+            self._idle.put(worker)
+        self._futures: set[Future[Any]] = set()
+        self._warned: set[str] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for worker in self._workers:
+            worker.close()
+
+    def submit(self, timeout: float, function: Callable[..., T], *arguments: Any) -> Future[T]:
+        """The future raises WorkerError, or a TunespaceError that the job raised."""
+        request = pickle.dumps((sys.path, cloudpickle.dumps((function, arguments))))
+        future = self._threads.submit(self._run, request, timeout)
+        self._futures.add(future)
+        future.add_done_callback(self._futures.discard)
+        return future
+
+    def drain(self, timeout: float | None = None) -> None:
+        """Wait until no worker is busy."""
+        wait(list(self._futures), timeout)
+
+    def abandon(self) -> None:
+        """Drop every job, waiting or running, and whatever the workers hold."""
+        for future in list(self._futures):
+            future.cancel()
+        for worker in self._workers:
+            worker.restart()
+
+    def _run(self, request: bytes, timeout: float) -> Any:
+        worker = self._idle.get()
+        try:
+            outcome, value, notes = pickle.loads(worker.ask(request, timeout))
+        finally:
+            self._idle.put(worker)
+        for note in set(notes) - self._warned:
+            self._warned.add(note)
+            warnings.warn(note, stacklevel=1)
+        if outcome != "ok":
+            raise TunespaceError(value) if outcome == "refused" else WorkerError("error", value)
+        return value

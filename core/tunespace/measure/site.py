@@ -1,0 +1,60 @@
+"""What every site has, and what each checks before work starts."""
+
+import socket
+from dataclasses import dataclass
+from typing import Self
+
+from tunespace.api import Declined
+from tunespace.errors import TunespaceError
+from tunespace.measure.devices import Devices
+from tunespace.measure.pool import Pool, default_jobs
+from tunespace.space.space import Space
+
+MAX_JOBS = 1024
+CONNECT_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class Site:
+    device: str
+    """The model of its devices. Records compete only on the same one."""
+    builders: Pool
+    devices: Devices
+    shares_host: bool
+    """Kernels run on the CPUs that build them."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.builders.__exit__(*details)
+        self.devices.__exit__(*details)
+
+
+def require_compiler(space: Space) -> None:
+    if isinstance(compiler := space.backend.compiler(space.target), Declined):
+        raise TunespaceError(f"cannot compile for {space.target.name}: {compiler.reason}")
+
+
+def worker_count(jobs: int | None) -> int:
+    if jobs is not None and not 1 <= jobs <= MAX_JOBS:
+        raise TunespaceError(f"jobs must be between 1 and {MAX_JOBS}, not {jobs}")
+    return jobs or default_jobs()
+
+
+def split_address(text: str, what: str, default_port: str = "") -> tuple[str, int]:
+    host, colon, port = text.strip().rpartition(":")
+    host, port = (host, port) if colon and "]" not in port else (text.strip(), default_port)
+    port = port.strip().strip("\"'")
+    if not host or not (port.isascii() and port.isdigit() and len(port) <= 5 and 0 < int(port) < 65536):
+        raise TunespaceError(f'cannot read "{host}:{port}" as {what}; write HOST:PORT, with a port from 1 to 65535')
+    return host.strip().strip("[]"), int(port)
+
+
+def connect(address: tuple[str, int], what: str) -> socket.socket:
+    """TVM's and Ray's own clients retry a dead address for a minute or more."""
+    try:
+        return socket.create_connection(address, CONNECT_SECONDS)
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise TunespaceError(f"no {what} answers at {address[0]}:{address[1]} ({reason}); check the address") from None

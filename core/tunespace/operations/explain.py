@@ -1,0 +1,105 @@
+"""Why a space offers what it does for a workload, and why not more. Needs no device and no compiler."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from tunespace.api import Component
+from tunespace.errors import TunespaceError
+from tunespace.measure.pool import Pool
+from tunespace.measure.site import worker_count
+from tunespace.search.kinds import samplers_for
+from tunespace.search.sampler import Sampler, commonest
+from tunespace.space.family import is_anchor
+from tunespace.space.registry import installed
+from tunespace.space.space import Space
+from tunespace.space.targets import missing_packages
+from tunespace.workloads.workload import Workload
+
+EVERY_BLOCK = "*"
+
+
+@dataclass(frozen=True)
+class RuleAnswer:
+    rule: str
+    plugin: str
+    block: str
+    """`*` for a rule that is not in the space at all."""
+    applied: bool
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class Rejections:
+    """What one postprocessor, or a kernel rule's constraint, turned away."""
+
+    component: str
+    plugin: str
+    share: float
+    reasons: list[dict[str, object]]
+
+
+@dataclass(frozen=True)
+class FamilyAnswer:
+    name: str
+    plugin: str
+    size: int
+    exact: bool
+    """If not, `size` is an upper bound."""
+    samples: int
+    postprocessors: list[Rejections]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    rules: list[RuleAnswer]
+    families: list[FamilyAnswer]
+
+
+def explain(
+    workload: Workload, space: Space, *, samples: int = 12, seed: int = 0, jobs: int | None = None
+) -> Explanation:
+    """Postprocessors are judged on the first `samples` of each family."""
+    if samples < 1:
+        raise TunespaceError(f"samples must be at least 1, not {samples}")
+    with Pool(worker_count(jobs)) as pool:
+        samplers = samplers_for(space.families, workload, space.backend, pool, seed)
+        for sampler in samplers:
+            sampler.request(samples if sampler.family.postprocs else 0)
+        for sampler in samplers:
+            sampler.probe()
+    rules = [
+        RuleAnswer(x.rule, sampler.family.owners[x.rule], x.block, x.applied, x.reason or None)
+        for sampler in samplers
+        for x in sampler.survey.verdicts
+    ]
+    return Explanation([*dict.fromkeys(rules), *_absent(space)], [_family(x) for x in samplers])
+
+
+def _absent(space: Space) -> list[RuleAnswer]:
+    registry, answers = installed(), []
+    for rule in filter(is_anchor, registry.of_type(Component)):
+        if rule.name not in space.owners and not rule.opt_in:
+            reason = "is not in the lock" if space.is_locked else space.left_out.get(rule.name, "is not in the space")
+            answers.append(RuleAnswer(rule.name, registry.owner(rule).name, EVERY_BLOCK, False, reason))
+    for plugin in (x for x in registry.plugins if x.error):
+        answers.append(RuleAnswer(plugin.name, plugin.name, EVERY_BLOCK, False, f"failed to load: {plugin.error}"))
+    for package in missing_packages(space.target, registry):
+        name = package.removeprefix("tunespace-").replace("-", "_")
+        answers.append(RuleAnswer(name, name, EVERY_BLOCK, False, f"is not installed; run: pip install {package}"))
+    return answers
+
+
+def _family(sampler: Sampler) -> FamilyAnswer:
+    family, survey = sampler.family, sampler.survey
+    rejections, samples = sampler.rejections, sampler.draws
+    if survey.refusals:
+        rejections = Counter({(family.anchor.name, reason): n for reason, n in survey.refusals.items()})
+        samples = survey.size + rejections.total()
+    judges = dict.fromkeys([*(x.name for x in family.postprocs), *(who for who, _ in rejections)]) if samples else {}
+    grouped = commonest(rejections, limit=len(rejections))
+    answers = []
+    for judge in judges:
+        reasons = [(reason, count) for who, reason, count in grouped if who == judge]
+        share = sum(count for _, count in reasons) / samples
+        answers.append(Rejections(judge, family.owners[judge], share, [{"reason": r, "count": n} for r, n in reasons]))
+    return FamilyAnswer(family.name, family.plugin, survey.size, survey.is_enumerated, samples, answers)

@@ -1,0 +1,88 @@
+"""What would be tuned."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from tunespace.errors import TunespaceError, summary
+from tunespace.graph.shapes import Sizes
+from tunespace.graph.sources import Model, ModelLike, load_model
+from tunespace.graph.tasks import ModelTask, matching, merged, select_tasks, tasks_of
+from tunespace.space.registry import installed
+from tunespace.space.space import Space
+from tunespace.space.targets import TargetLike, find_target
+from tunespace.workloads.expected import expecting
+from tunespace.workloads.workload import Workload
+
+Names = str | Iterable[str] | None
+Weights = Mapping[str, float | str] | None
+
+
+@dataclass(frozen=True)
+class Untuned:
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    tasks: list[ModelTask]
+    """Each has a `name` and a `weight`: how often one run calls it, unless that was overridden."""
+    not_tuned: list[Untuned]
+    """The functions that cannot be tuned, each with its `name` and `reason`."""
+
+
+def list_tasks(
+    model: ModelLike,
+    target: TargetLike | Space = "host",
+    *,
+    shapes: Sizes | None = None,
+    dims: Sizes | None = None,
+    tasks: Names = None,
+    weights: Weights = None,
+) -> Plan:
+    """The tasks of a model, with the arguments of `tune_model`. It needs no device."""
+    found = target.target if isinstance(target, Space) else find_target(target, installed())
+    return plan([load_model(model, found, shapes=shapes, dims=dims)], tasks, weights)
+
+
+def plan(models: Sequence[Model], tasks: Names = None, weights: Weights = None) -> Plan:
+    everything = merged(x for model in models for x in tasks_of(model.functions))
+    names = [x for item in ([tasks] if isinstance(tasks, str) else tasks or ()) for x in item.split(",") if x.strip()]
+    untuned = [Untuned(x.label, x.reason) for model in models for x in model.functions if x.reason]
+    return Plan(select_tasks(everything, names, weights), untuned)
+
+
+def one_workload(model: Model, name: str | None) -> Workload:
+    planned = plan([model])
+    found = planned.tasks if name is None else matching(planned.tasks, name)
+    if not found:
+        raise nothing_to_tune(planned)
+    if len(found) > 1:
+        raise TunespaceError(f"{model.name} has {len(found)} such tasks; name one with --task, from `tunespace tasks`")
+    return found[0].workload
+
+
+def nothing_to_tune(planned: Plan) -> TunespaceError:
+    reasons = [f"{x.name} {x.reason}" for x in planned.not_tuned[:5]]
+    return TunespaceError("\n  ".join(["there is no task to tune", *reasons]))
+
+
+def with_expectation(planned: Plan, inputs: Path | None, reference: Any, tolerance: float | None) -> Plan:
+    """`inputs` is an `.npz` file of arrays by parameter name."""
+    if (inputs or reference) and len(planned.tasks) > 1:
+        raise TunespaceError(
+            f"--inputs and --reference are for one task, not {len(planned.tasks)}; choose it with --task"
+        )
+    try:
+        arrays = None if inputs is None else dict(np.load(inputs, allow_pickle=False).items())
+    except (OSError, ValueError, AttributeError, EOFError, BadZipFile) as error:
+        raise TunespaceError(
+            f"cannot read {inputs}: {summary(error)}; save the inputs by name with numpy.savez"
+        ) from None
+    tasks = [replace(x, workload=expecting(x.workload, arrays, reference, tolerance)) for x in planned.tasks]
+    return replace(planned, tasks=tasks)

@@ -1,0 +1,75 @@
+"""Finding things in a store by what people call them. TVM is loaded only where a name will not do."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tunespace.errors import TunespaceError, unknown
+from tunespace.store.records import Summary
+from tunespace.store.store import Store
+from tunespace.textfiles import write_text
+
+if TYPE_CHECKING:
+    from tunespace.runtime.result import Result
+
+_SHORTEST_PREFIX = 4
+
+
+def find_summaries(store: Store, workload: str | None, target: str | None) -> list[Summary]:
+    """`workload` is a stored name, the start of a fingerprint, or a workload to load."""
+    found = everything = store.summaries()
+    if workload is not None:
+        prefix = workload.lower() if len(workload) >= _SHORTEST_PREFIX else "?"
+        found = [x for x in found if x.name == workload or x.key.workload.startswith(prefix)]
+        if not found and (":" in workload or workload.endswith(".py")):
+            from tunespace.workloads.sources import load_workloads
+
+            fingerprints = {fingerprint for loaded in load_workloads(workload) for fingerprint in loaded.forms}
+            found = [x for x in everything if x.key.workload in fingerprints]
+        if not found:
+            raise unknown(f"workload in {store.path}:", workload, [x.name for x in everything], "tunespace db list")
+    if target is None:
+        return found
+    if not (kept := [x for x in found if x.target_name == target]):
+        from tunespace.space.registry import installed
+        from tunespace.space.targets import find_target
+
+        key = find_target(target, installed()).key
+        if not (kept := [x for x in found if x.key.target == key]):
+            raise TunespaceError(
+                f"{store.path} has no such records for {target}; `tunespace db list` shows what it has"
+            )
+    return kept
+
+
+def failures_of(store: Store, summary: Summary) -> list[dict[str, Any]]:
+    counts = Counter((x.outcome, x.reason, x.component) for x in store.records(summary.key) if x.outcome != "ok")
+    return [
+        {"class": kind, "reason": why, "component": who, "count": n} for (kind, why, who), n in counts.most_common()
+    ]
+
+
+def best_result(store: Store, summary: Summary) -> Result:
+    from tunespace.operations.best import result_of
+    from tunespace.store.provenance import Provenance
+
+    provenance = Provenance(store)
+    workload = provenance.workload(summary.key.workload, summary.name)
+    return result_of(store, provenance, summary.key, workload, store.fastest(summary.key)[0])
+
+
+def write_stored_lock(store: Store, prefix: str, path: Path) -> str:
+    """Needs none of the space's plugins. Returns its whole hash."""
+    from tunespace.space.locks import lock_text
+
+    spaces = store.spaces()
+    if len(found := [x for x in spaces if x.startswith(prefix.strip().lower())]) != 1:
+        known = ", ".join(x[:12] for x in found or spaces) or "none"
+        raise TunespaceError(
+            f'{"several spaces start" if found else "no space starts"} with "{prefix}"; {store.path} has: {known}'
+        )
+    description = spaces[found[0]]
+    write_text(path, lock_text(found[0], description, description["noted"]), "lock")
+    return found[0]

@@ -1,0 +1,231 @@
+"""Tune workloads in a space."""
+
+import re
+import time as clock
+import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tunespace.errors import NoValidSchedule, TunespaceError
+from tunespace.graph.shapes import Sizes
+from tunespace.graph.sources import ModelLike, load_model
+from tunespace.graph.tasks import ModelTask, matching
+from tunespace.measure.fork_server import fork_server
+from tunespace.measure.open_site import Remote, open_site
+from tunespace.measure.pool import Pool
+from tunespace.measure.site import worker_count
+from tunespace.measure.worker import WorkerError
+from tunespace.operations.best import Lookup, guessed_result, result_of
+from tunespace.operations.list_tasks import Names, Plan, Untuned, Weights, nothing_to_tune, plan
+from tunespace.options import with_options
+from tunespace.runtime.result import Result
+from tunespace.search.budget import Budget
+from tunespace.search.guessing import best_guess
+from tunespace.search.loop import Search
+from tunespace.search.options import SearchOptions
+from tunespace.search.pipeline import Observer
+from tunespace.search.sampler import RULE_TIMEOUT
+from tunespace.search.task import Task
+from tunespace.space.given import ScheduleLike
+from tunespace.space.resolver import CHOICES, space_for
+from tunespace.space.space import Space
+from tunespace.space.targets import TargetLike
+from tunespace.store.store import DEFAULT_PATH, Store
+from tunespace.workloads.expected import expecting
+from tunespace.workloads.sources import WorkloadLike, load_workload
+from tunespace.workloads.workload import Workload
+
+_REMOTE = ("rpc", "rpc_key", "ray")
+_UNITS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+
+
+@dataclass(frozen=True)
+class TaskReport:
+    workload: Workload
+    weight: float
+    trials: int
+    new_trials: int
+    failures: dict[str, int]
+    """By class."""
+    best: Result | None
+    reasons: list[str]
+    """Why there is no best, commonest first."""
+
+    @property
+    def name(self) -> str:
+        return self.workload.name
+
+
+@dataclass(frozen=True)
+class Run:
+    tasks: list[TaskReport]
+    device: str
+    seconds: float
+    interrupted: bool
+    not_tuned: list[Untuned] = field(default_factory=list)
+    spent: dict[str, float] = field(default_factory=dict)
+    """Its seconds, by what it was waiting for: starting, proposing, building, measuring or finals."""
+
+
+def tune(
+    func: WorkloadLike,
+    target: TargetLike | Space | None = None,
+    *,
+    trials: int | None = None,
+    time: float | str | None = None,
+    seed: int = 0,
+    db: str | Path = DEFAULT_PATH,
+    jobs: int | None = None,
+    space: str | Path | Space | None = None,
+    schedule: ScheduleLike | None = None,
+    inputs: Mapping[str, Any] | Sequence[Any] | None = None,
+    reference: Callable[..., Any] | None = None,
+    tolerance: float | None = None,
+    **more: Any,
+) -> Result:
+    """Search for the fastest kernel of `func` on `target` (by default `host`), and return it.
+
+    `func` is a PrimFunc, an IRModule of one, a spec such as `matmul:512x512x512:f32`, or `file.py:name`.
+    Records go to the store `db` as they are measured, and those already there count towards `trials`.
+    `space` is a space file or a resolved Space. A hand-written `schedule` competes with the space's.
+    `inputs`, `reference` and `tolerance` replace those that candidates are otherwise checked with.
+    Further keywords are those of `resolve`; `rpc` and `rpc_key`, or `ray`; and search options, such as `population`.
+
+    Raises NoValidSchedule, with the commonest reasons, if no candidate builds and gives the right values.
+    """
+    resolved, remote, options = _settle(target, space, {**more, "trials": trials, "time": time})
+    workload = expecting(load_workload(func), inputs, reference, tolerance)
+    schedules = {} if schedule is None else {"*": schedule}
+    planned = Plan([ModelTask(workload, 1.0, [workload.name])], [])
+    run = tune_tasks(planned, resolved, options, seed=seed, db=db, jobs=jobs, remote=remote, schedules=schedules)
+    if run.interrupted:
+        raise KeyboardInterrupt
+    (task,) = run.tasks
+    if task.best is None:
+        raise NoValidSchedule("\n  ".join([f"No valid schedule found for {task.workload.name}", *task.reasons]))
+    return task.best
+
+
+def tune_model(
+    model: ModelLike,
+    target: TargetLike | Space | None = None,
+    *,
+    shapes: Sizes | None = None,
+    dims: Sizes | None = None,
+    tasks: Names = None,
+    weights: Weights = None,
+    schedules: Mapping[str, ScheduleLike] | None = None,
+    seed: int = 0,
+    db: str | Path = DEFAULT_PATH,
+    jobs: int | None = None,
+    space: str | Path | Space | None = None,
+    **more: Any,
+) -> Run:
+    """Tune every task of `model` under one budget. Further keywords are those of `tune`, such as `trials` and `time`.
+
+    `model` is a path to `.onnx` or `.pt2`, an ONNX ModelProto, an ExportedProgram, or an IRModule of Relax or TIR
+    functions. `shapes` fixes inputs, by name; `dims` gives sizes to tune each symbolic dimension for. `tasks`,
+    `weights` and `schedules` name tasks as `list_tasks` does, or by patterns with `*`.
+    """
+    started = clock.monotonic()
+    resolved, remote, options = _settle(target, space, more)
+    planned = plan([load_model(model, resolved.target, shapes=shapes, dims=dims)], tasks, weights)
+    run = tune_tasks(
+        planned, resolved, options, seed=seed, db=db, jobs=jobs, remote=remote, schedules=schedules, started=started
+    )
+    if run.interrupted:
+        raise KeyboardInterrupt
+    for function in run.not_tuned:
+        warnings.warn(f"{function.name} is not tuned: it {function.reason}", stacklevel=2)
+    return run
+
+
+def _settle(
+    target: TargetLike | Space | None, space: Any, keywords: Mapping[str, Any]
+) -> tuple[Space, Remote, SearchOptions]:
+    fork_server()
+    resolved = space_for(target, space, **{k: v for k, v in keywords.items() if k in CHOICES})
+    remote = Remote(**{k: v for k, v in keywords.items() if k in _REMOTE})
+    return resolved, remote, search_options(resolved, {k: v for k, v in keywords.items() if k not in CHOICES + _REMOTE})
+
+
+def search_options(space: Space, given: Mapping[str, Any]) -> SearchOptions:
+    """The space's search options, overruled by those given. `time` may be text, such as `90s` or `5m`."""
+    given = {k: v for k, v in given.items() if v is not None}
+    merged = {**space.search, **given}
+    if "time" in given and "trials" not in given:
+        merged.pop("trials", None)
+    if isinstance(text := merged.get("time"), str):
+        found = re.fullmatch(r"(\d+\.?\d*|\.\d+) *([a-z]*)", text.strip().lower())
+        if found is None or found[2] not in _UNITS:
+            raise TunespaceError(f'cannot read the time "{text}"; write it as 90s, 5m or 2h')
+        merged["time"] = float(found[1]) * _UNITS[found[2]]
+    return with_options(SearchOptions(), merged, "the search")
+
+
+def tune_tasks(
+    planned: Plan,
+    space: Space,
+    options: SearchOptions,
+    *,
+    seed: int = 0,
+    db: str | Path = DEFAULT_PATH,
+    jobs: int | None = None,
+    remote: Remote | None = None,
+    schedules: Mapping[str, ScheduleLike] | None = None,
+    observer: Observer = lambda *_: None,
+    started: float | None = None,
+) -> Run:
+    """Tune weighted tasks under one budget. Ctrl-C ends with the best so far."""
+    started = clock.monotonic() if started is None else started
+    if not planned.tasks:
+        raise nothing_to_tune(planned)
+    if options.trials == 0:
+        return _guess(planned, space, seed, Path(db), jobs, started)
+    own = {x.workload: schedule for name, schedule in (schedules or {}).items() for x in matching(planned.tasks, name)}
+    interrupted = False
+    with (
+        open_site(space, remote or Remote(), jobs, options.run_timeout, options.run_memory) as site,
+        Store(db, writable=True) as store,
+    ):
+        search = Search(space, site, store, Budget(options, started), seed, observer)
+        try:
+            for task in planned.tasks:
+                search.open(task.workload, task.weight, own.get(task.workload))
+            search.run()
+        except KeyboardInterrupt:
+            interrupted = True
+        reports = [_report(search, x, interrupted) for x in search.budget.tasks]
+    return Run(reports, site.device, clock.monotonic() - started, interrupted, planned.not_tuned, search.budget.spent)
+
+
+def _guess(planned: Plan, space: Space, seed: int, db: Path, jobs: int | None, started: float) -> Run:
+    """Each task's best stored record, or else a guess, which is checked when it is first used and is not stored."""
+    stored, reports = Lookup.of(space, db, None, None).results([x.workload for x in planned.tasks]), []
+    with Pool(worker_count(jobs)) as pool:
+        lacking = [x.workload for x in planned.tasks if x.workload.fingerprint not in stored]
+        guesses = {x: pool.submit(RULE_TIMEOUT, best_guess, space.families, x, space.backend, seed) for x in lacking}
+        for task in planned.tasks:
+            best, reasons = stored.get(task.workload.fingerprint), []
+            try:
+                if best is None and (guess := guesses[task.workload].result()) is not None:
+                    best = guessed_result(space, task.workload, guess)
+            except WorkerError as error:
+                reasons = [f"guessing failed: {error.reason}"]
+            reasons = [] if best else reasons or ["no family has a candidate; `tunespace explain` says why"]
+            reports.append(TaskReport(task.workload, task.weight, 0, 0, {}, best, reasons))
+    return Run(reports, "no device", clock.monotonic() - started, False, planned.not_tuned)
+
+
+def _report(search: Search, task: Task, interrupted: bool) -> TaskReport:
+    best = None
+    for record in task.fastest(1):
+        binary = task.binaries.get(record.candidate)
+        best = result_of(search.store, search.provenance, task.key, task.workload, record, binary)
+    failures = Counter(x.outcome for x in task.records if x.outcome != "ok")
+    unreached = [] if task.records or task.is_spent else ["the budget ran out before its first trial"]
+    reasons = [] if best or interrupted else unreached or task.reasons()
+    return TaskReport(task.workload, task.weight, len(task.records), task.new_trials, dict(failures), best, reasons)

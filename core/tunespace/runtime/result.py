@@ -1,0 +1,155 @@
+"""The best record of a workload, and all that can be rebuilt from it."""
+
+import json
+from collections.abc import Callable
+from functools import cached_property
+from math import nan
+from typing import Any
+
+from tvm.runtime import Module
+from tvm.s_tir import Schedule
+
+from tunespace.api import Binary, Declined, Lowered
+from tunespace.errors import TunespaceError, summary
+from tunespace.measure.reference import build_reference
+from tunespace.measure.runner import Runner
+from tunespace.runtime.kernel import Kernel
+from tunespace.search.bound_family import BoundFamily
+from tunespace.search.kinds import bind_family
+from tunespace.search.options import SearchOptions
+from tunespace.space.family import Family
+from tunespace.space.outcomes import Failure
+from tunespace.space.space import Space
+from tunespace.store.records import Record
+from tunespace.workloads.workload import Workload
+
+
+class Result:
+    """`name`, `seconds`, `family` and `throughput` come from the record. The rest is rebuilt when first asked for."""
+
+    name: str
+    seconds: float
+    """The time of one call. It is NaN for a guess, which has not been measured."""
+    family: str
+
+    def __init__(
+        self,
+        workload: Workload,
+        record: Record,
+        recipe: str,
+        origin: Callable[[], tuple[Space, Family]],
+        binary: Binary | None = None,
+    ) -> None:
+        self.name, self.family = workload.name, record.family
+        self.seconds = nan if record.seconds is None else record.seconds
+        self._workload, self._record, self._recipe, self._find_origin = workload, record, recipe, origin
+        self._measured = binary
+
+    def __repr__(self) -> str:
+        return f"<Result for {self.name}: {self.seconds * 1e6:.4g} us, {self.family}>"
+
+    @property
+    def throughput(self) -> float:
+        """Arithmetic operations per second; a multiply-add is two."""
+        return self._workload.operations / self.seconds
+
+    @cached_property
+    def script(self) -> str:
+        """The scheduled function, as TVMScript."""
+        return self._lowered.mod.script()
+
+    @cached_property
+    def schedule(self) -> Schedule | None:
+        """TVM's schedule; None for the kernel of a kernel rule."""
+        return self._rebuilding(self._bound.schedule)
+
+    @property
+    def knobs(self) -> dict[str, Any] | None:
+        """A kernel rule's settings; None for a schedule."""
+        return json.loads(self._recipe).get("knobs")
+
+    @property
+    def trace(self) -> str:
+        """The schedule's instructions as Python, or a kernel rule's settings."""
+        if self.schedule is not None:
+            return "\n".join(self.schedule.trace.as_python())
+        return "\n".join(f"{k} = {v!r}" for k, v in (self.knobs or {}).items())
+
+    @property
+    def source(self) -> str:
+        """The generated source: CUDA for a CUDA target, LLVM IR for a CPU."""
+        return self._binary.source
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        space, _ = self._origin
+        if isinstance(device := space.backend.device_name(space.target), Declined):
+            raise TunespaceError(f"cannot run a kernel for {space.target.name} here: {device.reason}")
+        self._require_checked(self._binary)
+        return Kernel(self._binary, self._workload.parameters, space.backend, space.target)
+
+    def module(self) -> Module:
+        """The kernel as TVM's module, not yet linked, for a library that holds many. It is code that was checked."""
+        space, family = self._origin
+        module = self._rebuilding(lambda _: space.backend.compile(self._named, family.context))
+        if space.backend.digest(module, self._named, family.context) != self._record.code:
+            self._require_checked(self._binary)
+        return module
+
+    @cached_property
+    def _origin(self) -> tuple[Space, Family]:
+        return self._find_origin()
+
+    @cached_property
+    def _bound(self) -> BoundFamily:
+        return bind_family(self._origin[1], self._workload.func)
+
+    @cached_property
+    def _lowered(self) -> Lowered:
+        return self._rebuilding(self._bound.lower)
+
+    @property
+    def _named(self) -> Lowered:
+        return self._lowered.named(self._workload.symbol)
+
+    @cached_property
+    def _binary(self) -> Binary:
+        space, family = self._origin
+        if self._measured is None and isinstance(compiler := space.backend.compiler(space.target), Declined):
+            raise TunespaceError(compiler.reason)
+        return self._measured or self._rebuilding(lambda _: space.backend.build(self._named, family.context))
+
+    def _rebuilding(self, step: Callable[[str], Any]) -> Any:
+        try:
+            return step(self._recipe)
+        except TunespaceError:
+            raise
+        except Exception as error:
+            raise TunespaceError(
+                f"the {self.family} record of {self.name} no longer rebuilds: {summary(error)}; install the "
+                "plugin version that made it, or tune again"
+            ) from error
+
+    def _require_checked(self, binary: Binary) -> None:
+        """The record may be imported or a guess, or TVM, a plugin or a flag may have changed its code since."""
+        if binary.digest == self._record.code:
+            return
+        space, _ = self._origin
+        state = "now builds to other code" if self._record.code else "was never run here, and builds to code"
+        if isinstance(device := space.backend.device_name(space.target), Declined):
+            raise TunespaceError(
+                f"the {self.family} record of {self.name} {state}, which has to be checked on the device "
+                f"({device.reason}); run this where the device is, or tune again"
+            )
+        with Runner(space.backend, space.context, SearchOptions().run_timeout) as runner:
+            runner.load(self._workload, build_reference(self._workload, space.backend, space.target))
+            if isinstance(outcome := runner.measure(binary, self.family, to_beat=0), Failure):
+                raise TunespaceError(
+                    f"the {self.family} record of {self.name} {state}, which fails its check "
+                    f"({outcome.kind}: {outcome.reason}); tune again"
+                )
+
+
+def linkable(result: Result) -> tuple[str, Callable[[], Module]]:
+    """The symbol under which a result's kernel is compiled, and the function that compiles it."""
+    return result._workload.symbol, result.module

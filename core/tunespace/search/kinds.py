@@ -1,0 +1,48 @@
+"""The kinds of family. This is the only place that tells them apart."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tvm.tirx import PrimFunc
+
+from tunespace.api import Backend, KernelRule
+from tunespace.measure.pool import Pool
+from tunespace.search.assignment import Assignment
+from tunespace.search.bound_family import BoundFamily
+from tunespace.search.evolution import EvolutionStrategy
+from tunespace.search.knob_family import KnobFamily
+from tunespace.search.knob_strategy import KnobStrategy
+from tunespace.search.sampler import Sampler
+from tunespace.search.strategy import Strategy
+from tunespace.search.trace_family import TraceFamily
+from tunespace.space.family import Family
+from tunespace.workloads.workload import Workload
+
+
+@dataclass(frozen=True)
+class Kind:
+    bound: type[BoundFamily]
+    strategy: type[Strategy]
+
+
+def kind_of(family: Family) -> Kind:
+    return (
+        Kind(KnobFamily, KnobStrategy)
+        if isinstance(family.anchor, KernelRule)
+        else Kind(TraceFamily, EvolutionStrategy)
+    )
+
+
+def bind_family(family: Family, func: PrimFunc) -> BoundFamily:
+    return kind_of(family).bound(family, func)
+
+
+def assign(family: Family, workload: Workload, backend: Backend) -> Assignment[Any]:
+    return Assignment.of(kind_of(family).bound, family, workload, backend)
+
+
+def samplers_for(
+    families: Sequence[Family], workload: Workload, backend: Backend, pool: Pool, seed: int
+) -> list[Sampler]:
+    return [Sampler(family, assign(family, workload, backend), pool, seed) for family in families]

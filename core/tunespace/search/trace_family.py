@@ -1,0 +1,140 @@
+"""Families of schedule rules. A candidate is a sketch's trace with its decisions made and postprocessed."""
+
+import json
+import random
+from functools import cache, cached_property
+from itertools import product
+from math import comb, prod
+
+import tvm
+from tvm.s_tir import Schedule, Trace
+from tvm.s_tir.schedule import Instruction
+from tvm.tirx import PrimFunc
+
+from tunespace.api import IntrinGroup, Lowered, ScheduleRule
+from tunespace.errors import summary
+from tunespace.kit import launch_serial_loops
+from tunespace.search.bound_family import BoundFamily, Candidate, Survey
+from tunespace.space.family import Family
+from tunespace.space.finishing import finish
+from tunespace.space.outcomes import Failure, Verdict
+from tunespace.space.sketches import new_schedule, sketch
+from tunespace.store import recipes
+
+_MAX_ENUMERATED = 10_000
+_USUAL_LOCATIONS = 4  # at which a block can be computed; a trace does not say how many there are
+
+
+class TraceFamily(BoundFamily):
+    def __init__(self, family: Family, func: PrimFunc) -> None:
+        super().__init__(family, func)
+        self._orders: dict[int, list[tuple[Trace, tuple[int, ...]]]] = {}
+        """The order in which an enumerated family draws its settings, by seed."""
+
+    @cached_property
+    def _sketched(self) -> tuple[list[Schedule], list[Verdict]]:
+        return sketch(self.family, self.func)
+
+    @property
+    def sketches(self) -> list[Schedule]:
+        return self._sketched[0]
+
+    @cached_property
+    def _traces(self) -> list[Trace]:
+        return [x.trace.simplified(remove_postproc=True) for x in self.sketches]
+
+    @cached_property
+    def survey(self) -> Survey:
+        size = sum(prod(_options(sample, trace) for sample in _samples(trace)) for trace in self._traces)
+        are_choices = all(
+            sample.kind.name == "SampleCategorical" for trace in self._traces for sample in _samples(trace)
+        )
+        return Survey(size, are_choices and size <= _MAX_ENUMERATED, self._sketched[1])
+
+    def draw(self, seed: int, index: int) -> Candidate | Failure:
+        rng = random.Random(f"{seed}/{self.family.name}/{index}")
+        if index < len(self._traces):
+            trace = self._traces[index]
+        elif self.survey.is_enumerated:
+            sketched, decisions = self._shuffled(seed)[index - len(self._traces)]
+            trace = Trace(sketched.insts, dict(zip(_samples(sketched), decisions, strict=True)))
+        else:
+            trace = Trace(rng.choice(self._traces).insts, {})
+        return self._finished(trace, rng.randrange(1, 2**31 - 1))
+
+    def adapt(self, recipe: str) -> Candidate | Failure:
+        """The sketch that shares most instructions with it, with each choice as near to its own as there is."""
+        instructions, decisions = recipes.untyped(json.loads(recipe)["trace"])
+
+        def likeness(trace: Trace) -> int:
+            own = recipes.untyped(recipes.instructions_of(trace))[0]
+            return sum(a == b for a, b in zip(own, instructions, strict=False))
+
+        trace = max(self._traces, key=likeness)
+        values = [instructions[i][2][0][x] for i, x in decisions if instructions[i][0] == "SampleCategorical"]
+        choices = [x for x in _samples(trace) if x.kind.name == "SampleCategorical"]
+        for choice, value in zip(choices, values if len(values) == len(choices) else (), strict=False):
+            gaps = [abs(int(x) - value) for x in choice.attrs[0]]
+            trace = trace.with_decision(choice, gaps.index(min(gaps)), remove_postproc=True)
+        return self._finished(trace, 1)
+
+    def _finished(self, trace: Trace, seed: int) -> Candidate | Failure:
+        sch = new_schedule(self.func, seed)
+        try:
+            trace.apply_to_schedule(sch, remove_postproc=True)
+        except Exception as error:
+            return Failure("rejected", f"its trace does not replay: {summary(error)}", self.family.anchor.name)
+        sch.enter_postproc()
+        return finish(self.family, sch) or self.candidate(recipes.encode(sch.trace, self.func))
+
+    def _shuffled(self, seed: int) -> list[tuple[Trace, tuple[int, ...]]]:
+        """Every setting but the guesses, in a random order that favours the likelier ones."""
+        if seed not in self._orders:
+            rng, keyed = random.Random(f"{seed}/{self.family.name}"), []
+            for trace in self._traces:
+                odds = [[float(p) for p in x.attrs[1]] for x in _samples(trace)]
+                guess = tuple(int(trace.get_decision(x)) for x in _samples(trace))
+                for decisions in product(*(range(len(x)) for x in odds)):
+                    chance = prod(x[i] for x, i in zip(odds, decisions, strict=True))
+                    if decisions != guess:
+                        keyed.append((rng.expovariate(max(chance, 1e-30)), trace, decisions))
+            self._orders[seed] = [x[1:] for x in sorted(keyed, key=lambda x: x[0])]
+        return self._orders[seed]
+
+    @property
+    def groups(self) -> list[IntrinGroup]:
+        own = [x for rule in self.family.rules if isinstance(rule, ScheduleRule) for x in rule.intrin_groups()]
+        return [*self.family.context.intrin_groups, *own]
+
+    def schedule(self, recipe: str) -> Schedule:
+        return recipes.replay(recipe, self.func, self.groups)
+
+    def lower(self, recipe: str) -> Lowered:
+        return Lowered(tvm.IRModule({"main": launch_serial_loops(self.schedule(recipe).mod["main"])}))
+
+
+def _samples(trace: Trace) -> list[Instruction]:
+    return [x for x in trace.insts if x.kind.name.startswith("Sample")]
+
+
+def _options(sample: Instruction, trace: Trace) -> int:
+    """How many ways a decision can go: exact for a choice, and an upper bound for a tiling."""
+    if sample.kind.name == "SampleCategorical":
+        return len(sample.attrs[0])
+    if sample.kind.name == "SampleComputeLocation":
+        return _USUAL_LOCATIONS
+    factors = [int(x) for x in trace.get_decision(sample) or ()]
+    return _factorizations(abs(prod(factors)), len(factors))
+
+
+@cache
+def _factorizations(number: int, parts: int) -> int:
+    """In how many ways `number` is an ordered product of `parts` factors."""
+    ways, prime = 1, 2
+    while number > 1:
+        prime = number if prime * prime > number else prime
+        power = 0
+        while number % prime == 0:
+            number, power = number // prime, power + 1
+        ways, prime = ways * comb(power + parts - 1, power), prime + 1
+    return ways

@@ -1,0 +1,40 @@
+"""A digest of a plugin's source that is the same wherever and however the plugin is installed."""
+
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+
+# Files that an installation or an editor makes, and that would differ from one machine to the next.
+_BUILT_HERE = {".pyc", ".pyo", ".so", ".dylib", ".dll", ".pyd", ".o", ".a", ".cubin", ".swp"}
+
+
+def source_digest(*modules: ModuleType) -> str:
+    """Covers each module's file, or every source and template file of a package."""
+    digest = hashlib.sha256()
+    for module in modules:
+        file = Path(module.__file__ or "")
+        paths = file.parent.rglob("*") if hasattr(module, "__path__") else [file]
+        for name, path in sorted((x.relative_to(file.parent).as_posix(), x) for x in paths):
+            hidden = any(x.startswith(".") or x == "__pycache__" for x in name.split("/"))
+            if path.is_file() and not hidden and path.suffix not in _BUILT_HERE:
+                content = path.read_bytes().replace(b"\r\n", b"\n")  # a checkout may have changed line ends
+                digest.update(f"{name}\0{len(content)}\0".encode() + content)
+    return digest.hexdigest()[:32]
+
+
+def class_digest(classes: Iterable[type]) -> str:
+    """For classes that have no file, as in a notebook: covers the compiled code of their own methods."""
+
+    def parts(code: CodeType) -> list[object]:
+        # A set's order follows the hash seed.
+        plain = (sorted(map(repr, x)) if isinstance(x, frozenset) else x for x in code.co_consts)
+        return [code.co_code, code.co_names, *(parts(x) if isinstance(x, CodeType) else x for x in plain)]
+
+    methods = [
+        (cls.__qualname__, name, parts(value.__code__))
+        for cls in classes
+        for name, value in vars(cls).items()
+        if isinstance(value, FunctionType) and not name.startswith("__")
+    ]
+    return hashlib.sha256(repr(methods).encode()).hexdigest()[:32]

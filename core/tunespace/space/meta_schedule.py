@@ -1,0 +1,75 @@
+"""Families of schedule rules in the shape that MetaSchedule takes: a space generator."""
+
+import random
+from collections.abc import Callable, Sequence
+
+import tvm
+from tvm.ir.utils import derived_object
+from tvm.s_tir import Schedule, Trace
+from tvm.s_tir import meta_schedule as ms
+
+from tunespace.errors import NoValidSchedule
+from tunespace.kit import root_block
+from tunespace.space.family import Family
+from tunespace.space.finishing import finish, mutate
+from tunespace.space.sketches import sketch
+
+_FAMILY = "tunespace.family"
+
+FamilyOf = Callable[[Trace], Family]
+
+
+def space_generator(families: Sequence[Family], seed: int | None = None) -> ms.SpaceGenerator:
+    """MetaSchedule has one list of postprocessors for all sketches, so each sketch names its family."""
+    by_name = {x.name: x for x in families}
+
+    def family_of(trace: Trace) -> Family:
+        if len(families) == 1:
+            return families[0]
+        return next(by_name[x.inputs[1]] for x in trace.insts if x.kind.name == "Annotate" and x.attrs[0] == _FAMILY)
+
+    def generate(sch: Schedule) -> list[Schedule]:
+        found, reasons = [], []
+        for family in families:
+            sketches, verdicts = sketch(family, sch.mod["main"].with_attr("global_symbol", "main"))
+            reasons += [f"{x.rule}: {x.block} {x.reason}" for x in verdicts if x.rule == family.anchor.name]
+            for each in sketches:
+                each.annotate(root_block(each), _FAMILY, family.name)
+            found += sketches
+        if not found:
+            raise NoValidSchedule("No valid schedule found: " + "; ".join(reasons))
+        return found
+
+    weight = tvm.tirx.FloatImm("float64", 1.0)
+    return ms.space_generator.ScheduleFn(generate, [], [_Finish(family_of)], {_Mutate(family_of, seed): weight})
+
+
+@derived_object
+class _Finish(ms.postproc.PyPostproc):
+    def __init__(self, family_of: FamilyOf) -> None:
+        self.family_of = family_of
+
+    def _initialize_with_tune_context(self, context: ms.TuneContext) -> None:
+        pass
+
+    def apply(self, sch: Schedule) -> bool:
+        return finish(self.family_of(sch.trace), sch) is None
+
+    def clone(self) -> ms.Postproc:
+        return _Finish(self.family_of)
+
+
+@derived_object
+class _Mutate(ms.mutator.PyMutator):
+    def __init__(self, family_of: FamilyOf, seed: int | None) -> None:
+        self.family_of, self.seed = family_of, seed
+        self.rng = random.Random(seed)
+
+    def _initialize_with_tune_context(self, context: ms.TuneContext) -> None:
+        self.rng = random.Random(int(context.rand_state) if self.seed is None else self.seed)
+
+    def apply(self, trace: Trace, _: int) -> Trace | None:
+        return mutate(self.family_of(trace), trace, self.rng)
+
+    def clone(self) -> ms.Mutator:
+        return _Mutate(self.family_of, self.seed)

@@ -1,0 +1,63 @@
+"""Postprocessors that every family shares."""
+
+from dataclasses import dataclass
+
+from tvm.s_tir import Schedule
+from tvm.s_tir import meta_schedule as ms
+
+from tunespace.api import EVERY_FAMILY, Context, Declined, Phase, Postproc, Target
+from tunespace.kit import TvmPostproc, check_resources, tensorize_annotated
+
+
+@dataclass(frozen=True)
+class ExpandLoopHints(TvmPostproc):
+    """Turn MetaSchedule's parallel, vectorize and unroll annotations into loop kinds."""
+
+    name: str = "expand-loop-hints"
+
+    applies_to = EVERY_FAMILY
+
+    def create(self, context: Context) -> ms.Postproc:
+        return ms.postproc.RewriteParallelVectorizeUnroll()
+
+
+@dataclass(frozen=True)
+class SplitInit(TvmPostproc):
+    """Move each reduction's initial store out of its loops."""
+
+    name: str = "split-init"
+
+    after = ("expand-loop-hints",)
+    applies_to = EVERY_FAMILY
+
+    def create(self, context: Context) -> ms.Postproc:
+        return ms.postproc.RewriteReductionBlock()
+
+
+@dataclass(frozen=True)
+class Tensorize(Postproc):
+    """Replace the blocks that a rule has marked by their intrinsics, or reject the candidate."""
+
+    name: str = "tensorize"
+
+    phase = Phase.FINISH
+    applies_to = EVERY_FAMILY
+
+    def apply(self, sch: Schedule, context: Context) -> Declined | None:
+        return tensorize_annotated(sch)
+
+
+@dataclass(frozen=True)
+class ResourceCheck(Postproc):
+    """Reject a candidate that passes one of the GPU's limits, and say which."""
+
+    name: str = "resource-check"
+
+    phase = Phase.VERIFY
+    applies_to = EVERY_FAMILY
+
+    def serves(self, target: Target) -> bool | Declined:
+        return target.is_gpu or Declined("needs a GPU")
+
+    def apply(self, sch: Schedule, context: Context) -> Declined | None:
+        return check_resources(sch.mod, context.target)

@@ -1,0 +1,99 @@
+"""Rules that every family shares: inlining before its anchor, defaults and unrolling after."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tvm import tirx
+from tvm.ir import Call
+from tvm.s_tir import Schedule, ScheduleError
+from tvm.s_tir.schedule.analysis import is_output_block
+
+from tunespace.api import EVERY_FAMILY, Block, Context, Declined, Phase, ScheduleRule, require_positive
+from tunespace.kit import bind_threads, choose, find_contraction, ir, parallelize
+
+
+@dataclass(frozen=True)
+class InlineElementwise(ScheduleRule):
+    """Compute an elementwise block where it is read, instead of storing it."""
+
+    name: str = "inline-elementwise"
+    recompute: bool | None = None
+    """Inline function calls even into several readers. By default a GPU does and a CPU does not."""
+
+    phase = Phase.PREPARE
+    anchor = False
+    applies_to = EVERY_FAMILY
+
+    def apply(self, sch: Schedule, block: Block, context: Context) -> Sequence[Schedule] | Declined:
+        if not block.is_elementwise:
+            return Declined("is not elementwise")
+        if is_output_block(sch, block.rv):
+            return Declined("writes an output")
+        readers = [sch.get(x) for x in sch.get_consumers(block.rv)]
+        if any(not isinstance(x, Declined) and x.m and x.n for x in map(find_contraction, readers)):
+            return Declined("feeds a matrix product, whose rule decides how to stage it")
+        recompute = context.target.is_gpu if self.recompute is None else self.recompute
+        if len(readers) > 1 and not recompute and ir.find_all(block.stmt.body, Call):
+            return Declined("calls a function, and has several readers")
+        try:
+            sch.compute_inline(block.rv)
+        except ScheduleError:
+            return Declined("its store is not a plain function of its axes")
+        return [sch]
+
+
+@dataclass(frozen=True)
+class DefaultSchedule(ScheduleRule):
+    """Bind or parallelise the blocks that the anchor has left."""
+
+    name: str = "default-schedule"
+    threads: tuple[int, ...] = (256,)
+    """Block sizes to try on a GPU."""
+
+    phase = Phase.FINISH
+    anchor = False
+    applies_to = EVERY_FAMILY
+
+    def __post_init__(self) -> None:
+        require_positive(self, "threads")
+
+    def apply(self, sch: Schedule, block: Block, context: Context) -> Sequence[Schedule] | Declined:
+        if context.target.is_gpu:
+            bindings = [sch.get(x).thread_binding for x in block.loops]
+            if any(x is not None and x.thread_tag.startswith("blockIdx") for x in bindings):
+                return Declined("is already scheduled")
+            bind_threads(sch, block, context.target, self.threads)
+        elif block.is_scheduled:
+            return Declined("is already scheduled")
+        elif context.target.is_cpu:
+            parallelize(sch, block, context.target)
+        else:
+            return Declined("the target is neither a CPU nor a GPU")
+        return [sch]
+
+
+@dataclass(frozen=True)
+class Unroll(ScheduleRule):
+    """Let TVM unroll inner loops up to a sampled number of steps."""
+
+    name: str = "unroll"
+    steps: tuple[int, ...] = (0, 16, 64, 256)
+
+    phase = Phase.FINISH
+    after = ("default-schedule",)
+    anchor = False
+    whole_function = True
+    applies_to = EVERY_FAMILY
+
+    def __post_init__(self) -> None:
+        if not self.steps or min(self.steps) < 0:
+            raise ValueError("steps must hold at least one number, and none below 0")
+
+    def apply(self, sch: Schedule, block: Block, context: Context) -> Sequence[Schedule] | Declined:
+        if any(x.kind == tirx.ForKind.UNROLLED for x in ir.find_all(block.stmt, tirx.For)):
+            return Declined("the anchor has chosen which loops to unroll")
+        axes = [x for stmt in ir.blocks_of(block.stmt) for x in stmt.iter_vars]
+        if all(x.iter_type == tirx.IterVar.DataPar for x in axes):
+            return Declined("has no reduction")
+        sch.annotate(block.rv, "meta_schedule.unroll_explicit", choose(sch, self.steps, 16))
+        return [sch]

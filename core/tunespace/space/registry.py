@@ -1,0 +1,143 @@
+"""The installed plugins, and every component by name."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module, metadata
+from types import ModuleType
+from typing import TypeVar
+
+import pluggy
+
+from tunespace import api
+from tunespace.environment import version_of
+from tunespace.errors import TunespaceError, summary
+from tunespace.space.digest import class_digest, source_digest
+
+C = TypeVar("C", bound=api.Component)
+
+_RETURNS: dict[str, tuple[type[api.Component], ...]] = {
+    "tunespace_rules": (api.ScheduleRule, api.KernelRule),
+    "tunespace_postprocs": (api.Postproc,),
+    "tunespace_mutators": (api.Mutator,),
+    "tunespace_intrin_groups": (api.IntrinGroup,),
+    "tunespace_targets": (api.NamedTarget,),
+    "tunespace_rule_sets": (api.RuleSet,),
+    "tunespace_backends": (api.Backend,),
+}
+
+
+@dataclass(frozen=True)
+class Plugin:
+    name: str
+    distribution: str
+    version: str
+    digest: str = ""
+    libraries: Mapping[str, str] = field(default_factory=dict)
+    """The versions of the distributions that it generates code from."""
+    components: tuple[api.Component, ...] = ()
+    error: str | None = None
+    """Why it did not load."""
+
+    def __str__(self) -> str:
+        return f"plugin {self.name} ({self.distribution} {self.version})"
+
+
+def spelling(name: str) -> str:
+    """Names match whatever their case, and whether written with hyphens or underscores."""
+    return name.strip().lower().replace("_", "-")
+
+
+class Registry:
+    def __init__(self, plugins: Iterable[Plugin]) -> None:
+        self.plugins = sorted(plugins, key=lambda x: (x.name, x.distribution))
+        self._plugins: dict[str, Plugin] = {}
+        self._components: dict[str, tuple[api.Component, Plugin]] = {}
+        for plugin in self.plugins:
+            if (other := self._plugins.setdefault(spelling(plugin.name), plugin)) is not plugin:
+                raise TunespaceError(f"{other} and {plugin} have the same name; uninstall one of them")
+            for component in plugin.components:
+                if (taken := self._components.get(spelling(component.name))) is not None:
+                    raise TunespaceError(
+                        f'"{component.name}" names a {taken[0].kind} of {taken[1]} and a {component.kind} of '
+                        f"{plugin}; rename one, or uninstall its plugin"
+                    )
+                self._components[spelling(component.name)] = component, plugin
+
+    def with_local(self, components: Iterable[api.Component]) -> "Registry":
+        """With components that belong to no package, as the plugin `local`."""
+        given = tuple(components)
+        try:
+            for component in given:
+                if not isinstance(component, api.Component):
+                    raise TypeError(f"{component!r:.60} is no instance of a component")
+                checked(component)
+        except (TypeError, ValueError) as error:
+            raise TunespaceError(f"bad component: {error}") from None
+        local = Plugin("local", "no package", "0", class_digest(map(type, given)), components=given)
+        return Registry([*self.plugins, local]) if given else self
+
+    def plugin(self, name: str) -> Plugin | None:
+        return self._plugins.get(spelling(name))
+
+    def component(self, name: str) -> api.Component | None:
+        return self._components.get(spelling(name), (None,))[0]
+
+    def owner(self, component: api.Component) -> Plugin:
+        return self._components[spelling(component.name)][1]
+
+    def of_type(self, kind: type[C]) -> list[C]:
+        """By plugin name, then in the order that the plugin gave."""
+        return [x for x, _ in self._components.values() if isinstance(x, kind)]
+
+
+@cache
+def installed() -> Registry:
+    return Registry(_load(x) for x in sorted(metadata.entry_points(group="tunespace"), key=lambda x: x.name))
+
+
+def _load(entry: metadata.EntryPoint) -> Plugin:
+    distribution, version = (entry.dist.name, entry.dist.version) if entry.dist else ("unknown", "0")
+    known = Plugin(entry.name, distribution, version)
+    try:
+        module = entry.load()
+        if not isinstance(module, ModuleType):
+            raise TypeError(f"its entry point must name a module, not {entry.value}")
+        wanted = getattr(module, "TUNESPACE_API", 1)
+        components = _ask(module) if wanted == api.API_VERSION else ()
+        digest = source_digest(module, *map(import_module, getattr(module, "TUNESPACE_SOURCES", ())))
+    except (Exception, SystemExit) as error:
+        return Plugin(entry.name, distribution, version, error=f"{type(error).__name__}: {summary(error)}")
+    if wanted != api.API_VERSION:
+        raise TunespaceError(
+            f"{known} is written for plugin API {wanted}, and tunespace {version_of('tunespace')} has API "
+            f"{api.API_VERSION}; upgrade the older of the two, or run: pip uninstall {distribution}"
+        )
+    libraries = {x: version_of(x) or "absent" for x in sorted(getattr(module, "TUNESPACE_LIBRARIES", ()))}
+    return Plugin(entry.name, distribution, version, digest, libraries, components)
+
+
+def _ask(module: ModuleType) -> tuple[api.Component, ...]:
+    """Each plugin has a manager of its own, so that every component, and every fault, has a known owner."""
+    manager = pluggy.PluginManager("tunespace")
+    manager.add_hookspecs(api.hooks)
+    manager.register(module)
+    manager.check_pending()
+    components = []
+    for hook, types in _RETURNS.items():
+        for answer in getattr(manager.hook, hook)():
+            for component in answer:
+                if not isinstance(component, types):
+                    needed = " or ".join(x.__name__ for x in types)
+                    raise TypeError(f"{hook} returned {component!r}, which is no instance of {needed}")
+                components.append(checked(component))
+    return tuple(components)
+
+
+def checked(component: C) -> C:
+    if "__dataclass_fields__" not in vars(type(component)) and vars(type(component)).get("__annotations__"):
+        raise TypeError(f"{type(component).__name__} needs the decorator @dataclass(frozen=True)")
+    if not re.fullmatch(r"[A-Za-z0-9][\w./+-]*", component.name):
+        raise ValueError(f"{type(component).__name__} needs a name of letters, digits and hyphens")
+    return component

@@ -1,0 +1,100 @@
+"""Apply a family's schedule rules to a function, and keep each rule's answer for each block."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tvm.s_tir import Schedule, analysis
+from tvm.s_tir.schedule import SBlockRV
+from tvm.tirx import PrimFunc
+
+from tunespace.api import Block, Declined, Phase, ScheduleRule
+from tunespace.kit import root_block, top_blocks
+from tunespace.space.family import Family
+from tunespace.space.outcomes import Verdict
+
+MAX_SKETCHES = 32
+"""Sketches multiply with each block that has several; the first ones, each rule's favourites, are kept."""
+
+
+def new_schedule(func: PrimFunc, seed: int = 1) -> Schedule:
+    return Schedule(func, seed=seed)
+
+
+@dataclass(frozen=True)
+class _Draft:
+    sch: Schedule
+    anchored: bool = False
+
+
+def sketch(family: Family, func: PrimFunc) -> tuple[list[Schedule], list[Verdict]]:
+    """The sketches in which an anchor applied, and every verdict on the way."""
+    start = new_schedule(func)
+    names = [start.get(x).name_hint for x in top_blocks(start)]
+    drafts = [_Draft(new_schedule(func))]
+    verdicts: dict[Verdict, None] = {}
+    rules = [x for x in family.rules if isinstance(x, ScheduleRule)]
+    for position, rule in enumerate(rules):
+        drafts = [x for draft in drafts for x in _visit(family, rule, draft, names, verdicts)][:MAX_SKETCHES]
+        if not any(x.anchor for x in rules[position + 1 :]):
+            drafts = [x for x in drafts if x.anchored]
+    return [x.sch for x in drafts], list(verdicts)
+
+
+def _visit(
+    family: Family, rule: ScheduleRule, draft: _Draft, names: list[str], verdicts: dict[Verdict, None]
+) -> list[_Draft]:
+    """Offer `rule` each block, consumers first. Only finishing rules see the blocks that rules have added."""
+    sch = draft.sch
+    if rule.whole_function:
+        blocks = [root_block(sch)]
+    elif rule.phase >= Phase.FINISH:
+        blocks = top_blocks(sch)
+    else:
+        blocks = [x for x in top_blocks(sch) if sch.get(x).name_hint in names]
+    drafts = [draft]
+    for rv, name in reversed([(x, sch.get(x).name_hint) for x in blocks]):
+        following = []
+        for current in drafts:
+            if not _is_alive(current.sch, rv):
+                following.append(current)
+                continue
+            verdict, results = _apply(family, rule, current.sch, rv, name)
+            verdicts[verdict] = None
+            following += [_Draft(x, current.anchored or rule.anchor) for x in results] or [current]
+        drafts = following[:MAX_SKETCHES]
+    return drafts
+
+
+def _is_alive(sch: Schedule, rv: SBlockRV) -> bool:
+    """False for a block that has been inlined."""
+    try:
+        sch.get(rv)
+    except ValueError:
+        return False
+    return True
+
+
+def _apply(
+    family: Family, rule: ScheduleRule, sch: Schedule, rv: SBlockRV, name: str
+) -> tuple[Verdict, Sequence[Schedule]]:
+    private = sch.copy()
+    try:
+        answer = rule.apply(private, Block.of(private, rv), family.context)
+        if isinstance(answer, Declined):
+            return Verdict(rule.name, name, applied=False, reason=answer.reason), []
+        if not isinstance(answer, Sequence) or not answer or not all(isinstance(x, Schedule) for x in answer):
+            raise TypeError(f"it returned {answer!r:.80}; return a list of schedules, or Declined with a reason")
+        for result in answer:
+            _require_continuation(sch, result)
+    except Exception as error:
+        return Verdict(rule.name, name, False, family.fault(rule, error, f" on block {name}"), is_fault=True), []
+    return Verdict(rule.name, name, applied=True), answer
+
+
+def _require_continuation(before: Schedule, after: Schedule) -> None:
+    """Candidates are replayed from traces, so a schedule must be all that its trace says, and no more."""
+    earlier, later = before.trace.insts, () if after.trace is None else after.trace.insts
+    if len(later) < len(earlier) or not later[len(earlier) - 1].same_as(earlier[-1]):
+        raise ValueError("it returned a schedule that does not continue the one that it was given")
+    if not analysis.verify_well_formed(after.mod, assert_mode=False):
+        raise ValueError("it left the function malformed")

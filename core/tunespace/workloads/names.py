@@ -1,0 +1,45 @@
+"""The names in a function. They mean nothing, but traces find blocks by them and code generators print them."""
+
+import re
+from collections.abc import Sequence
+
+import tvm_ffi
+from tvm import s_tir, tirx
+from tvm.ir import Var
+
+from tunespace.kit import ir
+
+
+def plain(name: str) -> str:
+    """Safe in generated source. TVM itself turns the punctuation that is left into underscores."""
+    return re.sub(r"[^A-Za-z0-9_.:-]", "_", name)[:200]
+
+
+def names_of(func: tirx.PrimFunc) -> list[str]:
+    """Of its blocks and then its buffers, after which new blocks are named. Equal functions list them alike."""
+    return [x.name_hint for x in ir.blocks_of(func)] + [x.name for x in _buffers(func)]
+
+
+def with_names(func: tirx.PrimFunc, names: Sequence[str]) -> tirx.PrimFunc:
+    """`func` with the names that `names_of` gave for an equal function."""
+    if list(names) == (own := names_of(func)):
+        return func
+    if len(names) != len(own):
+        raise ValueError("it was made for another function")
+    blocks = len(ir.blocks_of(func))
+    by_block = dict(zip(own[:blocks], names, strict=False))
+    func = tvm_ffi.structural_map(func, (s_tir.SBlock, lambda x: ir.replace_block(x, name_hint=by_block[x.name_hint])))
+    return s_tir.renew_defs(_renamed(func, dict(zip(_buffers(func), map(plain, names[blocks:]), strict=True))))
+
+
+def with_plain_names(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    return _renamed(func, {x: plain(x.name) for x in ir.find_all(func, Var)})
+
+
+def _buffers(func: tirx.PrimFunc) -> list[Var]:
+    return [*filter(ir.is_buffer, func.params), *(x for block in ir.blocks_of(func) for x in block.alloc_buffers)]
+
+
+def _renamed(func: tirx.PrimFunc, names: dict[Var, str]) -> tirx.PrimFunc:
+    fresh = {x: Var(name, x.ty) for x, name in names.items() if name != x.name}
+    return tvm_ffi.structural_map(func, (Var, lambda x: fresh.get(x, x))) if fresh else func

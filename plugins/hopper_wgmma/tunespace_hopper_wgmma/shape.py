@@ -1,0 +1,203 @@
+"""One setting of the knobs: what follows from it, and whether the hardware allows it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import gcd, prod
+
+from tunespace.api import Declined
+from tunespace.kit import Config, ir
+from tunespace_hopper_wgmma.epilogue import Epilogue
+from tunespace_hopper_wgmma.forms import Form
+from tunespace_hopper_wgmma.instruction import ROW_BYTES
+from tunespace_hopper_wgmma.patches import patch_counts, patch_for
+
+WARP_ROWS = 16
+"""Each warp of a warpgroup holds this many of wgmma's 64 rows."""
+
+CLUSTERS = {"1x1": (1, 1), "2x1": (2, 1), "1x2": (1, 2), "2x2": (2, 2), "4x1": (4, 1), "1x4": (1, 4)}
+"""The shapes of a cluster that shares its loads, in blocks along M and along N."""
+
+Forms = dict[str, tuple[Form, Epilogue]]
+"""What the rule's `match` returns, by how the operands are read: `matrix`, `swapped`, `window` or `gathered`."""
+
+_REGISTERS = {1: 232, 2: 232, 3: 160}  # that `setmaxnreg` gives a consumer thread, by the number of consumer warpgroups
+_WORKING_REGISTERS = 40  # addresses, descriptors and the epilogue's temporaries
+_ALIGNMENT_SLACK = 1024  # the swizzle pattern has to start at a multiple of this many bytes
+_BARRIER_BYTES = 16  # a stage has two barriers, "full" and "empty"
+_MAX_STAGING_BUFFERS = 4
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+@dataclass(frozen=True)
+class KernelShape(Config[Forms]):
+    """The knobs and what follows from them. `HopperConfig` adds the cost model, which is a file of its own."""
+
+    operands: str
+    """Which of the problem's forms is computed."""
+    tile_m: int
+    tile_n: int
+    consumers: str
+    """With `pingpong`, two warpgroups take whole tiles in turn, so that one's epilogue hides behind the other's work.
+    """
+    cluster: str
+    split_k: int
+    """Blocks of a cluster that share one tile's sum."""
+    stages: int
+    raster: int
+    """Tiles are visited in bands of this many clusters' rows, so that a wave's operands stay in L2."""
+
+    @property
+    def form(self) -> Form:
+        return self.problem[self.operands][0]
+
+    @property
+    def epilogue(self) -> Epilogue:
+        return self.problem[self.operands][1]
+
+    @property
+    def cluster_m(self) -> int:
+        """Blocks above one another, which share their loads of B."""
+        return CLUSTERS[self.cluster][0]
+
+    @property
+    def cluster_n(self) -> int:
+        """Blocks side by side, which share their loads of A."""
+        return CLUSTERS[self.cluster][1]
+
+    @property
+    def pingpong(self) -> bool:
+        return self.consumers == "pingpong"
+
+    @property
+    def warpgroups(self) -> int:
+        """How many consumer warpgroups multiply. One more warpgroup loads."""
+        return 2 if self.pingpong or self.tile_m == 256 else self.tile_m // 64
+
+    @property
+    def slabs(self) -> int:
+        """How many pieces of 64 rows each consumer warpgroup holds."""
+        return self.tile_m // 64 // (1 if self.pingpong else self.warpgroups)
+
+    @property
+    def cluster_size(self) -> int:
+        return self.cluster_m * self.cluster_n * self.split_k
+
+    @property
+    def patch(self) -> tuple[int, ...]:
+        return patch_for(self.form.window, self.tile_m) if self.form.window else ()
+
+    @cached_property
+    def tiles(self) -> tuple[int, int]:
+        """How many tiles cover the output, along M and along N."""
+        _, m, n, _ = self.form.extents
+        window = self.form.window
+        return prod(patch_counts(window, self.patch)) if window else ceil_div(m, self.tile_m), ceil_div(n, self.tile_n)
+
+    @property
+    def units(self) -> tuple[int, int]:
+        """How many clusters' worth of tiles cover the output, along M and along N."""
+        return ceil_div(self.tiles[0], self.cluster_m), ceil_div(self.tiles[1], self.cluster_n)
+
+    @cached_property
+    def waves(self) -> int:
+        # A cluster lies within one GPC, and GPCs differ in size, so large ones reach about 120 multiprocessors of 132.
+        reached = self.target.cores if self.cluster_size <= 2 else self.target.cores * 10 // 11
+        return ceil_div(self.form.extents[0] * prod(self.units), max(1, reached // self.cluster_size))
+
+    @property
+    def blocks(self) -> int:
+        """A split tile takes a cluster of its own. Otherwise blocks persist: as few as need no further wave."""
+        units = self.form.extents[0] * prod(self.units)
+        return self.cluster_size * (units if self.split_k > 1 else ceil_div(units, self.waves))
+
+    @property
+    def out_bytes(self) -> int:
+        return ir.bytes_of(self.form.out.dtype)
+
+    @property
+    def columns(self) -> int:
+        """How many columns of a tile one block writes."""
+        return self.tile_n // self.split_k
+
+    @cached_property
+    def chunk(self) -> int:
+        """The epilogue works through this many columns at a time."""
+        return gcd(self.columns, min(64, max(8, ROW_BYTES // self.out_bytes)))
+
+    @cached_property
+    def is_staged(self) -> bool:
+        """Whether results leave through shared memory and TMA. If not, each thread stores its own."""
+        out = self.form.out
+        addressable = out.is_row_major and out.tma_fault is None and self.out_bytes in (2, 4)
+        return addressable and self.split_k == 1 and self.chunk * self.out_bytes >= 32
+
+    @property
+    def stage_bytes(self) -> int:
+        return (self.tile_m + self.tile_n) * ROW_BYTES
+
+    @property
+    def _buffer_bytes(self) -> int:
+        """The bytes of one staging buffer for each consumer warp."""
+        return 4 * self.warpgroups * WARP_ROWS * self.chunk * self.out_bytes if self.is_staged else 0
+
+    @cached_property
+    def staging_buffers(self) -> int:
+        """How many staging buffers each warp has: as many as the stages leave room for."""
+        if not self.is_staged:
+            return 0
+        room = self.target.max_shared_bytes - self._ring_bytes
+        wanted = min(self.slabs * self.columns // self.chunk, _MAX_STAGING_BUFFERS * 64 // self.chunk)
+        return max(1, min(wanted, room // self._buffer_bytes))
+
+    @property
+    def _ring_bytes(self) -> int:
+        return _ALIGNMENT_SLACK + self.stages * (self.stage_bytes + _BARRIER_BYTES)
+
+    @property
+    def shared_bytes(self) -> int:
+        return self._ring_bytes + self.staging_buffers * self._buffer_bytes
+
+    @property
+    def has_room_for_a_stage(self) -> bool:
+        return self._ring_bytes + self.stage_bytes + self._buffer_bytes <= self.target.max_shared_bytes
+
+    @property
+    def spare_registers(self) -> int:
+        sums = (self.slabs + self.form.wgmma.promotes) * self.tile_n // 2
+        temporaries = min(16, self.form.epilogue_cost // 2) + 8 * self.epilogue.streams
+        return _REGISTERS[self.warpgroups] - _WORKING_REGISTERS - sums - temporaries
+
+    @property
+    def chunks_ahead(self) -> int:
+        """How many chunks of the epilogue's inputs are loaded into registers before they are needed."""
+        chunks = self.slabs * self.columns // self.chunk
+        registers = self.epilogue.registers(self.chunk)
+        if not registers:
+            return chunks
+        # Without a whole matrix among them they are in cache, and a second slab's would only make ptxas spill.
+        return min(chunks if self.epilogue.streams else chunks // self.slabs, self.spare_registers // registers)
+
+    def check(self) -> bool | Declined:
+        form = self.form
+        if self.pingpong and (self.tile_m > 128 or self.split_k > 1):
+            return Declined("a ping-pong consumer holds a whole tile, of at most 128 rows")
+        if self.split_k > 1 and self.cluster_size > self.split_k:
+            return Declined("a cluster either splits a tile or shares loads")
+        if self.spare_registers < self.epilogue.registers(self.chunk):
+            return Declined("the tile and the epilogue's inputs do not fit the registers")
+        if self.warpgroups == 3 and self.tile_n > 192:
+            return Declined("one instruction must fit the 128 registers that each of 512 threads starts with")
+        if self.tile_n % (8 * self.split_k) or self.split_k > form.k_steps:
+            return Declined("the tile cannot be split that many ways")
+        if self.split_k > 1 and 4 * self.tile_m * self.tile_n > self.stages * self.stage_bytes:
+            return Declined("the partial sums do not fit the stages, through which they are exchanged")
+        if self.tile_n % (8 * self.cluster_m if form.b.is_row_major else 64):
+            return Declined("B's share of the tile is not whole swizzle patterns")
+        if form.window and self.tile_m == 192:
+            return Declined("a patch of pixels has a power of two of them")
+        if self.shared_bytes > self.target.max_shared_bytes:
+            return Declined(f"needs {self.shared_bytes} bytes of shared memory of {self.target.max_shared_bytes}")
+        return True

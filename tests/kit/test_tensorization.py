@@ -1,0 +1,143 @@
+"""The shared tensorization, driven by a group that has nothing of WMMA about it."""
+
+from dataclasses import dataclass, replace
+
+import pytest
+import tvm.tirx.script.builder as T
+from tvm import tirx
+
+import tunespace as ts
+from tests.support.specs import reference_for
+from tests.support.values import arguments_for, assert_matches
+from tunespace.api import Context, IntrinGroup, Intrinsics
+from tunespace.kit import (
+    Fragment,
+    WarpTensorization,
+    copy_intrinsic,
+    fill_intrinsic,
+    instructions_of,
+    ir,
+    matmul_intrinsic,
+)
+from tunespace.search.kinds import bind_family
+from tunespace.space.family import Family
+from tunespace.space.neutral.postprocs import ResourceCheck, SplitInit, Tensorize
+from tunespace.space.neutral.rules import DefaultSchedule, InlineElementwise
+from tunespace.space.outcomes import Failure
+from tunespace.workloads.sources import load_workload
+from tunespace_tensorcore_wmma.groups import WmmaGroup
+
+LEFT, RIGHT, TOTAL = (
+    Fragment("local", "float32", (4, 2)),
+    Fragment("local", "float32", (8, 2)),
+    Fragment("local", "float32", (4, 8)),
+)
+
+
+def copy(source, result):
+    def emit(a, c):
+        with T.grid(*result.shape) as (i, j):
+            T.buffer_store(c, a[i, j], [i, j])
+
+    return copy_intrinsic(source, result, emit)
+
+
+@dataclass(frozen=True)
+class Abacus(IntrinGroup):
+    """A 4x8x2 "instruction" made of plain loops, with B transposed, for warps of one thread."""
+
+    name: str = "abacus"
+    loaded: Fragment = LEFT
+
+    def intrinsics(self, read_scope, write_scope):
+        def zero(c):
+            with T.grid(4, 8) as (i, j):
+                T.buffer_store(c, tirx.const(0, "float32"), [i, j])
+
+        def multiply(a, b, c):
+            with T.grid(4, 8, 2) as (i, j, k):
+                T.buffer_store(c, c[i, j] + a[i, k] * b[j, k], [i, j])
+
+        return [
+            Intrinsics(
+                matmul_intrinsic(LEFT, RIGHT, TOTAL, multiply, b_transposed=True),
+                fill_intrinsic(TOTAL, zero),
+                copy(replace(self.loaded, scope=read_scope), self.loaded),
+                copy(replace(RIGHT, scope=read_scope), RIGHT),
+                copy(TOTAL, replace(TOTAL, scope=write_scope)),
+            )
+        ]
+
+
+def opened(spec, group, target="opencl", postprocs=(), **options):
+    rules = (InlineElementwise(), WarpTensorization("tensorization", **options), DefaultSchedule())
+    postprocs = (SplitInit(), *postprocs, Tensorize(), ResourceCheck())
+    context = Context(ts.resolve(target).target, intrin_groups=(group,))
+    family = Family("test", "test", rules, postprocs, (), context, {x.name: "test" for x in rules + postprocs})
+    return bind_family(family, load_workload(spec).func)
+
+
+def test_shape_types_layout_and_scopes_are_inferred():
+    (found,) = instructions_of(Abacus(), "shared", "shared")
+    assert (found.m, found.n, found.k, found.a_transposed, found.b_transposed) == (4, 8, 2, False, True)
+    assert (found.a, found.b, found.c) == (LEFT, RIGHT, TOTAL)
+
+
+@pytest.mark.parametrize("spec", ["dense:32x32x16:f32", "matmul:13x27x9:f32+bias+relu", "conv2d:1x6x6x4x8x3x3:f32"])
+def test_a_foreign_group_is_tensorized_to_the_right_values(pocl, spec):
+    family, workload = opened(spec, Abacus()), load_workload(spec)
+    for index in range(2):
+        schedule = family.schedule(family.draw(0, index).recipe)
+        assert str(schedule.trace).count("sch.tensorize(") == 5
+        arguments = arguments_for(workload)
+        pocl.run(schedule.mod, family.family.context.target, arguments)
+        assert_matches(reference_for(spec), arguments)
+
+
+def test_read_and_write_scopes_are_separate():
+    family = opened("dense:64x64x64:f16", WmmaGroup("wmma"), "nvidia/nvidia-a100", read_scope="shared.dyn")
+    buffers = family.lower(family.draw(0, 0).recipe).mod["main"].body.block.alloc_buffers
+    staged = {(ir.dtype_of(x), x.scope()) for x in buffers if x.scope().startswith("shared")}
+    assert staged == {("float16", "shared.dyn"), ("float32", "shared")}
+
+
+def test_members_that_disagree_are_named():
+    with pytest.raises(ts.TunespaceError, match=r"load_a and compute disagree: load_a has 4x4 float32 in local"):
+        instructions_of(Abacus(loaded=replace(LEFT, shape=(4, 4))), "shared", "shared")
+
+
+def test_a_square_load_of_the_wrong_layout_is_caught():
+    @dataclass(frozen=True)
+    class Mixed(WmmaGroup):
+        def intrinsics(self, read_scope, write_scope):
+            plain, transposed = super().intrinsics(read_scope, write_scope)[:2]
+            return [replace(plain, load_b=transposed.load_b)]
+
+    with pytest.raises(ts.TunespaceError, match="load_b is col_major, compute reads it untransposed"):
+        instructions_of(Mixed("mixed"), "shared", "shared")
+
+
+def test_a_padding_that_cannot_be_applied_warns():
+    with pytest.warns(UserWarning, match="cannot pad the rows of a float32 tile by 6 bytes"):
+        assert opened("dense:32x32x16:f32", Abacus(), row_padding=6).size
+
+
+def test_a_candidate_that_loses_its_instruction_is_rejected():
+    from tunespace.api import Postproc
+    from tunespace.kit.blocks import annotated_blocks
+    from tunespace.kit.tensorization import TENSORIZE
+
+    @dataclass(frozen=True)
+    class Meddle(Postproc):
+        def apply(self, sch, context):
+            (inner,) = sch.get_child_blocks(annotated_blocks(sch, TENSORIZE)[0])
+            sch.split(sch.get_loops(inner)[-1], [2, None])
+
+    rejected = opened("dense:32x32x16:f32", Abacus(), postprocs=(Meddle("meddle"),)).draw(0, 0)
+    assert isinstance(rejected, Failure)
+    assert "lost its tensor instruction abacus" in rejected.reason
+
+
+def test_a_wrong_type_is_declined_with_the_types_that_would_do():
+    (verdict,) = [x for x in opened("dense:32x32x32:f16:f32:f32", Abacus()).verdicts if x.rule == "tensorization"]
+    assert verdict.reason == "operand A is float16; needs float32"
