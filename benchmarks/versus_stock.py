@@ -31,7 +31,7 @@ from tunespace.api import KernelRule
 from tunespace.measure.reference import build_reference
 from tunespace.measure.runner import Runner
 from tunespace.search import jobs
-from tunespace.search.assignment import Assignment
+from tunespace.search.kinds import assign
 from tunespace.store.store import Store
 from tunespace.workloads.sources import load_workload
 
@@ -71,7 +71,7 @@ def tune_with_ours(arguments, without, db):
     with Store(db) as store:
         for key, record in store.history():
             if record.seconds and (not leaders or record.rank < leaders[-1][0].rank):
-                assignment = Assignment.of(families[record.family], workload, space.backend)
+                assignment = assign(families[record.family], workload, space.backend)
                 leaders.append((record, jobs.build(assignment, store.recipe(key, record.candidate))))
     return wall, leaders
 

@@ -1,11 +1,8 @@
-import json
-
 import pytest
 
 import tunespace as ts
-from tests.support.candidates import kernel_of
+from tests.support.candidates import assert_setting_computes
 from tests.support.specs import reference_for
-from tests.support.values import arguments_for, assert_matches
 from tunespace.search.kinds import bind_family
 from tunespace.workloads.sources import load_workload
 
@@ -45,6 +42,4 @@ def test_each_operator_gives_the_right_values(gpu, spec, math, wanted):
     family, wanted = bind_family(space.families[0], workload.func), {"split_k": 1, **wanted}
     knobs = next(x for _, x in family.table.ranked if x["template"].startswith(math) and wanted.items() <= x.items())
     for _ in range(2):  # a second library with the same kernel has to set it up again
-        arguments = arguments_for(workload)
-        kernel_of(space, workload, family.family, family.lower(json.dumps({"knobs": knobs})))(*arguments)
-        assert_matches(reference_for(spec), arguments)
+        assert_setting_computes(space, workload, family, knobs, reference_for(spec))

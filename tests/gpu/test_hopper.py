@@ -9,7 +9,7 @@ import pytest
 import tvm
 
 from tests.support import hopper
-from tests.support.candidates import kernel_of
+from tests.support.candidates import assert_setting_computes
 from tests.support.specs import reference_for
 from tests.support.values import arguments_for, assert_matches
 from tunespace.workloads.sources import load_workload
@@ -22,11 +22,9 @@ def card(gpu):
 
 def assert_right(target, workload, reference, seed):
     space, family = hopper.opened(workload, target)
-    knobs = hopper.random_setting(family, seed)
-    arguments = arguments_for(workload)
-    kernel_of(space, workload, family.family, family.lower(family.candidate_for(knobs).recipe))(*arguments)
     coarse = workload.parameters[0].dtype.startswith(("float8", "float32"))  # fp8's short sums; tf32
-    assert_matches(reference, arguments, f"{workload.name} with {knobs}", 1e-2 if coarse else 2e-4)
+    knobs = hopper.random_setting(family, seed)
+    assert_setting_computes(space, workload, family, knobs, reference, 1e-2 if coarse else 2e-4)
 
 
 @pytest.mark.parametrize("seed", range(200))

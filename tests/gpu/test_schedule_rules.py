@@ -5,10 +5,9 @@ import random
 import pytest
 
 import tunespace as ts
-from tests.support.candidates import drawn, kernel_of
+from tests.support.candidates import assert_drawn_compute, assert_setting_computes
 from tests.support.cases import CASES
 from tests.support.specs import reference_for
-from tests.support.values import arguments_for, assert_matches
 from tunespace.search.kinds import bind_family
 from tunespace.workloads.sources import load_workload
 
@@ -16,13 +15,7 @@ SCHEDULE_RULES = ("simt_tiling", "cross_thread_reduce", "tensorcore_wmma")
 
 
 def assert_candidates_match(space, workload, reference, count):
-    families = set()
-    for index, (family, lowered) in enumerate(drawn(space, workload, count)):
-        arguments = arguments_for(workload)
-        kernel_of(space, workload, family, lowered)(*arguments)
-        assert_matches(reference, arguments, f"candidate {index}, of {family.name}")
-        families.add(family.plugin)
-    return families
+    return {family.plugin for family in assert_drawn_compute(space, workload, reference, count)}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -74,9 +67,7 @@ def test_random_settings_of_the_mma_pipeline(gpu, spec, seed):
     space, workload = ts.resolve(gpu.target, only="mma-pipeline"), load_workload(spec)
     family = bind_family(space.families[0], workload.func)
     _, knobs = random.Random(f"{spec}/{seed}").choice(family.table.ranked)
-    arguments = arguments_for(workload)
-    kernel_of(space, workload, family.family, family.lower(family.candidate_for(knobs).recipe))(*arguments)
-    assert_matches(reference_for(spec), arguments, str(knobs))
+    assert_setting_computes(space, workload, family, knobs, reference_for(spec))
 
 
 @pytest.mark.parametrize("splits", [2, 8])
@@ -91,6 +82,4 @@ def test_a_cluster_shares_a_long_row(gpu, spec, splits):
     kinds = {x["hold"]: x for _, x in reversed(family.table.ranked) if x["cluster"] and x["splits"] == splits}
     assert kinds
     for knobs in kinds.values():
-        arguments = arguments_for(workload)
-        kernel_of(space, workload, family.family, family.lower(family.candidate_for(knobs).recipe))(*arguments)
-        assert_matches(reference_for(spec), arguments, str(knobs))
+        assert_setting_computes(space, workload, family, knobs, reference_for(spec))

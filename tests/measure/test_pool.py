@@ -39,7 +39,7 @@ def test_a_warning_in_a_worker_reaches_the_caller():
 
 def test_no_worker_outlives_a_killed_parent():
     script = (
-        "import os, time; from tunespace.workers import Pool; pool = Pool(1); "
+        "import os, time; from tunespace.measure.pool import Pool; pool = Pool(1); "
         "print(pool.submit(60, os.getpid).result(), flush=True); pool.submit(600, time.sleep, 600).result()"
     )
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:

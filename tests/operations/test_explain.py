@@ -5,7 +5,7 @@ import tunespace as ts
 from tests.support.plugins import add_one
 from tunespace.api import Declined, Postproc, ScheduleRule
 from tunespace.kit import choose
-from tunespace.operations import explaining
+from tunespace.operations import explain as operation
 from tunespace.operations.explain import explain
 from tunespace.space.registry import Registry, installed
 from tunespace.workloads.sources import load_workload
@@ -33,7 +33,7 @@ def test_why_no_tensor_cores_on_an_old_card():
 
 def test_why_no_tensor_cores_without_the_plugin(monkeypatch):
     fewer = Registry(x for x in installed().plugins if x.name != "tensorcore_wmma")
-    monkeypatch.setattr(explaining, "installed", lambda: fewer)
+    monkeypatch.setattr(operation, "installed", lambda: fewer)
     found = answers("matmul:64x64x64:f16", "nvidia/nvidia-a100", only="simt-direct")
     assert found["tensorcore_wmma", "*"] == "is not installed; run: pip install tunespace-tensorcore-wmma"
 

@@ -14,8 +14,8 @@ from tests.support.values import arguments_for, assert_matches
 from tunespace.graph.sources import load_model
 from tunespace.operations.list_tasks import plan
 from tunespace.operations.tune import search_options, tune_tasks
+from tunespace.search.evolution import EvolutionStrategy
 from tunespace.search.kinds import bind_family
-from tunespace.search.proposer import Proposer
 from tunespace.space.registry import installed
 from tunespace.store.records import Key, Record
 from tunespace.store.store import Store
@@ -61,13 +61,13 @@ def test_running_again_resumes_and_the_best_rebuilds_for_a_renamed_function(db):
 
 
 def test_the_evolutionary_search_proposes_once_there_is_something_to_learn(db, monkeypatch, recwarn):
-    evolved, evolve = [], Proposer._evolve
+    evolved, evolve = [], EvolutionStrategy._rank
 
     def spy(*arguments):
         evolved.extend(futures := evolve(*arguments))
         return futures
 
-    monkeypatch.setattr(Proposer, "_evolve", spy)
+    monkeypatch.setattr(EvolutionStrategy, "_rank", spy)
     ts.tune("layer_norm:16x512:f32", trials=16, db=db, trials_per_iteration=4, population=16, eps_greedy=0)
     proposed = {candidate.id for future in evolved for _, candidate in future.result()}
     assert len(records(db)) == 16
@@ -220,7 +220,7 @@ def test_a_search_starts_from_what_won_at_the_nearest_sizes(db, rule, kind):
         with Store(db, writable=True) as store:
             store.add_space(space.hash, space.target.key, space.description)
             store.add_workload(workload.fingerprint, workload.name, 0, workload.text)
-            store.describe(workload.fingerprint, 1, *workload.kin)
+            store.describe(workload.fingerprint, 1, *workload.shape_family)
             key = Key(workload.fingerprint, space.target.key, space.backend.device_name(space.target))
             store.add(key, Record(candidate.id, candidate.family, space.hash, "ok", 1.0), candidate.recipe)
     ts.tune(kind.format(128), space, trials=1, db=db)

@@ -47,9 +47,9 @@ def test_the_mfma_example_compiles_to_matrix_instructions(env):
     env.install(example)
     script = """if True:
         import tunespace as ts
-        from tunespace.families import bind_family
+        from tunespace.search.kinds import bind_family
         from tunespace.testing import check_plugin
-        from tunespace.workloads import load_workload
+        from tunespace.workloads.sources import load_workload
         specs = ["dense:256x256x256:f16", "matmul:100x72x40:f16+bias+relu"]
         check_plugin("amd_mfma", specs, "amd/instinct-mi300x", samples=1)
         space = ts.resolve("amd/instinct-mi300x", only="amd_mfma")

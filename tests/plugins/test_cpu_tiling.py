@@ -4,22 +4,16 @@ import re
 import pytest
 
 import tunespace as ts
-from tests.support.candidates import drawn, kernel_of
+from tests.support.candidates import assert_computes, assert_drawn_compute, drawn
 from tests.support.cases import CASES
 from tests.support.specs import reference_for
-from tests.support.values import arguments_for, assert_matches
 from tunespace.search.kinds import bind_family
 from tunespace.workloads.sources import load_workload
 
 
 def assert_candidates_match(workload, reference):
-    space = ts.resolve("host")
-    candidates = list(drawn(space, workload, 3))
-    assert "cpu_tiling/loops" in {family.name for family, _ in candidates}
-    for family, lowered in candidates:
-        arguments = arguments_for(workload)
-        kernel_of(space, workload, family, lowered)(*arguments)
-        assert_matches(reference, arguments, family.name)
+    families = assert_drawn_compute(ts.resolve("host"), workload, reference, 3)
+    assert "cpu_tiling/loops" in {family.name for family in families}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -88,6 +82,5 @@ def test_any_candidate_of_a_random_workload_agrees_with_numpy(seed):
     for family in space.families:
         opened = bind_family(family, workload.func)
         for index in rng.sample(range(size := min(opened.size, 10_000)), min(size, 2)):
-            recipe, arguments = opened.draw(seed, index).recipe, arguments_for(workload)
-            kernel_of(space, workload, family, opened.lower(recipe))(*arguments)
-            assert_matches(reference_for(spec), arguments, f"{spec} {family.name} {recipe[:120]}")
+            recipe = opened.draw(seed, index).recipe
+            assert_computes(space, workload, family, opened.lower(recipe), reference_for(spec), recipe[:120])

@@ -23,6 +23,7 @@ from tunespace.backends.cuda.compiling import runtime_object
 from tunespace.runtime.kernel import Kernel
 from tunespace.search.kinds import bind_family
 from tunespace.workloads.sources import load_workload
+from tunespace_cutlass.config import CutlassConfig
 from tunespace_cutlass.headers import find_headers
 from tunespace_cutlass.host import host_function
 from tunespace_cutlass.source import source_of
@@ -37,7 +38,7 @@ def opened(workload, target=A100, **options):
 
 def choices(workload, target=A100, **options):
     space, family = opened(workload, target, **options)
-    return [family._match.choice(knobs, space.target) for _, knobs in family.table.ranked]
+    return [CutlassConfig.of(family._match, space.target, knobs) for _, knobs in family.table.ranked]
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,7 @@ def choices(workload, target=A100, **options):
         (H100, "dense:4096x4096x4096:f16+bias+gelu", "HGMMA"),
     ],
 )
-def test_each_operator_and_generation_compiles_and_links(nvcc, tmp_path, target, spec, instruction):
+def test_each_operator_and_generation_compiles_and_links(nvcc, tool, tmp_path, target, spec, instruction):
     space, family = opened(spec, target, use_3xtf32=True)
     binary = space.backend.build(family.lower(family.draw(0, 0).recipe), family.family.context)
     (library := tmp_path / "kernel.so").write_bytes(binary.library)
@@ -63,8 +64,8 @@ def test_each_operator_and_generation_compiles_and_links(nvcc, tmp_path, target,
     assert "cuda" not in undefined
     # Two libraries with one kernel must not share its static variables, which say that it has been set up.
     assert "cutlass" not in subprocess.run(["nm", "-D", library], capture_output=True, text=True).stdout
-    if (dump := Path(nvcc).resolve().with_name("cuobjdump")).exists():  # NVIDIA's wheels of nvcc lack it
-        assert instruction in subprocess.run([dump, "-sass", library], capture_output=True, text=True).stdout
+    tool("nvdisasm")  # cuobjdump runs it
+    assert instruction in subprocess.check_output([tool("cuobjdump"), "-sass", library], text=True)
 
 
 @pytest.fixture(scope="module")
@@ -92,10 +93,10 @@ def on_the_cpu(tmp_path_factory):
         code = f'#include <math.h>\n{helpers}\nextern "C" {body}'
         subprocess.run(["g++", "-shared", "-fPIC", "-xc++", "-", "-o", path], input=code.encode(), check=True)
         layouts = [f"{x}, cutlass::layout::RowMajor" in source for x in "AB"]
-        operator = ["fprop", "dgrad", "wgrad", "gemm"].index(choice.problem.operator)
+        operator = ["fprop", "dgrad", "wgrad", "gemm"].index(choice.operation.kind)
         library.behave(*layouts, operator, ctypes.CDLL(str(path)).finish)
-        kernel = "host_gemm" if choice.problem.window is None else "host_convolution"
-        func = host_function(replace(choice, target=host.target), list(workload.func.params), kernel)
+        kernel = "host_gemm" if choice.operation.conv is None else "host_convolution"
+        func = host_function(replace(choice, target=host.target), kernel)
         binary = host.backend.build(Lowered(tvm.IRModule({"main": func})), host.context)
         Kernel(binary, workload.parameters, host.backend, host.target)(*arguments)
 
@@ -141,7 +142,7 @@ def test_sizes_layouts_and_epilogues_mean_what_cutlass_means(nvcc, on_the_cpu, c
     func, reference = (case, reference_for(case)) if isinstance(case, str) else case()
     workload = load_workload(func)
     kinds = {(x.split_k, x.channels, x.folded): x for x in choices(workload, split_k_slices=(1, 2))}
-    assert {x.problem.operator for x in kinds.values()} == {operator}
+    assert {x.operation.kind for x in kinds.values()} == {operator}
     for kind, choice in kinds.items():
         on_the_cpu(choice, workload, arguments := arguments_for(workload))
         assert_matches(reference, arguments, str(kind))
@@ -149,7 +150,7 @@ def test_sizes_layouts_and_epilogues_mean_what_cutlass_means(nvcc, on_the_cpu, c
 
 def test_three_channels_are_read_narrow_and_stored_wide_without_multiplying_the_candidates(nvcc):
     spec = "conv2d:32x224x224x3x64x7x7:f16:stride=2"
-    kinds = {(x.window.sizes[3], x.alignments, x.out_alignment) for x in choices(spec)}
+    kinds = {(x.conv.c, x.alignments, x.out_alignment) for x in choices(spec)}
     assert kinds == {(3, (1, 1), 8), (4, (4, 4), 8), (28, (4, 4), 8)}
     assert len(choices("dense:4096x4096x4096:f16")) == 22
     everything = choices("dense:4096x4096x4096:f16", profile_all_alignments=True)
@@ -216,10 +217,10 @@ def test_shapes_share_one_compiled_object_which_an_export_links_once(nvcc, db, t
     space = ts.resolve(A100, only="cutlass", options={"cutlass": {"tmp_dir": str(tmp_path / "cache")}})
     with ThreadPoolExecutor(2) as threads:  # two writers at once
         list(threads.map(lambda x: store_first_candidates(db, space, [load_workload(x)]), funcs.values()))
-    entries = {x: x.stat().st_mtime_ns for x in (tmp_path / "cache").iterdir()}
+    entries = {x: x.stat().st_mtime_ns for x in (tmp_path / "cache").glob("*.object")}
     assert len(entries) == 2  # the kernel, and CUDA's runtime
     assert ts.export(tvm.IRModule(funcs), tmp_path / "lib.so", space, db=db).tuned_calls == 2
-    assert entries == {x: x.stat().st_mtime_ns for x in (tmp_path / "cache").iterdir()}
+    assert entries == {x: x.stat().st_mtime_ns for x in (tmp_path / "cache").glob("*.object")}
     symbols = subprocess.run(["nm", tmp_path / "lib.so"], capture_output=True, text=True).stdout
     assert len(re.findall(r" t cutlass_gemm_\w+$", symbols, re.MULTILINE)) == 1
     assert tvm.runtime.load_module(str(tmp_path / "lib.so")).implements_function("second")

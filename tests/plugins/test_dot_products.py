@@ -8,7 +8,7 @@ import pytest
 from tvm_ffi import libinfo
 
 import tunespace as ts
-from tests.support.candidates import drawn, kernel_of
+from tests.support.candidates import assert_drawn_compute, drawn
 from tests.support.specs import reference_for
 from tests.support.values import arguments_for, assert_matches
 from tunespace.workloads.sources import load_workload
@@ -29,12 +29,7 @@ def test_vnni_is_exact_over_the_full_range(spec):
     if not ts.resolve("host").target.has_feature("avx512vnni"):
         pytest.skip("needs a processor with AVX-512 VNNI")
     space, workload = ts.resolve("host", only="cpu-dot-product"), load_workload(spec)
-    candidates = list(drawn(space, workload, 3))
-    assert candidates
-    for family, lowered in candidates:
-        arguments = arguments_for(workload)
-        kernel_of(space, workload, family, lowered)(*arguments)
-        assert_matches(reference_for(spec), arguments)
+    assert assert_drawn_compute(space, workload, reference_for(spec), 3)
 
 
 @pytest.mark.parametrize(

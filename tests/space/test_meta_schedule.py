@@ -8,7 +8,7 @@ SCRIPT = """
     import numpy as np, tvm
     from tvm.s_tir import meta_schedule as ms
     import tunespace as ts
-    from tunespace.workloads import load_workload
+    from tunespace.workloads.sources import load_workload
 
     func, space = load_workload("matmul:48x80x32:f32+relu").func, ts.resolve("host")
     build = lambda mod, target, _: __import__("tvm").tirx.build(mod, target=target)

@@ -21,7 +21,8 @@ from tunespace.store.store import Store
 KEY = Key("f", "t", "d")
 WRITER = """
 import sys
-from tunespace.store import Key, Record, Store
+from tunespace.store.records import Key, Record
+from tunespace.store.store import Store
 with Store(sys.argv[1], writable=True) as store:
     store.add_workload("f", "name", 1.0, "{}")
     store.add_space("s", "t", {"target": {"name": "host"}})

@@ -3,6 +3,7 @@
 import json
 import subprocess
 
+from tests.support.values import arguments_for, assert_matches
 from tunespace.runtime.kernel import Kernel
 from tunespace.search.bound_family import Candidate
 from tunespace.search.kinds import bind_family
@@ -31,3 +32,24 @@ def first_guess(nvcc, folder, space, workload):
     (folder / "k.cu").write_text(module.imports[0].inspect_source())
     subprocess.run([nvcc, "--ptx", "-arch=sm_90", "k.cu"], cwd=folder, check=True)
     return (folder / "k.ptx").read_text(), json.loads(recipe).get("knobs")
+
+
+def assert_computes(space, workload, family, lowered, reference, label="", tolerance=1e-4):
+    """Build a lowered candidate, run it on random inputs, and compare its output with the reference's."""
+    arguments = arguments_for(workload)
+    kernel_of(space, workload, family, lowered)(*arguments)
+    assert_matches(reference, arguments, f"{workload.name}, {family.name} {label}", tolerance)
+
+
+def assert_setting_computes(space, workload, bound, knobs, reference, tolerance=1e-4):
+    lowered = bound.lower(bound.candidate_for(knobs).recipe)
+    assert_computes(space, workload, bound.family, lowered, reference, f"with {knobs}", tolerance)
+
+
+def assert_drawn_compute(space, workload, reference, count):
+    """Check up to `count` candidates of each family, and return the families that had any."""
+    families = set()
+    for index, (family, lowered) in enumerate(drawn(space, workload, count)):
+        assert_computes(space, workload, family, lowered, reference, f"candidate {index}")
+        families.add(family)
+    return families

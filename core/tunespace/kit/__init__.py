@@ -7,6 +7,7 @@ import tunespace.api  # noqa: F401 - it refuses an unsupported TVM before anythi
 from tunespace.kit import cuda, ir, nvcc
 from tunespace.kit.axes import Axes, Axis, Linear, coordinates, even_run, place_values, size_of, unravel
 from tunespace.kit.blocks import (
+    covers_its_axes,
     extent_of,
     inline_consumers,
     inline_producers,
@@ -49,11 +50,11 @@ __all__ = [
     "Axes", "Axis", "Config", "Contraction", "CoreTensorization", "Fragment", "FusedContraction", "GemmProblem",
     "Instruction", "Linear", "MatmulForm", "Operand", "Slide", "TvmMutator", "TvmPostproc", "TvmRule", "View",
     "WarpTensorization", "bind_threads", "check_resources", "choose", "common_tile", "cooperative_fetch", "coordinates",
-    "copy_intrinsic", "cuda", "even_run", "extent_of", "fill_intrinsic", "find_contraction", "find_fused_contraction",
-    "find_gemm", "fit_levels", "inline_consumers", "inline_producers", "inlined_blocks", "instructions_of", "ir",
-    "keep_serial", "launch_serial_loops", "leading_spatial_loops", "matmul_intrinsic", "nvcc", "origin_of_intrinsic",
-    "pad_rows", "parallelize", "place_values", "producer_of", "resident_blocks", "root_block", "schedule_of_copy",
-    "size_of", "sketch_each", "spread", "tensorize_annotated", "thread_options", "tile_sizes", "to_matmul",
-    "top_blocks", "tune_context", "unravel", "usable_cpus", "vector_lanes",
+    "copy_intrinsic", "covers_its_axes", "cuda", "even_run", "extent_of", "fill_intrinsic", "find_contraction",
+    "find_fused_contraction", "find_gemm", "fit_levels", "inline_consumers", "inline_producers", "inlined_blocks",
+    "instructions_of", "ir", "keep_serial", "launch_serial_loops", "leading_spatial_loops", "matmul_intrinsic", "nvcc",
+    "origin_of_intrinsic", "pad_rows", "parallelize", "place_values", "producer_of", "resident_blocks", "root_block",
+    "schedule_of_copy", "size_of", "sketch_each", "spread", "tensorize_annotated", "thread_options", "tile_sizes",
+    "to_matmul", "top_blocks", "tune_context", "unravel", "usable_cpus", "vector_lanes",
 ]
 # fmt: on

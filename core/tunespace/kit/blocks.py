@@ -8,7 +8,7 @@ from tvm.s_tir.schedule import LoopRV, SBlockRV
 from tvm.s_tir.schedule.analysis import is_output_block
 
 from tunespace.api import Block, Declined
-from tunespace.kit.ir import blocks_of, constant, find_all
+from tunespace.kit.ir import blocks_of, constant, find_all, loads
 
 
 def extent_of(sch: Schedule, *loops: LoopRV) -> int:
@@ -89,6 +89,9 @@ def inline_consumers(sch: Schedule, block: SBlockRV) -> None:
     guards the output's edge, and TVM's `reverse_compute_at` drops predicates.
     """
     while len(consumers := sch.get_consumers(block)) == 1:
+        last = sch.get(consumers[0])
+        if any(load.source.same_as(last.writes[0].source) for load in loads(last.body)):
+            break  # TVM would run nothing in parallel around a block that updates its output in place
         for other in sch.get_producers(consumers[0]):
             if not sch.get(other).same_as(sch.get(block)):
                 _try_inline(sch, other, into_producer=False)
@@ -110,7 +113,7 @@ def inlined_blocks(func: tirx.PrimFunc) -> list[s_tir.SBlock] | Declined:
     sch = Schedule(func)
     blocks = [Block.of(sch, x) for x in top_blocks(sch)]
     for block in blocks:
-        if not _covers_its_axes(sch, block):
+        if not covers_its_axes(sch, block):
             return Declined(f"block {block.name} does not run once for each point of its axes")
     if sum(is_output_block(sch, x.rv) for x in blocks) != 1 or not is_output_block(sch, blocks[-1].rv):
         return Declined("has more than one output")
@@ -125,7 +128,7 @@ def inlined_blocks(func: tirx.PrimFunc) -> list[s_tir.SBlock] | Declined:
     return [sch.get(x) for x in top_blocks(sch)]
 
 
-def _covers_its_axes(sch: Schedule, block: Block) -> bool:
+def covers_its_axes(sch: Schedule, block: Block) -> bool:
     """Whether the block runs exactly once for each point of its axes, with one loop for each axis."""
     nest = sch.get(block.loops[0]) if block.loops else None
     realizes = [] if nest is None else find_all(nest, s_tir.SBlockRealize)

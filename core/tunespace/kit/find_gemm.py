@@ -109,7 +109,7 @@ def _with_groups_apart(problem: GemmProblem) -> GemmProblem:
     The quotient stays a batch axis. The remainder picks among results that share that operand, so it joins M or N.
     """
     for axis in problem.batch:
-        for view, role in ((problem.a, "n"), (problem.b, "m")):
+        for view, is_a in ((problem.a, True), (problem.b, False)):
             quotients = [node for node in ir.find_all([view.value], tirx.FloorDiv) if node.a.same_as(axis.var)]
             size = (ir.constant(quotients[0].b) or 0) if quotients else 0
             if not 1 < size < axis.extent or axis.extent % size:
@@ -117,12 +117,11 @@ def _with_groups_apart(problem: GemmProblem) -> GemmProblem:
             dtype = ir.dtype_of(axis.var)
             group, member = Axis(Var("group", dtype), axis.extent // size), Axis(Var("member", dtype), size)
             batch = tuple(group if other is axis else other for other in problem.batch)
-            split = replace(problem, batch=batch, **{role: (*getattr(problem, role), member)})
-            split = _substituted(split, {axis.var: group.var * size + member.var})
-            if member.var not in ir.variables([(split.a if role == "n" else split.b).value]):
-                return _with_groups_apart(
-                    replace(split, **{role: tuple(sorted(getattr(split, role), key=split.c.position))})
-                )
+            m, n = (problem.m, (*problem.n, member)) if is_a else ((*problem.m, member), problem.n)
+            split = _substituted(replace(problem, batch=batch, m=m, n=n), {axis.var: group.var * size + member.var})
+            if member.var not in ir.variables([(split.a if is_a else split.b).value]):
+                m, n = (tuple(sorted(axes, key=split.c.position)) for axes in (m, n))
+                return _with_groups_apart(replace(split, m=m, n=n))
     return problem
 
 

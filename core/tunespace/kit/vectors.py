@@ -7,6 +7,7 @@ from tvm.ir import Call, Expr, Range, TensorLoad, Var
 from tunespace.kit.ir import bytes_of, constant, dtype_of, find_all, flat_index, is_branch, loads, substitute, variables
 
 _GPU_VECTOR_BYTES = 16
+_LOADED_ONLY = {"bool", "int8", "uint8", "int16", "uint16"}
 
 
 def vector_lanes(block: s_tir.SBlock, axis: Var | None = None, max_bytes: int = _GPU_VECTOR_BYTES) -> int:
@@ -20,13 +21,28 @@ def vector_lanes(block: s_tir.SBlock, axis: Var | None = None, max_bytes: int = 
     store = block.body
     values = [store.value, *loads(store.value), *find_all(store.value, tirx.Cast)]
     lanes = max(1, max_bytes // max(bytes_of(dtype_of(x)) for x in values))
-    if "bfloat16" in map(dtype_of, values) and not isinstance(_unpadded(store.value), TensorLoad):
-        lanes = min(lanes, max_bytes // 4)  # TVM computes on bfloat16 as float32
-    if bytes_of(dtype_of(store.value)) == 1 and not isinstance(store.value, TensorLoad):
-        lanes = min(lanes, max_bytes // 4)  # TVM's CUDA for a wider vector of equal bytes does not compile
+    if not _suits_wide_vectors(store.value):
+        lanes = min(lanes, max_bytes // 4)  # four lanes on a GPU, which CUDA has of every type
     while lanes > 1 and not _is_vector(block, axis, lanes):
         lanes //= 2
     return max(lanes, 1)
+
+
+def _suits_wide_vectors(value: Expr) -> bool:
+    """Whether TVM's CUDA for `value` compiles with more than four lanes.
+
+    CUDA has no such vector of conditions, and TVM can only load and store those of small integers. It computes on
+    bfloat16 as float32.
+    """
+    if isinstance(value, TensorLoad):
+        return True
+    casts = find_all(value, tirx.Cast)
+    values = [value, *loads(value), *casts, *(cast.value for cast in casts)]
+    if isinstance(_unpadded(value), TensorLoad):
+        return bytes_of(dtype_of(value)) > 1 and dtype_of(value) not in _LOADED_ONLY
+    computed = {dtype_of(part) for part in values if not isinstance(part, TensorLoad)}
+    narrow = computed & _LOADED_ONLY or bytes_of(dtype_of(value)) == 1 or "bfloat16" in map(dtype_of, values)
+    return not narrow and not find_all(value, tirx.Select)
 
 
 def _unpadded(value: Expr) -> Expr:

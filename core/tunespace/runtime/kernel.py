@@ -57,9 +57,7 @@ class Kernel:
             self._call_carefully(values)
 
     def _call_directly(self, values: Sequence[Any]) -> bool:
-        """Make the usual call, in a few microseconds.
-
-        Returns False, with nothing run, if an argument needs a closer look.
+        """Make the usual call, in a few microseconds, or return False if an argument needs a closer look.
 
         The kernel's own entry code checks shapes, types, strides and devices before it does any work. It checks
         neither alignment nor overlap, so those are checked here.
@@ -68,7 +66,7 @@ class Kernel:
         try:
             for index, is_written in self._tensors:
                 value = values[index]
-                if _brings_its_stream(type(value)):
+                if _brings_its_stream(value.__class__):
                     has_stream = True
                 elif is_written and isinstance(value, np.ndarray) and not value.flags.writeable:
                     return False
@@ -95,7 +93,7 @@ class Kernel:
         return True
 
     def _call_carefully(self, values: Sequence[Any]) -> None:
-        """Name what is wrong with an argument, or else call with copies of those that the kernel cannot use in place."""
+        """Name what is wrong with an argument, or else call with copies of those that cannot be used in place."""
         arrays = {
             index: _checked(parameter, value)
             for index, (parameter, value) in enumerate(zip(self._parameters, values, strict=True))

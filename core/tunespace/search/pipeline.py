@@ -69,7 +69,7 @@ class Pipeline:
         strategy.pending += 1
 
     def advance(self, still_building: int, ignoring: Container[object] = ()) -> None:
-        """Move trials on until none is being measured, and at most `still_building` are building besides those ignored."""
+        """Move trials on until none is being measured, and at most `still_building` that count are building."""
         while True:
             building, measuring = self.futures(Stage.BUILDING), self.futures(Stage.MEASURING)
             has_device = self._budget.has_time and len(measuring) < self._site.devices.count

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TypeGuard
 
-from tunespace.api import Component, Context, KernelRule, Mutator, Postproc, Rule, ScheduleRule
+from tunespace.api import Component, Context, FamilyMember, KernelRule, Mutator, Postproc, Rule, ScheduleRule
 from tunespace.errors import TunespaceError, summary
 
 
-def is_anchor(component: Component) -> bool:
+def is_anchor(component: Component) -> TypeGuard[FamilyMember]:
     return isinstance(component, KernelRule) or (isinstance(component, ScheduleRule) and component.anchor)
 
 

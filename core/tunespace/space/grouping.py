@@ -21,7 +21,7 @@ def family_name(anchor: FamilyMember, registry: Registry) -> str:
     """`plugin` or `plugin/suffix`. Where that would be ambiguous, the anchor's own name is the suffix."""
     plugin = registry.owner(anchor)
     suffix = getattr(anchor, "family_suffix", "")
-    rivals = [x for x in plugin.components if is_anchor(x) and not x.opt_in and x.name != anchor.name]
+    rivals = [other for other in filter(is_anchor, plugin.components) if not other.opt_in and other.name != anchor.name]
     if anchor.opt_in or any(getattr(x, "family_suffix", "") == suffix for x in rivals):
         suffix = suffix if suffix and anchor.opt_in else anchor.name
     return f"{plugin.name}/{suffix}" if suffix else plugin.name

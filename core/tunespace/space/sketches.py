@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tvm.s_tir import Schedule, analysis
+from tvm.s_tir import Schedule, ScheduleError, analysis
 from tvm.s_tir.schedule import SBlockRV
 from tvm.tirx import PrimFunc
 
 from tunespace.api import Block, Declined, Phase, ScheduleRule
-from tunespace.kit import root_block, top_blocks
+from tunespace.kit import covers_its_axes, root_block, top_blocks
 from tunespace.space.family import Family
 from tunespace.space.outcomes import Verdict
 
@@ -87,6 +87,9 @@ def _apply(
         for result in answer:
             _require_continuation(sch, result)
     except Exception as error:
+        if isinstance(error, ScheduleError) and not covers_its_axes(sch, Block.of(sch, rv)):
+            reason = "does not run once for each point of its axes, and TVM cannot schedule it in this way"
+            return Verdict(rule.name, name, applied=False, reason=reason), []
         return Verdict(rule.name, name, False, family.fault(rule, error, f" on block {name}"), is_fault=True), []
     return Verdict(rule.name, name, applied=True), answer
 

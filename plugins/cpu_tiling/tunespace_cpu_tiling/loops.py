@@ -41,15 +41,12 @@ class VectorLoops(ScheduleRule):
             return [sch]
         lanes = lanes_of(ir.dtype_of(block.stmt.body.buffer), target)
         axis = _contiguous_loop(block)
-        if any(axis.same_as(x) for x in block.spatial_loops):
-            self._across_results(sch, block, axis, lanes, target)
-        else:
-            attempt = sch.copy()
-            try:
-                self._along_terms(attempt, block, axis, lanes, target)
-                return [attempt]
-            except ScheduleError:  # rfactor knows only the common reducers
-                parallelize(sch, block, target)
+        vectorize = self._across_results if any(map(axis.same_as, block.spatial_loops)) else self._along_terms
+        try:
+            vectorize(attempt := sch.copy(), block, axis, lanes, target)
+            return [attempt]
+        except ScheduleError:  # rfactor knows only the common reducers, and a predicate can forbid reordering
+            parallelize(sch, block, target)
         return [sch]
 
     def _width(self, sch: Schedule, axis: LoopRV, lanes: int) -> tuple[LoopRV, LoopRV]:

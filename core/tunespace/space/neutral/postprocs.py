@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tvm.s_tir import Schedule
+from tvm.s_tir import Schedule, ScheduleError
 from tvm.s_tir import meta_schedule as ms
 
 from tunespace.api import EVERY_FAMILY, Context, Declined, Phase, Postproc, Target
@@ -32,6 +32,12 @@ class SplitInit(TvmPostproc):
 
     def create(self, context: Context) -> ms.Postproc:
         return ms.postproc.RewriteReductionBlock()
+
+    def apply(self, sch: Schedule, context: Context) -> Declined | None:
+        try:
+            return super().apply(sch, context)
+        except ScheduleError:  # TVM cannot move the store of a sum with a predicate, and it is right where it is
+            return None
 
 
 @dataclass(frozen=True)
