@@ -40,7 +40,7 @@ def exported_model(torch, path):
         def forward(self, matrix):
             return (matrix.sum(0, keepdim=True) + matrix).amax(0)
 
-    ts.export(torch.export.export(Model(), (torch.zeros(4096, 256),)), path, "cuda", without="cutlass", jobs=2)
+    ts.export(torch.export.export(Model(), (torch.zeros(4096, 256),)), path, "cuda", jobs=2)
 
     def new_machine():
         main = relax.VirtualMachine(tvm.runtime.load_module(str(path)), tvm.cuda())["main"]

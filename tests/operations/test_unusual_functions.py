@@ -1,5 +1,6 @@
 """Whatever stock TVM builds has a schedule here, or is declined with the reason."""
 
+import re
 import subprocess
 
 import numpy as np
@@ -94,3 +95,22 @@ def test_index_arithmetic_beyond_32_bits_stays_wide(db, name):
     values, out = np.arange(70001, dtype="f4"), np.zeros(70001, "f4")
     ts.tune(func, trials=1, db=db, jobs=1).kernel(values, out)
     np.testing.assert_array_equal(out, values[index(np.arange(70001))])
+
+
+@pytest.mark.parametrize("dtype", elementwise.DTYPES)
+def test_each_kind_of_expression_on_each_type_on_a_cpu(dtype):
+    elementwise.assert_expressions_compute(ts.resolve("host"), dtype)
+
+
+@pytest.mark.parametrize("name", ["product", "row_sum", "column_sum", "above_the_sum"])
+def test_masks_are_read_and_written_right_on_a_cpu(name):
+    elementwise.assert_exact_with_booleans(ts.resolve("host"), name)
+
+
+@pytest.mark.parametrize("name", elementwise.WITH_BOOLEANS)
+def test_no_gpu_kernel_moves_a_vector_of_booleans(name):
+    """TVM's type for one is `ushort4`, which is twice as wide as the booleans in memory."""
+    space = ts.resolve(A100, without="cutlass")
+    for family, lowered in drawn(space, load_workload(elementwise.WITH_BOOLEANS[name]()[0]), 1):
+        source = space.backend.generate(lowered, space.target.tvm).imports[0].inspect_source()
+        assert not re.search(r"\(ushort\d\*\)", source), family.name

@@ -2,6 +2,8 @@
 
 import inspect
 import shutil
+import subprocess
+import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -10,6 +12,8 @@ import pytest
 import typer
 
 import tunespace as ts
+from tests.support.former_forms import FORMER_FORMS
+from tests.support.values import arguments_for, assert_matches
 from tunespace.cli.app import app
 from tunespace.errors import LockMismatch
 from tunespace.operations.best import result_of
@@ -17,8 +21,11 @@ from tunespace.space.locks import read_lock
 from tunespace.space.resolver import restore
 from tunespace.store.provenance import Provenance
 from tunespace.store.store import Store
+from tunespace.workloads.sources import load_workload
 
-RELEASES = sorted(x.parent for x in Path(__file__).parent.glob("*/names.txt"))
+HERE = Path(__file__).parent
+RELEASES = sorted(names.parent for names in HERE.glob("*/names.txt"))
+CURRENT_NAMES = HERE / "current_names.txt"
 TARGET = "llvm -mtriple=x86_64-linux-gnu -num-cores 1"
 FAMILIES = {"acme", "acme/unrolled", "cpu_tiling", "cpu_tiling/gemm", "cpu_tiling/loops"}
 
@@ -56,12 +63,16 @@ def test_its_lock_is_read_whole_and_differs_only_in_the_code_that_has_changed(re
 
 
 def public_names():
+    """Every name, member, argument and flag that a user or a plugin can rely on."""
+
     def of(name, value):
         yield name
         if inspect.isclass(value):
-            fields = getattr(value, "__dataclass_fields__", {})
-            for member in sorted(x for x in {*vars(value), *fields} if x[0] != "_"):
-                yield from of(f"{name}.{member}", vars(value).get(member))
+            members = {}
+            for base in reversed([base for base in value.__mro__ if base.__module__.startswith("tunespace")]):
+                members |= dict.fromkeys(inspect.get_annotations(base)) | vars(base)
+            for member in (member for member in members if member[0] != "_"):
+                yield from of(f"{name}.{member}", members[member])
         elif inspect.isfunction(value):
             yield from (f"{name}({x})" for x in inspect.signature(value).parameters if x != "self")
         elif inspect.ismodule(value):
@@ -73,7 +84,7 @@ def public_names():
         for word, inner in getattr(command, "commands", {}).items():
             yield from of_command(f"{name} {word}", inner)
 
-    modules = [import_module(x) for x in ("tunespace", "tunespace.api", "tunespace.testing")]
+    modules = [import_module(x) for x in ("tunespace", "tunespace.api", "tunespace.kit", "tunespace.testing")]
     names = [
         x
         for module in modules
@@ -83,6 +94,37 @@ def public_names():
     return {*names, *of_command("tunespace", typer.main.get_command(app))}
 
 
-def test_no_public_name_goes_and_none_comes_by_accident():
-    listed = [set((x / "names.txt").read_text().splitlines()) for x in RELEASES]
-    assert set().union(*listed) == public_names()
+def test_no_name_of_a_release_goes(release):
+    assert set((release / "names.txt").read_text().splitlines()) <= public_names()
+
+
+def test_no_public_name_comes_or_goes_by_accident():
+    """If the change is meant, write the list anew with `python -m tests.released.test_promises`."""
+    assert set(CURRENT_NAMES.read_text().splitlines()) == public_names()
+
+
+def test_what_moved_to_the_kit_is_still_imported_from_the_api():
+    script = """if True:
+        import tunespace.api.cuda
+        from tunespace.api import *
+        from tunespace.api.ir import loads
+        from tunespace.api.nvcc import *
+        from tunespace import kit
+        assert (choose, ir, loads, find) == (kit.choose, kit.ir, kit.ir.loads, kit.nvcc.find)
+        assert tunespace.api.cuda is kit.cuda
+        """
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("name", FORMER_FORMS)
+def test_a_record_answers_though_its_function_now_has_another_fingerprint(tmp_path, name):
+    func, reference = FORMER_FORMS[name]()
+    db, workload = shutil.copy(HERE / "0.1-former-forms" / "store.db", tmp_path), load_workload(func)
+    with Store(db) as store:
+        assert not store.summaries(workload.fingerprint)
+    ts.best(func, TARGET, db=db).kernel(*(arguments := arguments_for(workload)))
+    assert_matches(reference, arguments)
+
+
+if __name__ == "__main__":
+    CURRENT_NAMES.write_text("".join(f"{name}\n" for name in sorted(public_names())))

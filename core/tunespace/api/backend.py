@@ -10,6 +10,8 @@ from typing import Any, ClassVar, TypeVar
 
 import tvm
 import tvm_ffi
+from tvm import tirx
+from tvm.ir import TensorLoad, Var
 
 from tunespace.api.component import Component, Declined, Phase
 from tunespace.api.kernel_rule import Lowered
@@ -113,8 +115,9 @@ class Backend(Component):
 
     def generate(self, lowered: Lowered, target: tvm.target.Target) -> tvm.runtime.Module:
         """Run TVM's lowering and code generation."""
-        with tvm.transform.PassContext(config=_pass_options(lowered.mod)), target:
-            return tvm.tirx.build(lowered.mod, target, pipeline=lowered.pipeline)
+        mod = _with_booleans_one_by_one(lowered.mod) if "gpu" in target.keys else lowered.mod
+        with tvm.transform.PassContext(config=_pass_options(mod)), target:
+            return tvm.tirx.build(mod, target, pipeline=lowered.pipeline)
 
     def linker(self, target: Target) -> str | Declined:
         """The compiler that links a shared library for `target`, or what to install."""
@@ -170,6 +173,26 @@ def _sources(module: tvm.runtime.Module) -> list[str]:
 
 def _digest(*texts: str) -> str:
     return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:32]
+
+
+def _with_booleans_one_by_one(mod: tvm.IRModule) -> tvm.IRModule:
+    """Unroll each vectorised loop that loads or stores booleans.
+
+    A boolean takes one byte in memory, but TVM's code for a GPU moves two for each lane of a vector.
+    """
+
+    def unroll(loop: tirx.For) -> tirx.For:
+        if loop.kind != tirx.ForKind.VECTORIZED:
+            return loop
+        buffers: list[Var] = []
+        loads = (TensorLoad, lambda load: buffers.append(load.source))
+        tvm_ffi.structural_walk(loop.body, [loads, (tirx.BufferStore, lambda store: buffers.append(store.buffer))])
+        if all(buffer.dtype != "bool" for buffer in buffers):
+            return loop
+        return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.UNROLLED, loop.body)
+
+    functions = {name: tvm_ffi.structural_map(func, (tirx.For, unroll)) for name, func in mod.functions_items()}
+    return tvm.IRModule(functions, mod.attrs, mod.global_infos)
 
 
 def _pass_options(mod: tvm.IRModule) -> dict[str, bool]:

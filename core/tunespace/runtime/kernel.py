@@ -1,10 +1,10 @@
 """A compiled kernel that is safe to call on the caller's own arrays."""
 
 import sys
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache
-from itertools import combinations
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import combinations, compress
+from math import gcd
 from numbers import Real
 from typing import Any
 
@@ -35,62 +35,62 @@ class Kernel:
         self._parameters = parameters
         self._device = backend.device(target)
         self._kind = int(self._device.dlpack_device_type())
-        self._guarded_call = backend.guarded(self._call)
-        tensors = {index: parameter for index, parameter in enumerate(parameters) if parameter.shape is not None}
-        self._tensors = [(index, tensor.is_written) for index, tensor in tensors.items()]
-        self._scalars = [index for index in range(len(parameters)) if index not in tensors]
+        self._guarded_function, self._guarded_call = backend.guarded(self._function), backend.guarded(self._call)
+        self._is_tensor = [parameter.shape is not None for parameter in parameters]
+        self._has_scalars = not all(self._is_tensor)
         self._disjoint = [
             (i, j, first.nbytes, second.nbytes)
-            for (i, first), (j, second) in combinations(tensors.items(), 2)
+            for (i, first), (j, second) in combinations(enumerate(compress(parameters, self._is_tensor)), 2)
             if first.is_written or second.is_written
         ]
-        """The pairs of tensors that must not overlap, with their sizes."""
+        """The pairs that must not overlap, by their places among the tensors, with their sizes."""
+        self._address_of: Callable[[Any], int] | None = None
 
     def __call__(self, *values: Any) -> None:
+        """Run the kernel. The usual call, with torch tensors that it can use in place, takes the shortest way.
+
+        The kernel's own entry code checks shapes, types, strides and devices before it does any work, and raises
+        TypeError or ValueError. It checks neither alignment nor overlap, so those are checked here.
+        """
         if len(values) != len(self._parameters):
             names = ", ".join(parameter.name for parameter in self._parameters)
             raise TunespaceError(f"the kernel takes {len(self._parameters)} arguments ({names}), not {len(values)}")
-        self._guarded_call(values)
-
-    def _call(self, values: Sequence[Any]) -> None:
-        if not self._call_directly(values):
-            self._call_carefully(values)
-
-    def _call_directly(self, values: Sequence[Any]) -> bool:
-        """Make the usual call, in a few microseconds, or return False if an argument needs a closer look.
-
-        The kernel's own entry code checks shapes, types, strides and devices before it does any work. It checks
-        neither alignment nor overlap, so those are checked here.
-        """
-        arguments, starts, has_stream = list(values), {}, self._kind != _CUDA
+        if self._has_scalars:
+            values = tuple(map(_number_if_scalar, self._parameters, values))
+        address_of = self._address_of = self._address_of or _torch_address()
         try:
-            for index, is_written in self._tensors:
-                value = values[index]
-                if _brings_its_stream(value.__class__):
-                    has_stream = True
-                elif is_written and isinstance(value, np.ndarray) and not value.flags.writeable:
-                    return False
-                else:
-                    value = arguments[index] = tvm_ffi.from_dlpack(value)
-                start = starts[index] = value.data_ptr()
-                if start % ALIGNMENT:
-                    return False
-        except (BufferError, TypeError, ValueError, RuntimeError):
-            return False
+            if address_of and self._can_use(*map(address_of, compress(values, self._is_tensor))):
+                return self._guarded_function(*values)
+        except (TypeError, ValueError, BufferError):
+            pass
+        return self._guarded_call(values)
+
+    def _can_use(self, *starts: int) -> bool:
+        """Whether tensors at these addresses are aligned, and no output overlaps another."""
         for i, j, first_bytes, second_bytes in self._disjoint:
             if -second_bytes < starts[j] - starts[i] < first_bytes:
                 return False
-        for index in self._scalars:
-            arguments[index] = _scalar(self._parameters[index], values[index])
+        return gcd(ALIGNMENT, *starts) == ALIGNMENT
+
+    def _call(self, values: Sequence[Any]) -> None:
+        if not self._call_through_dlpack(values):
+            self._call_carefully(values)
+
+    def _call_through_dlpack(self, values: Sequence[Any]) -> bool:
+        """Call with the arrays where they lie, or return False, with nothing run, if one needs a closer look."""
+        arguments = list(values)
         try:
-            if has_stream:
-                self._function(*arguments)
-            else:
-                with on_torch_stream((int(value.device.dlpack_device_type()), value.device.index)):
-                    self._function(*arguments)
-        except (TypeError, ValueError):
+            for index, parameter in compress(enumerate(self._parameters), self._is_tensor):
+                if parameter.is_written and isinstance(values[index], np.ndarray) and not values[index].flags.writeable:
+                    return False
+                tensor = arguments[index] = tvm_ffi.from_dlpack(values[index])
+        except (TypeError, ValueError, BufferError, RuntimeError):
             return False
-        return True
+        if self._can_use(*(tensor.data_ptr() for tensor in compress(arguments, self._is_tensor))):
+            with suppress(TypeError, ValueError), on_torch_stream((self._kind, tensor.device.index)):
+                self._function(*arguments)
+                return True
+        return False
 
     def _call_carefully(self, values: Sequence[Any]) -> None:
         """Name what is wrong with an argument, or else call with copies of those that cannot be used in place."""
@@ -108,20 +108,21 @@ class Kernel:
                 for index, array in arrays.items()
                 if not array.fits(place) or (self._parameters[index].is_written and _is_aliased(index, arrays))
             }
-            arguments = {index: _scalar(self._parameters[index], values[index]) for index in self._scalars}
+            arguments = dict(enumerate(values))
             arguments |= {i: tvm_ffi.from_dlpack(copies[i]) if i in copies else arrays[i].view() for i in arrays}
-            self._function(*(arguments[index] for index in range(len(values))))
+            self._function(*arguments.values())
             for index, copy in copies.items():
                 if self._parameters[index].is_written:
                     arrays[index].fill_from(copy)
 
 
-@cache
-def _brings_its_stream(kind: type) -> bool:
-    """Whether `kind` is a torch tensor that tvm-ffi converts in C, which also makes torch's current stream TVM's."""
-    return issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())) and hasattr(
-        kind, "__dlpack_c_exchange_api__"
-    )
+def _torch_address() -> Callable[[Any], int] | None:
+    """A function that returns the address of a torch tensor, and raises TypeError for anything else.
+
+    There is one if torch is imported, and tvm-ffi can convert its tensors in C. That also hands torch's stream to TVM.
+    """
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+    return tensor.data_ptr if tensor and hasattr(tensor, "__dlpack_c_exchange_api__") else None
 
 
 def _checked(parameter: Parameter, value: Any) -> Argument:
@@ -134,7 +135,9 @@ def _checked(parameter: Parameter, value: Any) -> Argument:
     return array
 
 
-def _scalar(parameter: Parameter, value: Any) -> int | float:
+def _number_if_scalar(parameter: Parameter, value: Any) -> Any:
+    if parameter.shape is not None:
+        return value
     value = value.item() if getattr(value, "shape", None) == () else value
     if not isinstance(value, Real) or not (ir.is_float(parameter.dtype) or float(value).is_integer()):
         raise TunespaceError(f"{parameter.name} must be a number of type {parameter.dtype}, not {value!r:.40}")

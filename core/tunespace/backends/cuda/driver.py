@@ -51,7 +51,9 @@ def first_card() -> Card | Declined:
     device = _call("cuDeviceGet", 0)
 
     def attribute(name: str) -> int:
-        return _call("cuDeviceGetAttribute", _driver().CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], device)
+        return _call(
+            "cuDeviceGetAttribute", getattr(_driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device
+        )
 
     name = _call("cuDeviceGetName", _NAME_BYTES, device).partition(b"\0")[0].decode()
     sm = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
