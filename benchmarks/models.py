@@ -154,7 +154,9 @@ def main():
             rows.append(row := run(name, arguments, Path(folder), pool))
         arguments.output.write_text(json.dumps({"torch": torch.__version__, "models": rows}, indent=1) + "\n")
         ours = row["seconds"]["tunespace"]
-        times = ", ".join(f"{who} {x * 1e3:.2f} ms ({x / ours:.2f})" for who, x in row["seconds"].items())
+        times = ", ".join(
+            f"{who} {seconds * 1e3:.2f} ms ({seconds / ours:.2f})" for who, seconds in row["seconds"].items()
+        )
         print(
             f"{row['model']}: {times}; error {row['errors']['tunespace']:.1e}", *row["unavailable"].items(), flush=True
         )

@@ -21,15 +21,17 @@ COLUMNS = ("tunespace", "torch", "torch.compile", "numpy", "dlight")
 def read(paths):
     """The rows of the whole space first, then those of each narrower choice; each in the suite's order."""
     rows, order = [], [spec for specs in PARTS.values() for spec in specs]
-    for report in (json.loads(x.read_text()) for x in paths):
+    for report in (json.loads(path.read_text()) for path in paths):
         choices = report["choices"]
-        flags = [f"--only {x}" for x in choices["only"] or ()] + [f"--numerics {x}" for x in choices["numerics"]]
-        rows += [x | {"flags": " ".join(flags)} for x in report["rows"] if x["ratio"]]
-    return sorted(rows, key=lambda x: (x["flags"], [*order, x["workload"]].index(x["workload"])))
+        flags = [f"--only {name}" for name in choices["only"] or ()] + [
+            f"--numerics {name}" for name in choices["numerics"]
+        ]
+        rows += [row | {"flags": " ".join(flags)} for row in report["rows"] if row["ratio"]]
+    return sorted(rows, key=lambda row: (row["flags"], [*order, row["workload"]].index(row["workload"])))
 
 
 def grouped(rows, key):
-    return [(value, list(group)) for value, group in groupby(rows, lambda x: x[key])]
+    return [(value, list(group)) for value, group in groupby(rows, lambda row: row[key])]
 
 
 def table(header, rows):
@@ -40,26 +42,28 @@ def summary(rows):
     lines = []
     for flags, chosen in grouped(rows, "flags"):
         for part, group in grouped(chosen, "part"):
-            ratios = [x["ratio"] for x in group]
-            eager = [x["seconds"]["torch"] / x["seconds"]["tunespace"] for x in group if "torch" in x["seconds"]]
+            ratios = [row["ratio"] for row in group]
+            eager = [
+                row["seconds"]["torch"] / row["seconds"]["tunespace"] for row in group if "torch" in row["seconds"]
+            ]
             figures = [f"**{geometric_mean(ratios):.2f}**", f"{min(ratios):.2f}", f"{geometric_mean(eager):.2f}"]
             lines.append([part + (flags and f", `{flags}`"), str(len(group)), group[0]["device"], *figures])
     return table(["part", "rows", "device", "over the fastest peer", "lowest", "over PyTorch eager"], lines)
 
 
 def times(rows):
-    columns, lines = [x for x in COLUMNS if any(x in row["seconds"] for row in rows)], []
+    columns, lines = [column for column in COLUMNS if any(column in row["seconds"] for row in rows)], []
     for row in rows:
-        cells = [f"{row['seconds'][x] * 1e6:.1f}" if x in row["seconds"] else "-" for x in columns]
+        cells = [f"{row['seconds'][column] * 1e6:.1f}" if column in row["seconds"] else "-" for column in columns]
         tuning = "-" if row["tuning_seconds"] is None else f"{row['tuning_seconds']:.0f}"
         lines.append([f"`{row['workload']}`", f"{row['ratio']:.2f}", *cells, tuning, row["family"]])
-    return table(["workload", "ratio", *(f"{x}, µs" for x in columns), "tuning, s", "family"], lines)
+    return table(["workload", "ratio", *(f"{column}, µs" for column in columns), "tuning, s", "family"], lines)
 
 
 def bandwidths(rows):
     lines = [
-        [f"`{x['workload']}`", f"{x['bandwidth'] / 1e12:.2f}", f"{x['bandwidth'] / x['copy_bandwidth']:.0%}"]
-        for x in rows
+        [f"`{row['workload']}`", f"{row['bandwidth'] / 1e12:.2f}", f"{row['bandwidth'] / row['copy_bandwidth']:.0%}"]
+        for row in rows
     ]
     return table(["workload", "TB/s of its inputs and outputs", "of a large copy's"], lines)
 
@@ -68,7 +72,7 @@ def results(rows):
     parts = [summary(rows), "![Each workload's ratio to its fastest peer](performance.svg)"]
     for flags, chosen in grouped(rows, "flags"):
         parts += [f"With `{flags}`:"] * bool(flags) + [times(chosen)]
-        if bound := [x for x in chosen if "bandwidth" in x]:
+        if bound := [row for row in chosen if "bandwidth" in row]:
             parts.append(bandwidths(bound))
     return "\n\n".join(parts)
 
@@ -77,7 +81,7 @@ def chart(rows, path):
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "tunespace", "font.size": 9})
     figure, axes = plt.subplots(figsize=(8.5, 1 + 0.26 * len(rows)), layout="constrained")
     for part, group in grouped(rows, "part"):
-        bars = axes.barh([x["workload"] for x in group], [x["ratio"] for x in group], label=part)
+        bars = axes.barh([row["workload"] for row in group], [row["ratio"] for row in group], label=part)
         axes.bar_label(bars, fmt="%.2f", padding=3, bbox={"color": "white", "pad": 0.5})
     axes.axvline(1, color="black", linewidth=0.8, zorder=1)
     axes.invert_yaxis()
@@ -102,7 +106,7 @@ def main():
     )
     if not found:
         parser.error(f"{arguments.page} lacks the lines <!-- results --> and <!-- end of results -->")
-    chart([x for x in rows if not x["flags"]] or rows, arguments.page.with_name("performance.svg"))
+    chart([row for row in rows if not row["flags"]] or rows, arguments.page.with_name("performance.svg"))
     arguments.page.write_text(page)
 
 

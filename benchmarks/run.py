@@ -54,18 +54,18 @@ def relative_error(got, want):
 def contenders_for(spec, workload, space, result, dlight, skipped):
     """By name, what makes a contender's calls on each set of buffers, and the first call's result."""
     device = "cuda" if space.target.is_gpu else "cpu"
-    count = buffer_sets(sum(x.nbytes for x in workload.parameters), space.backend, space.target)
+    count = buffer_sets(sum(parameter.nbytes for parameter in workload.parameters), space.backend, space.target)
     sets = [peers.random_arguments(workload, device) for _ in range(count)]
-    theirs = [peers.for_torch(spec, x[:-1]) for x in sets]
-    exact = peers.torch_function(spec)(*(x.double() for x in theirs[0]))
+    theirs = [peers.for_torch(spec, buffers[:-1]) for buffers in sets]
+    exact = peers.torch_function(spec)(*(tensor.double() for tensor in theirs[0]))
 
     def in_place(kernel):
         sets[0][-1].zero_()
         kernel(*sets[0])
-        return [partial(kernel, *x) for x in sets], sets[0][-1]
+        return [partial(kernel, *buffers) for buffers in sets], sets[0][-1]
 
     def returning(function, inputs):
-        return [partial(function, *x) for x in inputs], function(*inputs[0])
+        return [partial(function, *tensor) for tensor in inputs], function(*inputs[0])
 
     def compiled():
         torch.compiler.reset()
@@ -80,7 +80,7 @@ def contenders_for(spec, workload, space, result, dlight, skipped):
         makers["torch.compile"] = compiled
         makers["dlight"] = lambda: in_place(Kernel(dlight.result(), workload.parameters, space.backend, space.target))
     elif (function := peers.numpy_function(spec)) is not None:
-        makers["numpy"] = lambda: returning(function, [[x.numpy() for x in each] for each in theirs])
+        makers["numpy"] = lambda: returning(function, [[tensor.numpy() for tensor in each] for each in theirs])
     return {name: make for name, make in makers.items() if name not in skipped}, exact
 
 
@@ -93,18 +93,20 @@ def measure(row, workload, space, result, dlight, skipped):
     apart = {name: contenders.pop(name) for name in ["dlight"] if name in contenders}
     seconds, rounds = (0.01, 10) if space.target.is_gpu else (0.1, 6)
     row["seconds"] = interleaved(contenders, seconds, rounds) | interleaved(apart, seconds, 2)
-    others = [x for name, x in row["seconds"].items() if name != "tunespace"]
+    others = [seconds for name, seconds in row["seconds"].items() if name != "tunespace"]
     row["ratio"] = min(others) / row["seconds"]["tunespace"] if others else None
     if row["part"] == "memory-bound" and space.target.is_gpu:
         row["copy_bandwidth"] = copy_bandwidth()
-        row["bandwidth"] = sum(x.nbytes for x in workload.parameters) / row["seconds"]["tunespace"]
+        row["bandwidth"] = sum(parameter.nbytes for parameter in workload.parameters) / row["seconds"]["tunespace"]
 
 
 def main():
     arguments = parse_arguments()
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     part_of = {spec: part for part, specs in PARTS.items() for spec in specs}
-    chosen = [(part_of.get(spec, "other"), spec) for x in arguments.what or PARTS for spec in PARTS.get(x, [x])]
+    chosen = [
+        (part_of.get(spec, "other"), spec) for what in arguments.what or PARTS for spec in PARTS.get(what, [what])
+    ]
     report = {"torch": torch.__version__, "tunespace": ts.__version__, "budget": [arguments.time, arguments.trials]}
     choices = {
         "only": arguments.only,
@@ -139,7 +141,7 @@ def main():
             measure(row, workload, space, result, dlight, arguments.skip)
             rows.append(row)
             arguments.output.write_text(json.dumps(report, indent=1) + "\n")
-            times = ", ".join(f"{name} {x * 1e6:.1f} us" for name, x in row["seconds"].items())
+            times = ", ".join(f"{name} {seconds * 1e6:.1f} us" for name, seconds in row["seconds"].items())
             print(f"{row['workload']}: {row['ratio'] or 0:.3f} ({times})", *row["unavailable"].items(), flush=True)
 
 

@@ -80,7 +80,11 @@ def tasks(folder):
     mod = tvm.IRModule({f"f{i}": load_workload(f"dense:{8 + i}x256x256:f32+bias").func for i in range(100)})
     run = ts.tune_model(mod, trials=200, db=folder / "tasks.db")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-    yield {"tasks with a kernel": sum(x.best is not None for x in run.tasks), "seconds": run.seconds, "peak MB": peak}
+    yield {
+        "tasks with a kernel": sum(task.best is not None for task in run.tasks),
+        "seconds": run.seconds,
+        "peak MB": peak,
+    }
 
 
 def guess(folder):
@@ -89,7 +93,7 @@ def guess(folder):
     for spec in GUESSED:
         workload = load_workload(spec)
         results = [ts.tune(workload, space, trials=n, db=folder / "guess.db") for n in (0, 48)]
-        binaries = [space.backend.package(x.module(), space.target) for x in results]
+        binaries = [space.backend.package(result.module(), space.target) for result in results]
         with Runner(space.backend, space.context, 60) as runner:
             runner.load(workload, build_reference(workload, space.backend, space.target))
             ratios[spec] = round(median(b / a for a, b in (runner.compare(binaries) for _ in range(3))), 2)
@@ -97,7 +101,7 @@ def guess(folder):
 
 
 def main():
-    parts = {x.__name__: x for x in (store, trials, tasks, guess)}
+    parts = {part.__name__: part for part in (store, trials, tasks, guess)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=parts)
     for part in parser.parse_args().parts:

@@ -80,7 +80,11 @@ def copy_bandwidth():
     source, result = (torch.rand(1 << 27, device="cuda") for _ in range(2))
     # In a graph, `copy_` goes to a copy engine, which does not fill the bus.
     copies = {"engine": lambda: result.copy_(source), "kernel": lambda: torch.neg(source, out=result)}
-    return 2 * source.nbytes / min(interleaved({k: Contender([x], True) for k, x in copies.items()}, 0.01, 5).values())
+    return (
+        2
+        * source.nbytes
+        / min(interleaved({k: Contender([copy], True) for k, copy in copies.items()}, 0.01, 5).values())
+    )
 
 
 def interleaved(contenders, seconds, rounds):
@@ -89,4 +93,4 @@ def interleaved(contenders, seconds, rounds):
     for turn in range(rounds):
         for name in list(contenders)[:: -1 if turn % 2 else 1]:
             samples[name].append(contenders[name].sample(seconds))
-    return {name: median(x) for name, x in samples.items()}
+    return {name: median(times) for name, times in samples.items()}

@@ -45,7 +45,7 @@ def tune_with_stock(func, target, trials, seed, folder):
         def apply(self, scheduler, task, candidates, built, results):
             for candidate, result in zip(candidates, results, strict=True):
                 measured.append((mean(map(float, result.run_secs)) if result.run_secs else inf, candidate.sch))
-            if (best := min(measured, key=lambda x: x[0]))[0] < inf:
+            if (best := min(measured, key=lambda pair: pair[0]))[0] < inf:
                 rounds.append(({"trials": len(measured), "wall": time.monotonic() - start}, best[1]))
 
     builder = ms.builder.LocalBuilder(
@@ -63,11 +63,11 @@ def tune_with_stock(func, target, trials, seed, folder):
 def tune_with_ours(arguments, without, db):
     """Its wall time, and each kernel that was the best so far, with when it was measured."""
     flags = [f"--target={arguments.target}", f"--trials={arguments.our_trials or arguments.trials}", f"--db={db}"]
-    flags += [f"--seed={arguments.seed}", *(f"--without={x}" for x in without)]
+    flags += [f"--seed={arguments.seed}", *(f"--without={name}" for name in without)]
     start = time.monotonic()
     subprocess.run([sys.executable, "-m", "tunespace", "tune", arguments.spec, *flags], check=True, stdout=sys.stderr)
     wall, space, workload = time.monotonic() - start, ts.resolve(arguments.target), load_workload(arguments.spec)
-    families, leaders = {x.name: x for x in space.families}, []
+    families, leaders = {family.name: family for family in space.families}, []
     with Store(db) as store:
         for key, record in store.history():
             if record.seconds and (not leaders or record.rank < leaders[-1][0].rank):
@@ -87,12 +87,14 @@ def main():
     arguments = parser.parse_args()
     workload, space = load_workload(arguments.spec), ts.resolve(arguments.target)
     target = tvm.target.Target(arguments.target) if arguments.target in tvm.target.list_tags() else space.target.tvm
-    kernel_rules = [x.name for x in space.components if isinstance(x, KernelRule)]
+    kernel_rules = [component.name for component in space.components if isinstance(component, KernelRule)]
     space.backend.prepare(space.target)  # stock's runner inherits the number of threads
 
     with tempfile.TemporaryDirectory() as folder:
         choices = {"tunespace": arguments.without, "without kernel rules": arguments.without + kernel_rules}
-        ours = {name: tune_with_ours(arguments, x, Path(folder, f"{name}.db")) for name, x in choices.items()}
+        ours = {
+            name: tune_with_ours(arguments, excluded, Path(folder, f"{name}.db")) for name, excluded in choices.items()
+        }
         theirs = tune_with_stock(workload.func, target, arguments.trials, arguments.seed, folder)
 
     # Each is compiled as its own tuner would, and all are checked and timed in turns by one runner.
@@ -106,10 +108,10 @@ def main():
         times = list(map(median, zip(*(runner.compare(binaries) for _ in range(5)), strict=True)))
     report = {"workload": workload.name, "device": space.backend.device_name(space.target), "seed": arguments.seed}
     report["stock"] = [progress | {"seconds": times.pop(0)} for progress, _ in theirs]
-    their_seconds = min(x["seconds"] for x in report["stock"])
+    their_seconds = min(trial["seconds"] for trial in report["stock"])
     for name, (wall, leaders) in ours.items():
         timed = [(record, times.pop(0)) for record, _ in leaders]
-        level = next((x.elapsed for x, seconds in timed if seconds <= their_seconds), None)
+        level = next((record.elapsed for record, seconds in timed if seconds <= their_seconds), None)
         report[name] = {"seconds": timed[-1][1], "family": timed[-1][0].family, "wall": wall, "level_after": level}
     print(json.dumps(report))
 

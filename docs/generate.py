@@ -52,7 +52,7 @@ def reference():
             first, *others = alike
             lines += section(f"### `{first.name}` ({first.kind})", first)
             if others:
-                lines += ["With other defaults: " + ", ".join(f"`{x.name}`" for x in others) + ".", ""]
+                lines += ["With other defaults: " + ", ".join(f"`{other.name}`" for other in others) + ".", ""]
     return "\n".join(lines)
 
 

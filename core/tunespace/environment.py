@@ -55,7 +55,7 @@ def hidden(*modules: str) -> Iterator[None]:
     tvm-ffi imports torch if it can, and XGBoost imports pandas and scikit-learn. That takes seconds, and
     torch starts the CUDA driver, after which a process cannot fork.
     """
-    absent = [x for x in modules if x not in sys.modules]
+    absent = [module for module in modules if module not in sys.modules]
     sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
     try:
         yield

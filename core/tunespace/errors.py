@@ -30,7 +30,7 @@ def unknown(kind: str, name: str, known: Iterable[str], listing: str = "") -> Tu
     names = sorted(set(known))
     nearest = _nearest(name, names)
     if nearest:
-        advice = "did you mean " + " or ".join(f'"{x}"' for x in nearest) + "?"
+        advice = "did you mean " + " or ".join(f'"{name}"' for name in nearest) + "?"
     elif listing:
         advice = f"`{listing}` lists them"
     else:
@@ -43,15 +43,15 @@ def _nearest(name: str, names: list[str]) -> list[str]:
         return "".join(filter(str.isalnum, text.lower()))
 
     tail = squash(name.rpartition("/")[2])
-    containing = sorted((x for x in names if len(tail) > 1 and tail in squash(x)), key=len)
+    containing = sorted((name for name in names if len(tail) > 1 and tail in squash(name)), key=len)
     return containing[:3] or get_close_matches(name.lower(), names, n=3, cutoff=0.7)
 
 
 def summary(error: BaseException, limit: int = 300) -> str:
     """One line for an exception. TVM and compilers bury theirs among stack frames and source."""
-    lines = [x.strip() for x in str(error).splitlines() if x.strip()]
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     if not lines:
         return type(error).__name__
     marks = ("Error message:", "error:", "Check failed", "(not rendered)")
-    line = next((x for mark in marks for x in lines if mark in x), lines[0])
+    line = next((line for mark in marks for line in lines if mark in line), lines[0])
     return line if len(line) <= limit else line[: limit - 3] + "..."

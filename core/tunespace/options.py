@@ -23,19 +23,21 @@ def key(name: str) -> str:
 
 def option_types(cls: type) -> dict[str, Any]:
     hints = typing.get_type_hints(cls)
-    return {x.name: hints[x.name] for x in dataclasses.fields(cls) if x.name != "name"}
+    return {field.name: hints[field.name] for field in dataclasses.fields(cls) if field.name != "name"}
 
 
 def options_of(instance: Any, *, all_of_them: bool = False) -> dict[str, Any]:
     """As JSON and TOML hold them. By default, without those that stay outside a lock."""
-    outside = {x.name for x in dataclasses.fields(instance) if x.metadata.get("outside_lock") and not all_of_them}
+    outside = {
+        field.name for field in dataclasses.fields(instance) if field.metadata.get("outside_lock") and not all_of_them
+    }
 
     def plain(value: Any) -> Any:
         if isinstance(value, Mapping):
             return {str(k): plain(v) for k, v in value.items()}
-        return [plain(x) for x in value] if isinstance(value, tuple | list) else value
+        return [plain(item) for item in value] if isinstance(value, tuple | list) else value
 
-    return {x: plain(getattr(instance, x)) for x in option_types(type(instance)) if x not in outside}
+    return {name: plain(getattr(instance, name)) for name in option_types(type(instance)) if name not in outside}
 
 
 def with_options(instance: T, options: Mapping[str, Any], owner: str) -> T:
@@ -64,16 +66,18 @@ def _convert(value: Any, hint: Any) -> Any:
     if origin in (types.UnionType, typing.Union):
         if type(None) in arguments and (value is None or text == "none"):
             return None
-        return _convert(value, next(x for x in arguments if x is not type(None)))
+        return _convert(value, next(argument for argument in arguments if argument is not type(None)))
     if origin is Literal:
         for choice in arguments:
             if str(value).strip().lower() == str(choice).lower():
                 return choice
         raise ValueError("one of " + ", ".join(map(str, arguments)))
     if origin is tuple:
-        items = [x.strip() for x in value.strip("[] ").split(",") if x.strip()] if text is not None else value
+        items = [item.strip() for item in value.strip("[] ").split(",") if item.strip()] if text is not None else value
         try:
-            return tuple(_convert(x, arguments[0]) for x in (items if isinstance(items, list | tuple) else [items]))
+            return tuple(
+                _convert(item, arguments[0]) for item in (items if isinstance(items, list | tuple) else [items])
+            )
         except ValueError as error:
             raise ValueError(f"a list, each item {error}") from None
     if hint not in _NOUNS:

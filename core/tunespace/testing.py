@@ -63,26 +63,31 @@ def check_plugin(
         for each in _TARGETS
         if (problem := _serves_problem(component, find_target(each, registry)))
     ]
-    given, offering = [load_workload(x) for x in workloads], set()
+    given, offering = [load_workload(workload) for workload in workloads], set()
     with Pool(worker_count(None)) as pool, Runner(space.backend, space.context, SearchOptions().run_timeout) as runner:
         for workload in (*given, *map(load_workload, _STRANGERS)):
             samplers = samplers_for(space.families, workload, space.backend, pool, seed=0)
             found = faults_of(samplers)
             found += [
-                f"{x.rule} declines block {x.block} without a reason"
+                f"{verdict.rule} declines block {verdict.block} without a reason"
                 for sampler in samplers
-                for x in sampler.survey.verdicts
-                if not x.applied and not str(x.reason or "").strip()
+                for verdict in sampler.survey.verdicts
+                if not verdict.applied and not str(verdict.reason or "").strip()
             ]
             if workload in given:
-                drawn = [(x, candidate) for x in samplers for candidate in x.take(samples)]
-                offering |= {x.family.name for x, _ in drawn}
+                drawn = [(sampler, candidate) for sampler in samplers for candidate in sampler.take(samples)]
+                offering |= {sampler.family.name for sampler, _ in drawn}
                 found += [] if drawn else ["there is no candidate: " + "; ".join(reasons_of(samplers))]
-                found += [why for x in samplers for _, why in x.rejections if " of plugin " in why or "replay" in why]
+                found += [
+                    why
+                    for sampler in samplers
+                    for _, why in sampler.rejections
+                    if " of plugin " in why or "replay" in why
+                ]
                 found += _candidate_problems(space, workload, drawn, samples, pool, runner)
-            problems += [f"{workload.name}: {x}" for x in dict.fromkeys(found)]
-    idle = [x.name for x in space.families if x.name not in offering]
-    problems += [f"family {x} has no candidate for any of the workloads; add one that it serves" for x in idle]
+            problems += [f"{workload.name}: {problem}" for problem in dict.fromkeys(found)]
+    idle = [family.name for family in space.families if family.name not in offering]
+    problems += [f"family {name} has no candidate for any of the workloads; add one that it serves" for name in idle]
     if problems:
         raise AssertionError("\n  ".join([f"plugin {name} does not conform:", *dict.fromkeys(problems)]))
 
@@ -101,8 +106,13 @@ def _candidate_problems(
     space: Space, workload: Workload, drawn: list[tuple[Sampler, Candidate]], samples: int, pool: Pool, runner: Runner
 ) -> Iterator[str]:
     queue = Builds(pool, SearchOptions().build_timeout)
-    repeats = {x: pool.submit(RULE_TIMEOUT, _repeat, x.assignment, samples) for x in dict.fromkeys(x for x, _ in drawn)}
-    builds = [queue.submit(x.assignment, candidate.recipe, x.survey.build_cost) for x, candidate in drawn]
+    repeats = {
+        sampler: pool.submit(RULE_TIMEOUT, _repeat, sampler.assignment, samples)
+        for sampler in dict.fromkeys(sampler for sampler, _ in drawn)
+    }
+    builds = [
+        queue.submit(sampler.assignment, candidate.recipe, sampler.survey.build_cost) for sampler, candidate in drawn
+    ]
     for sampler, future in repeats.items():
         try:
             problem = future.result()

@@ -55,7 +55,9 @@ class Mfma(api.IntrinGroup):
             return kit.copy_intrinsic(replace(OPERAND, scope=read_scope), OPERAND, emit)
 
         def multiply(a: Var, b: Var, c: Var) -> None:
-            arguments = [x[tuple(four)] for x in (a, b, c)] + [tirx.const(0, "int32")] * 3  # no lane broadcasts
+            arguments = [buffer[tuple(four)] for buffer in (a, b, c)] + [
+                tirx.const(0, "int32")
+            ] * 3  # no lane broadcasts
             T.buffer_store(
                 c, tirx.call_llvm_pure_intrin("float32x4", "llvm.amdgcn.mfma.f32.16x16x16f16", *arguments), four
             )

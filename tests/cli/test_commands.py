@@ -82,7 +82,7 @@ def test_json_stays_clean_when_a_plugin_prints(cli, install):
 def test_listings(cli):
     assert "simt_tiling" in [x["name"] for x in json.loads(cli("plugins", "--json").stdout)["plugins"]]
     assert json.loads(cli("targets", "h200", "--json").stdout)["targets"] == [
-        {"name": "nvidia/nvidia-h200", "source": "builtin"}
+        {"name": "nvidia/nvidia-h200", "source": "cuda_backend"}
     ]
     checks = {x["name"]: x["status"] for x in json.loads(cli("doctor", "--json").stdout)["checks"]}
     assert checks["host compiler"] == checks["apache-tvm-ffi"] == "ok"

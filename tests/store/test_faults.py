@@ -33,7 +33,7 @@ with Store(sys.argv[1], writable=True) as store:
 TUNER = """
 import sys
 import tunespace as ts
-from tunespace.operations.tuning import search_options, tune_tasks
+from tunespace.operations.tune import search_options, tune_tasks
 space, say = ts.resolve(), lambda task, record: print(record.candidate if record else "open", flush=True)
 options = search_options(space, {"trials": sys.argv[2], "trials_per_iteration": 2})
 tune_tasks(ts.list_tasks("matmul:64x64x64:f32"), space, options, db=sys.argv[1], observer=say)

@@ -107,7 +107,7 @@ class Backend(Component):
         module = self.compile(lowered, context)
         digest = self.digest(module, lowered, context)  # first: emitting machine code changes LLVM's module
         binary = self.package(module, context.target)
-        return Binary("\n".join([*(x.text for x in lowered.sources), binary.source]), binary.library, digest)
+        return Binary("\n".join([*(source.text for source in lowered.sources), binary.source]), binary.library, digest)
 
     def compile(self, lowered: Lowered, context: Context) -> tvm.runtime.Module:
         """Compile a kernel without linking it. Several threads may call this at once."""
@@ -131,7 +131,7 @@ class Backend(Component):
 
     def digest(self, module: tvm.runtime.Module, lowered: Lowered, context: Context) -> str:
         """A hash of the generated source, and of whatever else decides the machine code."""
-        external = [text for x in lowered.sources for text in (x.text, x.library, *x.flags)]
+        external = [text for source in lowered.sources for text in (source.text, source.library, *source.flags)]
         return _digest(*_sources(module), *external, *lowered.flags, *["fast_math"] * context.numerics.fast_math)
 
     def package(self, module: tvm.runtime.Module, target: Target) -> Binary:
@@ -168,7 +168,7 @@ class Backend(Component):
 
 def _sources(module: tvm.runtime.Module) -> list[str]:
     """The generated source of the host module, and then that of each device module."""
-    return [x.inspect_source() for x in (module, *module.imports) if x.kind != "static_library"]
+    return [part.inspect_source() for part in (module, *module.imports) if part.kind != "static_library"]
 
 
 def _digest(*texts: str) -> str:
@@ -204,6 +204,6 @@ def _pass_options(mod: tvm.IRModule) -> dict[str, bool]:
     # An early pass lets shared buffers of different types share storage, and a later one refuses a pointer
     # into the result ("tvm_access_ptr element type must match"). merge_static_smem stops the first. It is
     # not on always, because cross-thread reductions do not build with it.
-    views = [x.buffer for block in blocks for x in block.match_buffers]
-    mixed = len({str(x.dtype) for x in views if x.scope().startswith("shared")}) > 1
+    views = [view.buffer for block in blocks for view in block.match_buffers]
+    mixed = len({str(view.dtype) for view in views if view.scope().startswith("shared")}) > 1
     return {"tirx.use_async_copy": pipelined, "tirx.merge_static_smem": mixed}

@@ -28,12 +28,12 @@ class Block:
     @staticmethod
     def of(sch: Schedule, rv: SBlockRV) -> Block:
         stmt, loops = sch.get(rv), tuple(sch.get_loops(rv))
-        kinds = [_loop_kind(sch, x) for x in loops]
+        kinds = [_loop_kind(sch, loop) for loop in loops]
         scheduled = "meta_schedule.tiling_structure" in stmt.annotations or any(
-            sch.get(x).kind != tirx.ForKind.SERIAL for x in loops
+            sch.get(loop).kind != tirx.ForKind.SERIAL for loop in loops
         )
-        spatial = tuple(x for x, kind in zip(loops, kinds, strict=True) if kind == "S")
-        reduction = tuple(x for x, kind in zip(loops, kinds, strict=True) if kind == "R")
+        spatial = tuple(loop for loop, kind in zip(loops, kinds, strict=True) if kind == "S")
+        reduction = tuple(loop for loop, kind in zip(loops, kinds, strict=True) if kind == "R")
         return Block(rv, stmt, loops, spatial, reduction, scheduled)
 
     @property

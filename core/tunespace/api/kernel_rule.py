@@ -45,7 +45,7 @@ class KnobSpace:
 
     def settings(self) -> Iterator[Knobs]:
         """Every combination of values, allowed or not."""
-        return (dict(zip(self.values, x, strict=True)) for x in product(*self.values.values()))
+        return (dict(zip(self.values, values, strict=True)) for values in product(*self.values.values()))
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Lowered:
 
     def named(self, symbol: str) -> "Lowered":
         """The same kernel with `main` exported as `symbol`, so that many kernels can share a library."""
-        functions = {x.name_hint: func for x, func in self.mod.functions_items()}
+        functions = {name.name_hint: func for name, func in self.mod.functions_items()}
         functions[symbol] = functions.pop("main").with_attr("global_symbol", symbol)
         return replace(self, mod=tvm.IRModule(functions, attrs=self.mod.attrs))
 

@@ -24,12 +24,12 @@ def find_linker(target: Target) -> str | Declined:
             "no C++ compiler is on PATH to link kernels; install g++ or clang"
         )
     # Toolchains leave the vendor out of their names: aarch64-unknown-linux-gnu has aarch64-linux-gnu-gcc.
-    prefix = "-".join(x for x in triple.split("-") if x not in ("unknown", "none", "pc"))
-    names = [f"{x}-{y}" for x in (triple, prefix) for y in _COMPILERS]
+    prefix = "-".join(part for part in triple.split("-") if part not in ("unknown", "none", "pc"))
+    names = [f"{start}-{compiler}" for start in (triple, prefix) for compiler in _COMPILERS]
     return _first(os.environ.get("TVM_NDK_CC", ""), *names) or Declined(
         f"no cross-compiler for {triple}; install {prefix}-gcc, or name one in TVM_NDK_CC"
     )
 
 
 def _first(*programs: str) -> str | None:
-    return next(filter(None, (shutil.which(x) for x in programs if x)), None)
+    return next(filter(None, (shutil.which(program) for program in programs if program)), None)

@@ -142,4 +142,4 @@ class Numerics:
 
     @property
     def enabled(self) -> frozenset[str]:
-        return frozenset(x.name for x in fields(self) if getattr(self, x.name))
+        return frozenset(field.name for field in fields(self) if getattr(self, field.name))

@@ -37,8 +37,8 @@ class PlainBackend(Backend):
 
     def complete(self, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
         target = Target("", attributes).tvm
-        lacking = [x for x in _MINIMUMS if x in target.kind.options and x not in target.attrs]
-        return {**attributes, **{x: _MINIMUMS[x] for x in lacking}}
+        lacking = [name for name in _MINIMUMS if name in target.kind.options and name not in target.attrs]
+        return {**attributes, **{name: _MINIMUMS[name] for name in lacking}}
 
 
 @hookimpl

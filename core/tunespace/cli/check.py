@@ -33,9 +33,9 @@ def check(
     found = flags.resolved(target, lock, rule_set, space, only, without, settings)
     from tunespace.operations import check as operation
 
-    def show(x: operation.Checked) -> None:
+    def show(candidate: operation.Checked) -> None:
         if not json:
-            say(f"{x.id}  {x.family}  {'built' if x.built else f'FAILED: {x.reason}'}")
+            say(f"{candidate.id}  {candidate.family}  {'built' if candidate.built else f'FAILED: {candidate.reason}'}")
 
     loaded = flags.workload(workload, found, task, shape, dim)
     report = operation.check(loaded, found, samples=samples, seed=seed, jobs=jobs, observer=show)
@@ -46,7 +46,7 @@ def check(
     if not report.candidates:
         say("\n  ".join([f"No valid schedule found for {loaded.name}", *report.reasons]))
     elif not json:
-        built = sum(x.built for x in report.candidates)
+        built = sum(candidate.built for candidate in report.candidates)
         say(f"{built} of {len(report.candidates)} candidates built for {found.target.name}")
     if not report.passed:
         raise typer.Exit(1)

@@ -16,9 +16,14 @@ from tunespace.units import duration
 app = typer.Typer(no_args_is_help=True, help="Look into a store, and share it.", rich_markup_mode=None)
 
 
-def _describe(x: Summary) -> dict[str, Any]:
-    identity = {"name": x.name, "fingerprint": x.key.workload, "target": x.target_name, "device": x.key.device}
-    return {**identity, "records": x.records, "best_seconds": x.best_seconds}
+def _describe(summary: Summary) -> dict[str, Any]:
+    identity = {
+        "name": summary.name,
+        "fingerprint": summary.key.workload,
+        "target": summary.target_name,
+        "device": summary.key.device,
+    }
+    return {**identity, "records": summary.records, "best_seconds": summary.best_seconds}
 
 
 @app.command("list")
@@ -27,11 +32,18 @@ def list_workloads(db: flags.Db = DEFAULT_PATH, json: flags.Json = False) -> Non
     with Store(db) as store:
         found = store.summaries()
     if json:
-        emit({"workloads": [_describe(x) for x in found]})
+        emit({"workloads": [_describe(summary) for summary in found]})
     else:
         rows = [
-            (x.name, x.key.workload[:8], x.target_name, x.key.device, x.records, duration(x.best_seconds))
-            for x in found
+            (
+                summary.name,
+                summary.key.workload[:8],
+                summary.target_name,
+                summary.key.device,
+                summary.records,
+                duration(summary.best_seconds),
+            )
+            for summary in found
         ]
         table(("workload", "fingerprint", "target", "device", "records", "best"), rows)
 
@@ -57,7 +69,7 @@ def show(
     documents = []
     with Store(db) as store:
         for summary in find_summaries(store, workload, target):
-            fastest = [asdict(x) for x in store.fastest(summary.key, limit=top)]
+            fastest = [asdict(record) for record in store.fastest(summary.key, limit=top)]
             wants_text = fastest and (script or trace or source)
             texts = (
                 flags.texts(best_result(store, summary), script=script, trace=trace, source=source)
@@ -70,15 +82,15 @@ def show(
     if json:
         emit({"workloads": documents})
         return
-    for x in documents:
-        say(f"{x['name']} for {x['target']} on {x['device']}: {x['records']} records")
-        rows = [(duration(r["seconds"]), r["family"], r["candidate"], r["space"][:12]) for r in x["fastest"]]
+    for document in documents:
+        say(f"{document['name']} for {document['target']} on {document['device']}: {document['records']} records")
+        rows = [(duration(r["seconds"]), r["family"], r["candidate"], r["space"][:12]) for r in document["fastest"]]
         table(("time", "family", "candidate", "space"), rows)
-        for failure in x["failures"][:top]:
+        for failure in document["failures"][:top]:
             say("{count} x {class}: {reason} ({component})".format_map(failure))
         for name in ("script", "trace", "source"):
-            if name in x:
-                say(f"--- {name} ---\n{x[name]}")
+            if name in document:
+                say(f"--- {name} ---\n{document[name]}")
         say()
 
 
@@ -105,10 +117,10 @@ def merge(
 ) -> None:
     """Add other stores' records to this one, all or nothing."""
     with ExitStack() as stack:
-        others = [stack.enter_context(Store(x)) for x in sources]
+        others = [stack.enter_context(Store(source)) for source in sources]
         store = stack.enter_context(Store(db, writable=True))
         with store.transaction():
-            added = sum(store.merge(x) for x in others if not x.path.samefile(store.path))
+            added = sum(store.merge(other) for other in others if not other.path.samefile(store.path))
     emit({"added": added}) if json else say(f"added {added} records to {db}")
 
 
@@ -123,7 +135,7 @@ def prune(
         pass
     with Store(db, writable=True) as store:
         removed = store.prune(keep)
-        kept = sum(x.records for x in store.summaries())
+        kept = sum(summary.records for summary in store.summaries())
     emit({"removed": removed, "kept": kept}) if json else say(f"removed {removed} records from {db}, and kept {kept}")
 
 
@@ -145,7 +157,7 @@ def import_database(
     if json:
         emit(asdict(done))
     else:
-        _show_skipped([f"{x.file}, line {x.line}: {x.reason}" for x in done.skipped])
+        _show_skipped([f"{skip.file}, line {skip.line}: {skip.reason}" for skip in done.skipped])
         say(f"added {done.added} records to {db} ({done.present} were there), and skipped {len(done.skipped)}")
     if done.skipped and not done.added + done.present:
         raise typer.Exit(1)
@@ -170,7 +182,9 @@ def export_database(
     if json:
         emit(asdict(done))
     else:
-        _show_skipped([f"{x.workload}, {x.records} of family {x.family}: {x.reason}" for x in done.skipped])
+        _show_skipped(
+            [f"{skip.workload}, {skip.records} of family {skip.family}: {skip.reason}" for skip in done.skipped]
+        )
         say(f"wrote {done.records} records of {done.workloads} workloads to {folder}")
     if not done.records:
         raise typer.Exit(1)

@@ -57,8 +57,8 @@ def _with_tvm() -> Iterator[Finding]:
             if isinstance(detected, Declined):
                 yield finding(f"{name} device", detected, optional=True)
                 # A named target of the same kind stands in, to show whether `check` could compile for one.
-                named = (find_target(x.name, registry) for x in registry.of_type(NamedTarget))
-                target = next((x for x in named if backend.serves(x)), None)
+                named = (find_target(card.name, registry) for card in registry.of_type(NamedTarget))
+                target = next((card for card in named if backend.serves(card)), None)
             else:
                 target = find_target(name, registry)
                 yield finding(f"{name} device", backend.device_name(target), optional=name != "host")

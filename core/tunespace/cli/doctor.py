@@ -16,8 +16,8 @@ def doctor(json: flags.Json = False) -> None:
     with hidden("torch"):
         findings = diagnose()
     if json:
-        emit({"checks": [asdict(x) for x in findings]})
+        emit({"checks": [asdict(finding) for finding in findings]})
     else:
         table(("check", "status", "detail"), map(astuple, findings))
-    if any(x.status == "broken" for x in findings):
+    if any(finding.status == "broken" for finding in findings):
         raise typer.Exit(1)

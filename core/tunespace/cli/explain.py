@@ -41,11 +41,15 @@ def explain(
         emit({"workload": loaded.name, "target": found.target.name, "space": found.hash, **asdict(answer)})
         return
     say(f"{loaded.name} for {found.target.name}")
-    width = max(len(x.rule) + len(x.plugin) for x in answer.rules) + 3
-    for block in dict.fromkeys(x.block for x in answer.rules):
+    width = max(len(rule.rule) + len(rule.plugin) for rule in answer.rules) + 3
+    for block in dict.fromkeys(rule.block for rule in answer.rules):
         say("\n" + {operation.EVERY_BLOCK: "not in the space", "root": "whole function"}.get(block, f"block {block}"))
-        for x in (x for x in answer.rules if x.block == block):
-            say(f"  {f'{x.rule} ({x.plugin})':{width}}  {'applied' if x.applied else f'no: {x.reason}'}")
+        for verdict in (rule for rule in answer.rules if rule.block == block):
+            who, outcome = (
+                f"{verdict.rule} ({verdict.plugin})",
+                "applied" if verdict.applied else f"no: {verdict.reason}",
+            )
+            say(f"  {who:{width}}  {outcome}")
     say()
     for family in answer.families:
         size = f"{family.size:,} candidate{'' if family.size == 1 else 's'}"

@@ -111,7 +111,7 @@ def pairs(given: list[str] | None, flag: str, example: str) -> dict[str, str]:
     """Names may hold `=` themselves, as `task@seq=128` does, so the value is what follows the last."""
     found: dict[str, str] = {}
     for text in given or ():
-        name, _, value = (x.strip() for x in text.rpartition("="))
+        name, _, value = (part.strip() for part in text.rpartition("="))
         if not name or not value:
             raise TunespaceError(f'cannot read {flag} "{text}"; write it as {flag} {example}')
         if found.setdefault(name, value) != value:
@@ -123,7 +123,7 @@ def models(given: list[str], target: ApiTarget, shape: list[str] | None, dim: li
     from tunespace.graph.sources import load_model
 
     shapes, dims = pairs(shape, "--shape", "input=1x3x224x224"), pairs(dim, "--dim", "seq=1,128,512")
-    return [load_model(x, target, shapes=shapes, dims=dims) for x in given]
+    return [load_model(source, target, shapes=shapes, dims=dims) for source in given]
 
 
 def workload(given: str, space: Space, task: str | None, shape: list[str] | None, dim: list[str] | None) -> Workload:

@@ -24,7 +24,7 @@ def emit(document: Any) -> None:
 
 
 def printable(text: str) -> str:
-    return _CONTROL.sub(lambda x: f"\\x{ord(x[0]):02x}", text)
+    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 def say(text: str = "") -> None:
@@ -38,7 +38,7 @@ def note(text: str) -> None:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Aligned columns that never wrap or cut a name, so that it can be copied or searched for."""
-    cells = [list(header), *([printable(str(x)).replace("\n", " ") for x in row] for row in rows)]
+    cells = [list(header), *([printable(str(cell)).replace("\n", " ") for cell in row] for row in rows)]
     widths = [max(len(row[i]) for row in cells) for i in range(len(header))]
     for row in cells:
-        say("  ".join(x.ljust(width) for x, width in zip(row, widths, strict=True)).rstrip())
+        say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

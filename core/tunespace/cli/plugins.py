@@ -15,13 +15,13 @@ def plugins(json: flags.Json = False) -> None:
     if json:
         rows = [
             {
-                "name": x.name,
-                "distribution": x.distribution,
-                "version": x.version,
-                "error": x.error,
-                "components": [{"name": c.name, "kind": c.kind} for c in x.components],
+                "name": plugin.name,
+                "distribution": plugin.distribution,
+                "version": plugin.version,
+                "error": plugin.error,
+                "components": [{"name": c.name, "kind": c.kind} for c in plugin.components],
             }
-            for x in found
+            for plugin in found
         ]
         emit({"plugins": rows})
         return
@@ -29,6 +29,6 @@ def plugins(json: flags.Json = False) -> None:
         say(f"{plugin.name} ({plugin.distribution} {plugin.version})")
         if plugin.error:
             say(f"  failed to load: {plugin.error}")
-        for kind in dict.fromkeys(x.kind for x in plugin.components):
-            names = ", ".join(x.name for x in plugin.components if x.kind == kind)
+        for kind in dict.fromkeys(component.kind for component in plugin.components):
+            names = ", ".join(component.name for component in plugin.components if component.kind == kind)
             say(fill(f"{kind}s: {names}", 100, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False))

@@ -49,17 +49,20 @@ class SearchProgress:
             self._bars.stop()
 
     def __call__(self, task: Task, record: Record | None) -> None:
-        failed = sum(x.outcome != "ok" for x in task.records)
-        status = "".join(f"best {duration(x.seconds)} ({x.family})" for x in task.fastest(1)) or "no result yet"
+        failed = sum(record.outcome != "ok" for record in task.records)
+        status = (
+            "".join(f"best {duration(record.seconds)} ({record.family})" for record in task.fastest(1))
+            or "no result yet"
+        )
         status += f", {failed} failed" if failed else ""
         self._states[task] = len(task.records), task.weight * task.best
-        done = sum(x for x, _ in self._states.values())
+        done = sum(trials for trials, _ in self._states.values())
         if self._count == 1:
             self._bars.update(
                 self._bar, completed=done, description=printable(task.workload.name), status=printable(status)
             )
         else:
-            times = [x for _, x in self._states.values() if x < inf]
+            times = [best for _, best in self._states.values() if best < inf]
             overall = f"{len(times)} of {self._count} tasks have a kernel, {duration(sum(times))} in all"
             self._bars.update(self._bar, completed=done, status=overall)
         now = time.monotonic()

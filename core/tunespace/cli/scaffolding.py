@@ -36,7 +36,7 @@ def write_project(folder: Path, kind: str) -> Project:
         raise TunespaceError(
             f'"{folder.name}" cannot name a plugin; use letters, digits and hyphens, starting with a letter'
         )
-    if plugin in _RESERVED | {x.name for x in metadata.entry_points(group="tunespace")}:
+    if plugin in _RESERVED | {entry.name for entry in metadata.entry_points(group="tunespace")}:
         raise TunespaceError(f'the name "{plugin}" is taken; choose another')
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise TunespaceError(f"{folder} already exists; choose another name, or move it away")

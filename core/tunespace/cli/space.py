@@ -22,7 +22,7 @@ def space(
     from tunespace.options import options_of
 
     if json:
-        families = [{"name": x.name, "components": list(x.owners)} for x in found.families]
+        families = [{"name": family.name, "components": list(family.owners)} for family in found.families]
         search = options_of(search_options(found, {}))
         emit(
             {
@@ -37,14 +37,14 @@ def space(
     say(f"space     {found.hash}")
     say(f"target    {found.target.name} {found.target.key}")
     say(f"numerics  {', '.join(sorted(found.numerics.enabled)) or 'exact'}")
-    say(f"families  {', '.join(x.name for x in found.families)}\n")
+    say(f"families  {', '.join(family.name for family in found.families)}\n")
     rows = [
         (
-            x["name"],
-            x["kind"],
-            x["plugin"],
-            " ".join(f"{k}={jsonlib.dumps(v, separators=(',', ':'))}" for k, v in x["options"].items()),
+            component["name"],
+            component["kind"],
+            component["plugin"],
+            " ".join(f"{k}={jsonlib.dumps(v, separators=(',', ':'))}" for k, v in component["options"].items()),
         )
-        for x in found.description["components"]
+        for component in found.description["components"]
     ]
     table(("component", "kind", "plugin", "options"), rows)

@@ -28,22 +28,22 @@ def tasks(
     planned = plan(models, task, flags.pairs(weight, "--weight", "TASK=2"))
     rows = [
         {
-            "name": x.name,
-            "weight": x.weight,
-            "operations": x.workload.operations,
-            "fingerprint": x.workload.fingerprint,
-            "parameters": [f"{p.dtype}[{'x'.join(map(str, p.shape or ()))}]" for p in x.workload.parameters],
-            "functions": x.names,
+            "name": task.name,
+            "weight": task.weight,
+            "operations": task.workload.operations,
+            "fingerprint": task.workload.fingerprint,
+            "parameters": [f"{p.dtype}[{'x'.join(map(str, p.shape or ()))}]" for p in task.workload.parameters],
+            "functions": task.names,
         }
-        for x in planned.tasks
+        for task in planned.tasks
     ]
     if json:
         dims = {name: sizes for model in models for name, sizes in model.dims.items()}
-        emit({"tasks": rows, "not_tuned": [asdict(x) for x in planned.not_tuned], "dims": dims})
+        emit({"tasks": rows, "not_tuned": [asdict(skipped) for skipped in planned.not_tuned], "dims": dims})
         return
     cells = [
-        (x.name, f"{x.weight:g}", f"{x.workload.operations / 1e6:,.1f}", " ".join(row["parameters"]))  # type: ignore[arg-type]
-        for x, row in zip(planned.tasks, rows, strict=True)
+        (task.name, f"{task.weight:g}", f"{task.workload.operations / 1e6:,.1f}", " ".join(row["parameters"]))  # type: ignore[arg-type]
+        for task, row in zip(planned.tasks, rows, strict=True)
     ]
     if cells:
         table(("task", "weight", "MFLOP", "parameters"), cells)

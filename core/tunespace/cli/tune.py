@@ -98,7 +98,7 @@ def tune(
             observer=progress,
             started=started,
         )
-    tasks = [_describe(x, script=script, trace=trace, source=source) for x in run.tasks]
+    tasks = [_describe(task, script=script, trace=trace, source=source) for task in run.tasks]
     for each in tasks:
         if not json or each["best"] is None:  # under --json, `say` writes to stderr
             _show(each)
@@ -113,30 +113,34 @@ def tune(
         "spent": run.spent,
         "interrupted": run.interrupted,
         "tasks": tasks,
-        "not_tuned": [asdict(x) for x in run.not_tuned],
+        "not_tuned": [asdict(skipped) for skipped in run.not_tuned],
     }
-    if output is not None and not run.interrupted and any(x.best for x in run.tasks):
-        guesses = {x.workload.fingerprint: x.best for x in run.tasks if x.best}
+    if output is not None and not run.interrupted and any(task.best for task in run.tasks):
+        guesses = {task.workload.fingerprint: task.best for task in run.tasks if task.best}
         exported = exporting.export_model(models[0], output, lookup, require_tuned, jobs, guesses)
         document["export"] = asdict(exported)
         if not json:
             show_export(exported)
     if json:
         emit(document)
-    if run.interrupted or any(x.best is None for x in run.tasks) or (require_tuned and run.not_tuned and not output):
+    if (
+        run.interrupted
+        or any(task.best is None for task in run.tasks)
+        or (require_tuned and run.not_tuned and not output)
+    ):
         raise typer.Exit(130 if run.interrupted else 1)
 
 
 def _describe(task: TaskReport, **wanted: bool) -> dict[str, Any]:
     best: dict[str, Any] | None = None
     if task.best is not None:
-        nbytes = sum(x.nbytes for x in task.workload.parameters)
+        nbytes = sum(parameter.nbytes for parameter in task.workload.parameters)
         speed = {
             "seconds": task.best.seconds,
             "throughput": task.best.throughput,
             "bandwidth": nbytes / task.best.seconds,
         }
-        best = {k: None if isnan(x) else x for k, x in speed.items()}
+        best = {k: None if isnan(figure) else figure for k, figure in speed.items()}
         best |= {"family": task.best.family, **flags.texts(task.best, **wanted)}
     counts = {"trials": task.trials, "new_trials": task.new_trials, "failures": task.failures}
     return {"name": task.workload.name, "weight": task.weight, **counts, "best": best, "reasons": task.reasons}

@@ -19,7 +19,7 @@ class Graph:
     """Where each variable of one function comes from, and how often it is used."""
 
     def __init__(self, func: relax.Function) -> None:
-        self._values = {x.var: x.value for x in ir.find_all(func, relax.VarBinding)}
+        self._values = {node.var: node.value for node in ir.find_all(func, relax.VarBinding)}
         mentions: list[Var] = []
         tvm_ffi.structural_walk(func.body, (Var, mentions.append))
         self._mentions = Counter(mentions)
@@ -71,12 +71,12 @@ def wide_type(dtype: str) -> str:
 def same_extents(a: Sequence[Expr] | None, b: Sequence[Expr] | None) -> bool:
     if a is None or b is None or len(a) != len(b):
         return False
-    return all(x.same_as(y) or tvm.sym.Analyzer().can_prove_equal(x, y) for x, y in zip(a, b, strict=True))
+    return all(left.same_as(y) or tvm.sym.Analyzer().can_prove_equal(left, y) for left, y in zip(a, b, strict=True))
 
 
 def relax_functions(mod: tvm.IRModule) -> dict[tvm.ir.GlobalVar, relax.Function]:
     found = [(name, func) for name, func in mod.functions_items() if isinstance(func, relax.Function)]
-    return dict(sorted(found, key=lambda x: x[0].name_hint))
+    return dict(sorted(found, key=lambda pair: pair[0].name_hint))
 
 
 def rewrite_once(mod: tvm.IRModule, rewrites: Sequence[Rewrite]) -> tvm.IRModule | None:
@@ -86,7 +86,7 @@ def rewrite_once(mod: tvm.IRModule, rewrites: Sequence[Rewrite]) -> tvm.IRModule
         graph, values = Graph(func), {}
         for binding in ir.find_all(func, relax.VarBinding):
             answers = (rewrite(binding.value, graph) for rewrite in rewrites)
-            if (value := next((x for x in answers if x is not None), None)) is not None:
+            if (value := next((answer for answer in answers if answer is not None), None)) is not None:
                 values[binding.var] = value
         if values:
             changed[name] = _with_values(func, values)

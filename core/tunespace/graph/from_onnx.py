@@ -28,23 +28,25 @@ def load(path: Path) -> Any:
 def convert(model: Any, shapes: Mapping[str, Sequence[int]]) -> tvm.IRModule:
     from tvm.relax.frontend.onnx import from_onnx
 
-    weights = {x.name for x in model.graph.initializer}
+    weights = {weight.name for weight in model.graph.initializer}
     declared: dict[str, list[int | str]] = {
-        x.name: [
-            d.dim_value if d.dim_value > 0 else d.dim_param if d.dim_param.isidentifier() else f"{x.name}_{axis}"
-            for axis, d in enumerate(x.type.tensor_type.shape.dim)
+        given.name: [
+            d.dim_value if d.dim_value > 0 else d.dim_param if d.dim_param.isidentifier() else f"{given.name}_{axis}"
+            for axis, d in enumerate(given.type.tensor_type.shape.dim)
         ]
-        for x in model.graph.input
-        if x.name not in weights
+        for given in model.graph.input
+        if given.name not in weights
     }
     sizes: dict[Any, Any] = dict(fixed_dimensions(declared, shapes))
-    symbols = [x for shape in declared.values() for x in shape if isinstance(x, str) and x not in sizes]
-    sizes |= {x: tvm.ir.Var(x, "int64") for x in symbols}
+    symbols = [size for shape in declared.values() for size in shape if isinstance(size, str) and size not in sizes]
+    sizes |= {symbol: tvm.ir.Var(symbol, "int64") for symbol in symbols}
     printed = StringIO()  # the importer prints the operator that it fails on, and warns of each name that it mends
     try:
         with warnings.catch_warnings(), redirect_stdout(printed), muted():
             warnings.simplefilter("ignore")
-            return from_onnx(model, {name: [sizes.get(x, x) for x in shape] for name, shape in declared.items()})
+            return from_onnx(
+                model, {name: [sizes.get(size, size) for size in shape] for name, shape in declared.items()}
+            )
     except Exception as error:
         where = printed.getvalue().partition(", with inputs")[0].replace("Error converting", " at").strip("\n")[:80]
         advice = "; it may take fixed shapes: give them with --shape INPUT=SIZES" if symbols else ""

@@ -34,7 +34,7 @@ def fused(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:
 
 def _operators(mod: tvm.IRModule) -> dict[str, tvm.ir.Op]:
     calls = ir.find_all(list(relax_functions(mod).values()), Call)
-    return {operator_of(x): x.op for x in calls if operator_of(x)}
+    return {operator_of(call): call.op for call in calls if operator_of(call)}
 
 
 def _has_operators(mod: tvm.IRModule) -> bool:
@@ -48,7 +48,7 @@ def _fold_constants(mod: tvm.IRModule) -> tvm.IRModule:
 
 def _lower_own(mod: tvm.IRModule, *lowerings: Callable[[relax.BlockBuilder, Expr, Graph], Expr | None]) -> tvm.IRModule:
     builder = relax.BlockBuilder(mod.clone())
-    if (lowered := rewrite_once(mod, [partial(x, builder) for x in lowerings])) is None:
+    if (lowered := rewrite_once(mod, [partial(lowering, builder) for lowering in lowerings])) is None:
         return mod
     for name, func in builder.get().functions_items():
         if name not in mod.get_global_vars():

@@ -12,13 +12,15 @@ def fixed_dimensions(declared: Declared, shapes: Mapping[str, Sequence[int]]) ->
     """The size of each symbol that `shapes` settles. Other inputs with the same symbol follow."""
     sizes: dict[str, int] = {}
     for given, shape in shapes.items():
-        if (name := given if given in declared else {x.lower(): x for x in declared}.get(given.lower())) is None:
+        if (
+            name := given if given in declared else {name.lower(): name for name in declared}.get(given.lower())
+        ) is None:
             raise unknown("input", given, declared)
         extents = declared[name]
         if len(extents) != len(shape) or any(
-            isinstance(x, int) and x != n for x, n in zip(extents, shape, strict=True)
+            isinstance(extent, int) and extent != n for extent, n in zip(extents, shape, strict=True)
         ):
-            wanted, found = ("x".join(map(str, x)) for x in (extents, shape))
+            wanted, found = ("x".join(map(str, sizes)) for sizes in (extents, shape))
             raise TunespaceError(f"input {name} has the shape {wanted}, so it cannot be {found}")
         for extent, size in zip(extents, shape, strict=True):
             if isinstance(extent, str) and sizes.setdefault(extent, size) != size:

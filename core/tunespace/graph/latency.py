@@ -26,15 +26,17 @@ Input = tuple[tuple[int, ...], str]
 
 def measure_latency(model: Model, path: Path, backend: Backend, target: Target) -> float | None:
     """At the first size given for each dimension. None without the device, or without known inputs for `main`."""
-    main = next((x for name, x in relax_functions(model.mod).items() if name.name_hint == "main"), None)
+    main = next((func for name, func in relax_functions(model.mod).items() if name.name_hint == "main"), None)
     if main is None or not backend.device_name(target):
         return None
     inputs: list[Input] = []
     for parameter in main.params:
         if (shape := shape_of(parameter)) is None:
             return None
-        sizes = {x: model.dims[x.name][0] for x in ir.variables(shape) if model.dims.get(x.name)}
-        extents = tuple(evaluate(x, sizes) or 0 for x in shape)
+        sizes = {
+            variable: model.dims[variable.name][0] for variable in ir.variables(shape) if model.dims.get(variable.name)
+        }
+        extents = tuple(evaluate(size, sizes) or 0 for size in shape)
         if 0 in extents:
             return None
         inputs.append((extents, dtype_of(parameter)))
@@ -50,6 +52,6 @@ def _time(path: Path, inputs: Sequence[Input], backend: Backend, target: Target)
     device, rng = backend.device(target), np.random.default_rng(0)
     machine = relax.VirtualMachine(tvm.runtime.load_module(str(path)), device)
     # Integers are zero, which is an index into any table.
-    values = [(rng.standard_normal(shape) * ir.is_float(x)).astype(numpy_dtype(x)) for shape, x in inputs]
+    values = [(rng.standard_normal(shape) * ir.is_float(dtype)).astype(numpy_dtype(dtype)) for shape, dtype in inputs]
     timer = machine.time_evaluator("main", device, number=1, repeat=_SAMPLES, min_repeat_ms=_SAMPLE_MILLISECONDS)
-    return float(median(timer(*(tvm.runtime.tensor(x, device) for x in values)).results))
+    return float(median(timer(*(tvm.runtime.tensor(value, device) for value in values)).results))

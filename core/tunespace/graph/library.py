@@ -25,7 +25,7 @@ def _compiled(applied: Applied, target: Target) -> tvm.runtime.Module:
     if relax_functions(applied.mod):
         # Not the target's own pipeline: on a GPU that would fuse again, and import dlight's intrinsics.
         return relax.build(applied.mod, target.tvm, relax_pipeline="default_build").mod
-    functions = {x: func.with_attr("global_symbol", x.name_hint) for x, func in applied.mod.functions_items()}
+    functions = {name: func.with_attr("global_symbol", name.name_hint) for name, func in applied.mod.functions_items()}
     module = tvm.tirx.build(tvm.IRModule(functions), target.tvm)
     for kernel in applied.kernels:
         module.import_module(kernel)

@@ -44,14 +44,14 @@ def apply_kernels(
                 builds[symbol] = threads.submit(lambda: as_object(build()))
             return symbol
 
-        for function in (x for x in model.functions if not x.is_kept):
+        for function in (function for function in model.functions if not function.is_kept):
             variants = [variant for variant in function.variants if variant.workload.fingerprint in tuned]
             cases = [(variant.values, symbol_of(*tuned[variant.workload.fingerprint])) for variant in variants]
             if not cases or symbols_of(function.func):
                 symbol = f"tunespace_general_{hashlib.sha256(_identity(function).encode()).hexdigest()[:16]}"
                 cases.append(({}, symbol_of(symbol, partial(_general, function, symbol, backend, context))))
             mod[function.name] = dispatcher(function.func, cases)
-        kernels = [x.result() for x in builds.values()]
+        kernels = [build.result() for build in builds.values()]
     return Applied(mod.with_attr("external_mods", [*(mod.get_attr("external_mods") or ()), *kernels]), kernels)
 
 

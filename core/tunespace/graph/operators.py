@@ -22,7 +22,7 @@ def lower_matmul(builder: relax.BlockBuilder, value: Expr, graph: Graph) -> Expr
     """With the transpositions of its operands and of its result as indexing, so that nothing is copied for them."""
     transposed = operator_of(value) == "permute_dims"
     call = graph.only_call(value.args[0], "matmul") if transposed else graph.call(value, "matmul")
-    if call is None or any(len(shape_of(x) or ()) < 2 for x in (call, *call.args)):
+    if call is None or any(len(shape_of(tensor) or ()) < 2 for tensor in (call, *call.args)):
         return None
     result = permutation(value) if transposed else list(range(call.ty.ndim))
     if result[-1] != len(result) - 1:  # its rows would be written a stride apart
@@ -47,15 +47,20 @@ def lower_unaligned_matmul(builder: relax.BlockBuilder, value: Expr, graph: Grap
         return None
     if not is_constant(graph.value(layout.args[0])):
         return None
-    before, after = (int(x.ty.shape[-1]) * ir.bytes_of(dtype_of(x)) % _VECTOR_BYTES for x in (layout.args[0], layout))
+    before, after = (
+        int(tensor.ty.shape[-1]) * ir.bytes_of(dtype_of(tensor)) % _VECTOR_BYTES for tensor in (layout.args[0], layout)
+    )
     return lower_matmul(builder, value, graph) if after and not before else None
 
 
 def _matmul(a: te.Tensor, b: te.Tensor, orders: Sequence[list[int]], result: list[int], dtype: str) -> te.Tensor:
     wide, rank = wide_type(dtype), len(result)
-    a_shape, b_shape = ([x.shape[i] for i in order] for x, order in zip((a, b), orders, strict=True))
-    padded = [[1] * (rank - len(x)) + x[:-2] for x in (a_shape, b_shape)]
-    shape = [y if ir.constant(x) == 1 else x for x, y in zip(*padded, strict=True)] + [a_shape[-2], b_shape[-1]]
+    a_shape, b_shape = ([operand.shape[i] for i in order] for operand, order in zip((a, b), orders, strict=True))
+    padded = [[1] * (rank - len(shape)) + shape[:-2] for shape in (a_shape, b_shape)]
+    shape = [y if ir.constant(left) == 1 else left for left, y in zip(*padded, strict=True)] + [
+        a_shape[-2],
+        b_shape[-1],
+    ]
     k = te.reduce_axis((0, a_shape[-1]), "k")
 
     def read(x: te.Tensor, order: list[int], axes: list[Expr]) -> Expr:
@@ -63,10 +68,10 @@ def _matmul(a: te.Tensor, b: te.Tensor, orders: Sequence[list[int]], result: lis
         return x[tuple(0 if ir.constant(n) == 1 else i for i, n in zip(at, x.shape, strict=True))].astype(wide)
 
     def element(*axes: tirx.Var) -> Expr:
-        *batch, i, j = (axes[result.index(x)] for x in range(rank))
+        *batch, i, j = (axes[result.index(axis)] for axis in range(rank))
         return te.sum(read(a, orders[0], [*batch, i, k]) * read(b, orders[1], [*batch, k, j]), axis=k)
 
-    total = te.compute([shape[x] for x in result], element, "matmul")
+    total = te.compute([shape[axis] for axis in result], element, "matmul")
     return total if wide == dtype else topi.cast(total, dtype)
 
 

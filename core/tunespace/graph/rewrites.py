@@ -37,19 +37,19 @@ def merge_layout_changes(value: Expr, graph: Graph) -> Expr | None:
         return None
     if name == "reshape":
         return relax.op.reshape(inner.args[0], value.args[1])
-    return relax.op.permute_dims(inner.args[0], [permutation(inner)[x] for x in permutation(value)])
+    return relax.op.permute_dims(inner.args[0], [permutation(inner)[axis] for axis in permutation(value)])
 
 
 def permutation(call: Call) -> list[int]:
     rank = call.args[0].ty.ndim
-    return list(range(rank))[::-1] if call.attrs.axes is None else [int(x) % rank for x in call.attrs.axes]
+    return list(range(rank))[::-1] if call.attrs.axes is None else [int(axis) % rank for axis in call.attrs.axes]
 
 
 def fold_known_shape(value: Expr, graph: Graph) -> Expr | None:
     """ONNX asks a weight for its shape at run time, to wrap negative indices."""
     if operator_of(value) != "shape_to_tensor" or (asked := graph.call(value.args[0], "shape_of")) is None:
         return None
-    extents = [ir.constant(x) for x in shape_of(asked.args[0]) or [None]]
+    extents = [ir.constant(size) for size in shape_of(asked.args[0]) or [None]]
     return None if None in extents else relax.const(extents, "int64")
 
 
@@ -78,7 +78,7 @@ def reshape_before_matmul(value: Expr, graph: Graph) -> Expr | None:
     def reshaped(expr: Expr) -> Expr | None:
         if (call := graph.only_call(expr, "matmul", *_BINARY)) is None:
             return None
-        a, b = (shape_of(x) for x in call.args)
+        a, b = (shape_of(argument) for argument in call.args)
         if a is None or b is None:
             return None
         if operator_of(call) == "matmul":
@@ -110,12 +110,12 @@ def fold_batch_norm(value: Expr, graph: Graph) -> Expr | None:
     if (norm := graph.call(value.tuple_value, "nn.batch_norm")) is None or norm.attrs.training:
         return None
     conv = graph.only_call(norm.args[0], "nn.conv2d")
-    if conv is None or not all(is_constant(graph.value(x)) for x in (conv.args[1], *norm.args[1:])):
+    if conv is None or not all(is_constant(graph.value(argument)) for argument in (conv.args[1], *norm.args[1:])):
         return None
     if (conv.attrs.out_layout, conv.attrs.kernel_layout, int(norm.attrs.axis)) != ("NCHW", "OIHW", 1):
         return None
     weight, gamma, beta, mean, variance = (
-        np.asarray(graph.constant(x), "float64") for x in (conv.args[1], *norm.args[1:])
+        np.asarray(graph.constant(argument), "float64") for argument in (conv.args[1], *norm.args[1:])
     )
     scale = (gamma if norm.attrs.scale else 1) / np.sqrt(variance + norm.attrs.epsilon)
     shift = (beta if norm.attrs.center else 0) - mean * scale
@@ -127,7 +127,7 @@ def widen_product(value: Expr, graph: Graph) -> Expr | None:
     """TVM would sum 16-bit floats in 16 bits, which no framework does. We lower products of matrices ourselves."""
     if not is_product(value) or wide_type(dtype_of(value)) == dtype_of(value):
         return None
-    if operator_of(value) == "matmul" and min(x.ty.ndim for x in value.args) > 1:
+    if operator_of(value) == "matmul" and min(argument.ty.ndim for argument in value.args) > 1:
         return None
     return relax.op.astype(summing_in(value, "float32"), dtype_of(value))
 
@@ -137,7 +137,9 @@ def is_product(value: Expr) -> bool:
 
 
 def summing_in(product: Call, dtype: str) -> Call:
-    attributes = {x.name: getattr(product.attrs, x.name) for x in type(product.attrs).__tvm_ffi_type_info__.fields}
+    attributes = {
+        field.name: getattr(product.attrs, field.name) for field in type(product.attrs).__tvm_ffi_type_info__.fields
+    }
     return attrgetter(operator_of(product))(relax.op)(*product.args, **{**attributes, "out_dtype": dtype})
 
 
@@ -145,8 +147,8 @@ def drop_unit_permutation(value: Expr, graph: Graph) -> Expr | None:
     """One that moves only axes of extent 1 moves no data."""
     if operator_of(value) != "permute_dims" or (shape := shape_of(value.args[0])) is None:
         return None
-    moved = [x for x in permutation(value) if ir.constant(shape[x]) != 1]
-    is_static = prod(ir.constant(x) or 0 for x in shape) > 0
+    moved = [axis for axis in permutation(value) if ir.constant(shape[axis]) != 1]
+    is_static = prod(ir.constant(size) or 0 for size in shape) > 0
     return relax.op.reshape(value.args[0], shape_of(value)) if is_static and moved == sorted(moved) else None
 
 

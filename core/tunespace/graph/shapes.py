@@ -21,8 +21,8 @@ def parse_sizes(sizes: Sizes | None, what: str) -> dict[str, tuple[int, ...]]:
     parsed = {}
     for name, given in (sizes or {}).items():
         text = ",".join(map(str, given)) if isinstance(given, Iterable) and not isinstance(given, str) else str(given)
-        items = [x for x in re.split("[x\u00d7*, ]", text.strip("[]() ").lower()) if x]
-        if not items or not all(re.fullmatch("0*[1-9][0-9]{0,9}", x) for x in items):
+        items = [word for word in re.split("[x\u00d7*, ]", text.strip("[]() ").lower()) if word]
+        if not items or not all(re.fullmatch("0*[1-9][0-9]{0,9}", item) for item in items):
             raise TunespaceError(f'cannot read "{text}" as the {what} {name}; write positive whole numbers')
         parsed[str(name).strip()] = tuple(map(int, items))
     return parsed
@@ -30,17 +30,17 @@ def parse_sizes(sizes: Sizes | None, what: str) -> dict[str, tuple[int, ...]]:
 
 def symbols_of(func: tirx.PrimFunc) -> list[Var]:
     """The variables in the shapes of its parameters."""
-    return ir.variables([list(x.shape) for x in func.params if ir.is_buffer(x)])
+    return ir.variables([list(parameter.shape) for parameter in func.params if ir.is_buffer(parameter)])
 
 
 def evaluate(expr: Expr, values: Mapping[Var, int]) -> int | None:
-    known = {x: tirx.const(n, ir.dtype_of(x)) for x, n in values.items()}
+    known = {symbol: tirx.const(n, ir.dtype_of(symbol)) for symbol, n in values.items()}
     return ir.constant(tvm.sym.Analyzer().simplify(ir.substitute([expr], known)[0]))
 
 
 def specialized(func: tirx.PrimFunc, values: Mapping[Var, int]) -> tirx.PrimFunc:
     """A scalar parameter that is one of `values` is no parameter of the result."""
-    known: dict[Var, Expr] = {x: tirx.const(n, ir.dtype_of(x)) for x, n in values.items()}
-    scalars = [x for x in known if x not in func.params]
+    known: dict[Var, Expr] = {symbol: tirx.const(n, ir.dtype_of(symbol)) for symbol, n in values.items()}
+    scalars = [symbol for symbol in known if symbol not in func.params]
     widened = tirx.PrimFunc([*func.params, *scalars], func.body, func.ret_type, attrs=func.attrs)
     return widened.specialize(known)

@@ -59,7 +59,7 @@ def load_model(given: ModelLike, target: Target, *, shapes: Sizes | None = None,
         advice = "; fix its inputs' shapes with --shape" if _dimensions(mod) else ""
         raise TunespaceError(f"TVM cannot lower {name or 'the module'}: {summary(error)}{advice}") from None
     known = _dimensions(mod)
-    found = dict.fromkeys(known.values(), ()) | {_symbol(x, known): n for x, n in sizes.items()}
+    found = dict.fromkeys(known.values(), ()) | {_symbol(given, known): n for given, n in sizes.items()}
     given_sizes = {k: v for k, v in found.items() if v}
     return Model(name or "the module", mod, found, functions_of(mod, name, given_sizes))
 
@@ -94,11 +94,11 @@ def _with_shapes(mod: tvm.IRModule, shapes: Mapping[str, Sequence[int]]) -> tvm.
         return mod
     if not (functions := relax_functions(mod)):
         raise TunespaceError("--shape is for the inputs of a model; give a TIR function's sizes with --dim")
-    inputs = {x.name: shape_of(x) or [] for func in functions.values() for x in func.params}
-    declared = {name: [getattr(x, "name", ir.constant(x)) for x in shape] for name, shape in inputs.items()}
+    inputs = {parameter.name: shape_of(parameter) or [] for func in functions.values() for parameter in func.params}
+    declared = {name: [getattr(size, "name", ir.constant(size)) for size in shape] for name, shape in inputs.items()}
     sizes, mod = fixed_dimensions(declared, shapes), mod.clone()
     for name, func in functions.items():
-        own = {x.name for x in ir.variables([shape_of(x) or [] for x in func.params])}
+        own = {variable.name for variable in ir.variables([shape_of(parameter) or [] for parameter in func.params])}
         mod[name] = func.bind_symbolic_vars({k: v for k, v in sizes.items() if k in own})
     return mod
 
@@ -106,12 +106,12 @@ def _with_shapes(mod: tvm.IRModule, shapes: Mapping[str, Sequence[int]]) -> tvm.
 def _dimensions(mod: tvm.IRModule) -> dict[str, str]:
     """The symbolic dimensions of the inputs: by name, and by `INPUT.AXIS`, for those that an exporter named."""
     if not (functions := relax_functions(mod)):
-        return {x.name: x.name for func in mod.functions.values() for x in symbols_of(func)}
+        return {symbol.name: symbol.name for func in mod.functions.values() for symbol in symbols_of(func)}
     known: dict[str, str] = {}
-    for parameter in (x for func in functions.values() for x in func.params):
+    for parameter in (parameter for func in functions.values() for parameter in func.params):
         extents = shape_of(parameter) or getattr(parameter.ty, "values", None) or []
         for axis, extent in enumerate(extents):
-            known |= {x.name: x.name for x in ir.variables(extent)}
+            known |= {variable.name: variable.name for variable in ir.variables(extent)}
             if isinstance(extent, tvm.ir.Var):
                 known[f"{parameter.name}.{axis}"] = extent.name
     return known

@@ -63,7 +63,7 @@ def functions_of(mod: tvm.IRModule, model: str, dims: Mapping[str, Sequence[int]
         for binding in ir.find_all(func, relax.VarBinding):
             if operator_of(call := binding.value).startswith("call_tir"):
                 sites.setdefault(call.args[0], []).append(call)
-    for name in sorted(mod.get_global_vars(), key=lambda x: x.name_hint):
+    for name in sorted(mod.get_global_vars(), key=lambda name: name.name_hint):
         sites.setdefault(name, [None])
     alone = bool(model) and len(mod.functions) == 1
     return [
@@ -76,7 +76,9 @@ def functions_of(mod: tvm.IRModule, model: str, dims: Mapping[str, Sequence[int]
 def _function(
     name: GlobalVar, func: tirx.PrimFunc, sites: Sequence[Call | None], label: str, dims: Mapping[str, Sequence[int]]
 ) -> Function:
-    if func.attrs.get("tirx.is_scheduled") or any(x.kind != tirx.ForKind.SERIAL for x in ir.find_all(func, tirx.For)):
+    if func.attrs.get("tirx.is_scheduled") or any(
+        loop.kind != tirx.ForKind.SERIAL for loop in ir.find_all(func, tirx.For)
+    ):
         return Function(name, label, func, len(sites), [], "is scheduled already, and is kept as it is", is_kept=True)
     symbols, reason = symbols_of(func), ""
     calls: Counter[tuple[int, ...]] = Counter()
@@ -85,18 +87,18 @@ def _function(
         outer = ir.variables(list(arguments.values()))
         if len(arguments) < len(symbols):
             reason = "has a dimension that only the data decides"
-        elif missing := [x.name for x in outer if x.name not in dims]:
-            reason = f"has symbolic dimensions; pass {' '.join(f'--dim {x}=SIZE,...' for x in missing)}"
-        elif (count := prod(len(set(dims[x.name])) for x in outer)) > MAX_COMBINATIONS:
+        elif missing := [symbol.name for symbol in outer if symbol.name not in dims]:
+            reason = f"has symbolic dimensions; pass {' '.join(f'--dim {name}=SIZE,...' for name in missing)}"
+        elif (count := prod(len(set(dims[symbol.name])) for symbol in outer)) > MAX_COMBINATIONS:
             raise TunespaceError(f"the sizes given make {count} combinations; the limit is {MAX_COMBINATIONS}")
         else:
-            for sizes in product(*(dict.fromkeys(dims[x.name]) for x in outer)):
+            for sizes in product(*(dict.fromkeys(dims[symbol.name]) for symbol in outer)):
                 values = dict(zip(outer, sizes, strict=True))
-                calls[tuple(evaluate(arguments[x], values) or 0 for x in symbols)] += 1 / count  # type: ignore[assignment]
+                calls[tuple(evaluate(arguments[symbol], values) or 0 for symbol in symbols)] += 1 / count  # type: ignore[assignment]
     variants = []
     for sizes, share in calls.items():
         values = dict(zip(symbols, sizes, strict=True))
-        sized = label + "".join(f"@{x.name}={n}" for x, n in values.items())
+        sized = label + "".join(f"@{symbol.name}={n}" for symbol, n in values.items())
         try:
             fixed = specialized(func, values) if values else func
             variants.append(Variant(values, Workload(sized, normalize(fixed, sized), fixed), round(share, 9)))
@@ -108,20 +110,24 @@ def _function(
 def _arguments(func: tirx.PrimFunc, symbols: Sequence[Var], site: Call | None) -> dict[Var, Expr]:
     """What the caller passes for each symbol, as far as its types say."""
     if site is None:
-        return {x: x for x in symbols}
+        return {symbol: symbol for symbol in symbols}
     results = site.ty.fields if isinstance(site.ty, relax.TupleType) else [site.ty]
-    given = [*site.args[1].fields, *(relax.Var("result", x) for x in results)]
+    given = [*site.args[1].fields, *(relax.Var("result", result) for result in results)]
     pairs: list[tuple[Expr, Expr]] = []
     for parameter, argument in zip(func.params, given, strict=False):
         if ir.is_buffer(parameter):
             pairs += zip(parameter.shape, shape_of(argument) or (), strict=False)
         elif isinstance(argument.ty, tvm.ir.PrimType):
             pairs.append((parameter, argument))
-    return {x: y for x, y in reversed(pairs) if isinstance(x, Var) and x in symbols}
+    return {symbol: y for symbol, y in reversed(pairs) if isinstance(symbol, Var) and symbol in symbols}
 
 
 def tasks_of(functions: Iterable[Function]) -> list[ModelTask]:
-    return merged(ModelTask(x.workload, x.calls, [x.workload.name]) for func in functions for x in func.variants)
+    return merged(
+        ModelTask(variant.workload, variant.calls, [variant.workload.name])
+        for func in functions
+        for variant in func.variants
+    )
 
 
 def merged(tasks: Iterable[ModelTask]) -> list[ModelTask]:
@@ -139,12 +145,12 @@ def matching(tasks: Sequence[ModelTask], pattern: str) -> list[ModelTask]:
     """By a name, with or without its model in front and its sizes behind, or by a pattern with `*`."""
 
     def spellings(name: str) -> set[str]:
-        return {y.lower() for x in (name, name.rpartition(".")[2]) for y in (x, x.partition("@")[0])}
+        return {y.lower() for whole in (name, name.rpartition(".")[2]) for y in (whole, whole.partition("@")[0])}
 
     wanted = pattern.strip().lower()
-    found = [x for x in tasks if any(fnmatchcase(y, wanted) for name in x.names for y in spellings(name))]
+    found = [task for task in tasks if any(fnmatchcase(y, wanted) for name in task.names for y in spellings(name))]
     if not found:
-        raise unknown("task", pattern, [name for x in tasks for name in x.names], "tunespace tasks")
+        raise unknown("task", pattern, [name for task in tasks for name in task.names], "tunespace tasks")
     return found
 
 
@@ -153,7 +159,9 @@ def select_tasks(
 ) -> list[ModelTask]:
     """Those named, or all, with the weights given. A weight of 0 leaves a task out."""
     chosen = (
-        {x.workload: x for name in names for x in matching(tasks, name)} if names else {x.workload: x for x in tasks}
+        {task.workload: task for name in names for task in matching(tasks, name)}
+        if names
+        else {task.workload: task for task in tasks}
     )
     for pattern, given in (weights or {}).items():
         try:
@@ -161,6 +169,6 @@ def select_tasks(
                 raise ValueError
         except (TypeError, ValueError):
             raise TunespaceError(f'the weight of {pattern} must be a number from 0 up, not "{given}"') from None
-        for task in (x for x in matching(tasks, pattern) if x.workload in chosen):
+        for task in (task for task in matching(tasks, pattern) if task.workload in chosen):
             chosen[task.workload] = replace(task, weight=weight)
-    return [x for x in chosen.values() if x.weight]
+    return [task for task in chosen.values() if task.weight]

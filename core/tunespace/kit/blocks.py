@@ -27,7 +27,7 @@ def leading_spatial_loops(sch: Schedule, block: Block) -> list[LoopRV]:
     loops = []
     for loop in block.loops:
         stmt = sch.get(loop)
-        if not any(loop.same_as(x) for x in block.spatial_loops) or stmt.kind != tirx.ForKind.SERIAL:
+        if not any(loop.same_as(spatial) for spatial in block.spatial_loops) or stmt.kind != tirx.ForKind.SERIAL:
             break
         loops.append(loop)
         if isinstance(stmt.body, tirx.SeqStmt):
@@ -37,7 +37,7 @@ def leading_spatial_loops(sch: Schedule, block: Block) -> list[LoopRV]:
 
 def _is_alone(sch: Schedule, block: Block) -> bool:
     """Whether the block shares its loops with no other block."""
-    return not any(isinstance(sch.get(x).body, tirx.SeqStmt) for x in block.loops)
+    return not any(isinstance(sch.get(loop).body, tirx.SeqStmt) for loop in block.loops)
 
 
 def schedule_of_copy(func: tirx.PrimFunc) -> Schedule:
@@ -63,7 +63,7 @@ def annotated_blocks(sch: Schedule, key: str) -> list[SBlockRV]:
             stmt = sch.get(rv)
             if key in stmt.annotations:
                 found.append(rv)
-            elif any(key in x.annotations for x in blocks_of(stmt)):
+            elif any(key in block.annotations for block in blocks_of(stmt)):
                 found += search(rv)
         return found
 
@@ -73,12 +73,12 @@ def annotated_blocks(sch: Schedule, key: str) -> list[SBlockRV]:
 def producer_of(sch: Schedule, block: SBlockRV, read: int) -> SBlockRV:
     """The block that writes the `read`-th buffer that `block` reads."""
     buffer = sch.get(block).reads[read].source
-    return next(x for x in sch.get_producers(block) if sch.get(x).writes[0].source.same_as(buffer))
+    return next(producer for producer in sch.get_producers(block) if sch.get(producer).writes[0].source.same_as(buffer))
 
 
 def inline_producers(sch: Schedule, block: SBlockRV) -> None:
     """Fold into `block` every chain of elementwise blocks that feeds it."""
-    while any(_try_inline(sch, x, into_producer=False) for x in sch.get_producers(block)):
+    while any(_try_inline(sch, producer, into_producer=False) for producer in sch.get_producers(block)):
         pass
 
 
@@ -111,11 +111,11 @@ def _try_inline(sch: Schedule, rv: SBlockRV, *, into_producer: bool) -> bool:
 def inlined_blocks(func: tirx.PrimFunc) -> list[s_tir.SBlock] | Declined:
     """The reductions, and the block that writes the one output, with every other block inlined into them."""
     sch = Schedule(func)
-    blocks = [Block.of(sch, x) for x in top_blocks(sch)]
+    blocks = [Block.of(sch, block) for block in top_blocks(sch)]
     for block in blocks:
         if not covers_its_axes(sch, block):
             return Declined(f"block {block.name} does not run once for each point of its axes")
-    if sum(is_output_block(sch, x.rv) for x in blocks) != 1 or not is_output_block(sch, blocks[-1].rv):
+    if sum(is_output_block(sch, block.rv) for block in blocks) != 1 or not is_output_block(sch, blocks[-1].rv):
         return Declined("has more than one output")
     for block in blocks[:-1]:
         if block.is_elementwise:
@@ -125,7 +125,7 @@ def inlined_blocks(func: tirx.PrimFunc) -> list[s_tir.SBlock] | Declined:
                 return Declined(f"block {block.name} cannot be folded into its readers")
     if find_all(sch.mod["main"].body, tirx.IfThenElse, tirx.Evaluate, tirx.While):
         return Declined("has statements outside its stores")
-    return [sch.get(x) for x in top_blocks(sch)]
+    return [sch.get(block) for block in top_blocks(sch)]
 
 
 def covers_its_axes(sch: Schedule, block: Block) -> bool:
@@ -134,11 +134,11 @@ def covers_its_axes(sch: Schedule, block: Block) -> bool:
     realizes = [] if nest is None else find_all(nest, s_tir.SBlockRealize)
     if len(realizes) != 1 or constant(realizes[0].predicate) != 1:
         return False
-    loops = {x.loop_var: x for x in map(sch.get, block.loops)}
+    loops = {loop.loop_var: loop for loop in map(sch.get, block.loops)}
     for iterator, value in zip(block.stmt.iter_vars, realizes[0].iter_values, strict=True):
         loop, extent = loops.pop(value, None), constant(iterator.dom.extent)
         if loop is None and (extent, constant(value)) == (1, 0):
             continue
         if loop is None or extent is None or (constant(loop.min), constant(loop.extent)) != (0, extent):
             return False
-    return all(constant(x.extent) == 1 for x in loops.values())
+    return all(constant(loop.extent) == 1 for loop in loops.values())

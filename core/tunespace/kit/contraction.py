@@ -27,12 +27,12 @@ class Operand:
 
     def position(self, axis: Axis) -> int:
         """The last dimension that `axis` indexes, or -1."""
-        uses = [i for i, x in enumerate(self.indices) if axis.var in variables(x)]
+        uses = [i for i, index in enumerate(self.indices) if axis.var in variables(index)]
         return uses[-1] if uses else -1
 
     def innermost(self, axes: Axes) -> int:
         """The last dimension that any of `axes` indexes, or -1."""
-        return max((self.position(x) for x in axes), default=-1)
+        return max((self.position(axis) for axis in axes), default=-1)
 
     def has_vectors(self, axis: Axis, lanes: int) -> bool:
         """Whether each `lanes` values of `axis`, from a multiple of `lanes` on, are aligned neighbours in memory."""
@@ -126,11 +126,11 @@ def classify(block: s_tir.SBlock, left: TensorLoad, right: TensorLoad) -> Contra
         in_a, in_b = a.position(axis) >= 0, b.position(axis) >= 0
         if reduces and in_a and in_b:
             roles["k"].append(axis)
-        elif not reduces and (in_a or in_b) and any(axis.var.same_as(x) for x in c.indices):
+        elif not reduces and (in_a or in_b) and any(axis.var.same_as(index) for index in c.indices):
             roles["batch" if in_a and in_b else "m" if in_a else "n"].append(axis)
         else:
             return Declined(f"axis {iterator.var.name} is none of batch, M, N and K")
-    batch, m, n = (tuple(sorted(roles[x], key=c.position)) for x in ("batch", "m", "n"))
+    batch, m, n = (tuple(sorted(roles[role], key=c.position)) for role in ("batch", "m", "n"))
     k = tuple(roles["k"])
     leader = a if a.innermost(k) > a.innermost(m) else b  # the operand that runs along K, if one does
     return Contraction(a, b, c, batch, m, n, tuple(sorted(k, key=leader.position)))

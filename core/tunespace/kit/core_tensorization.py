@@ -67,7 +67,7 @@ class CoreTensorization(ScheduleRule):
         m_loop, n_loop, k_loop, compute = isolate_instruction(sch, form, ins)
         m_tile, row = sch.split(m_loop, [None, choose(sch, rows, 4)])
         n_tile, column = sch.split(n_loop, [None, choose(sch, columns, columns[-1])])
-        unrolls = [x for x in self.k_unroll if ceil(k / ins.k) % x == 0] or [1]
+        unrolls = [steps for steps in self.k_unroll if ceil(k / ins.k) % steps == 0] or [1]
         k_outer, k_inner = sch.split(k_loop, [None, choose(sch, unrolls, 1)])
         sch.reorder(n_tile, m_tile, k_outer, k_inner, row, column)
         task = sch.fuse(form.batch, n_tile, m_tile)
@@ -94,6 +94,6 @@ def _pack(sch: Schedule, block: SBlockRV, read: int, fragment: Fragment, *, k_fi
         if isinstance(value, TensorLoad) and value.indices[-1].same_as(sch.get(copy).iter_vars[-1].var):
             sch.compute_inline(copy)
         return
-    batch, i, j = axes = [Var(f"i{x}", dtype_of(sch.get(block).iter_vars[0].var)) for x in range(3)]
+    batch, i, j = axes = [Var(f"i{position}", dtype_of(sch.get(block).iter_vars[0].var)) for position in range(3)]
     tiles = [j // width, i // height] if k_first else [i // height, j // width]
     sch.transform_layout(block, ("read", read), tirx.IndexMap(axes, [batch, *tiles, i % height, j % width], None))

@@ -71,7 +71,7 @@ _PREFIX = {"Not": "!", "BitwiseNot": "~"}
 _HELPERS = {"FloorDiv": "floor_div", "FloorMod": "floor_mod", "Min": "lesser", "Max": "greater"}
 _SAME_IN_CUDA = """acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf exp exp10 exp2 fabs floor fmod
     hypot isinf isfinite isnan log log10 log1p log2 nearbyint pow rsqrt sigmoid sin sinh sqrt tan tanh trunc"""
-_FUNCTIONS = {**{x: x for x in _SAME_IN_CUDA.split()}, "round": "nearbyint"}  # TVM rounds ties to even
+_FUNCTIONS = {**{name: name for name in _SAME_IN_CUDA.split()}, "round": "nearbyint"}  # TVM rounds ties to even
 
 
 class Unsupported(Exception):

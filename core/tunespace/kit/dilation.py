@@ -37,22 +37,24 @@ def find_dilation(func: tirx.PrimFunc) -> Dilation | None:
 
 def _steps(nest: tirx.Stmt, block: s_tir.SBlock) -> tuple[int, ...] | None:
     """The steps by which a loop nest spreads a tensor out over the whole of another, or None if it does not."""
-    store, axes = block.body, [x.var for x in block.iter_vars]
+    store, axes = block.body, [axis.var for axis in block.iter_vars]
     if not isinstance(store, tirx.BufferStore) or not ir.is_branch(store.value):
         return None
     condition, load, fill = store.value.args
     if not isinstance(load, TensorLoad) or not ir.is_zero(fill) or len(load.indices) != len(axes):
         return None
     loops, (realize,) = ir.find_all(nest, tirx.For), ir.find_all(nest, s_tir.SBlockRealize)
-    whole = tuple(ir.constant(x.extent) for x in loops) == ir.shape_of(store.buffer) and ir.constant(realize.predicate)
-    if not whole or not _same(store.indices, axes) or not _same(realize.iter_values, [x.loop_var for x in loops]):
+    whole = tuple(ir.constant(loop.extent) for loop in loops) == ir.shape_of(store.buffer) and ir.constant(
+        realize.predicate
+    )
+    if not whole or not _same(store.indices, axes) or not _same(realize.iter_values, [loop.loop_var for loop in loops]):
         return None
-    steps = tuple(ir.constant(x.b) or 0 if isinstance(x, tirx.FloorDiv) else 1 for x in load.indices)
+    steps = tuple(ir.constant(index.b) or 0 if isinstance(index, tirx.FloorDiv) else 1 for index in load.indices)
     sizes = zip(ir.shape_of(store.buffer), ir.shape_of(load.source), steps, strict=True)
     if any(step < 1 or (n - 1) // step != inner - 1 for n, inner, step in sizes):
         return None
-    spaced = [(x, step) for x, step in zip(axes, steps, strict=True) if step > 1]
-    if not spaced or not _same(load.indices, [x // step for x, step in zip(axes, steps, strict=True)]):
+    spaced = [(axis, step) for axis, step in zip(axes, steps, strict=True) if step > 1]
+    if not spaced or not _same(load.indices, [axis // step for axis, step in zip(axes, steps, strict=True)]):
         return None
     on_a_pixel = tirx.all(*(tirx.EQ(axis % step, tirx.const(0, ir.dtype_of(axis))) for axis, step in spaced))
     return steps if _same([condition], [on_a_pixel]) else None
@@ -60,4 +62,4 @@ def _steps(nest: tirx.Stmt, block: s_tir.SBlock) -> tuple[int, ...] | None:
 
 def _same(found: list[Expr], wanted: list[Expr]) -> bool:
     simplify = tvm.sym.Analyzer().simplify
-    return structural_equal([simplify(x) for x in found], [simplify(x) for x in wanted])
+    return structural_equal([simplify(test) for test in found], [simplify(test) for test in wanted])

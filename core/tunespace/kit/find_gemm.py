@@ -146,11 +146,11 @@ def _substituted(problem: GemmProblem, values: Mapping[Var, Expr]) -> GemmProble
 def _epilogue(block: s_tir.SBlock, sums: Operand, total: Var) -> tuple[Operand, Expr] | Declined:
     """The output and the value that the last block stores, in terms of the contraction's axes and `total`."""
     store = block.body
-    reads = [x for x in ir.loads(store.value) if x.source.same_as(sums.buffer)]
-    if not reads or not all(tvm_ffi.structural_equal(x.indices, reads[0].indices) for x in reads):
+    reads = [load for load in ir.loads(store.value) if load.source.same_as(sums.buffer)]
+    if not reads or not all(tvm_ffi.structural_equal(read.indices, reads[0].indices) for read in reads):
         return Declined(f"block {block.name_hint} reads other sums than its own element's")
-    extents = {x.var: int(x.dom.extent) for x in block.iter_vars}
-    renamed = {x: tirx.const(0, ir.dtype_of(x)) for x, extent in extents.items() if extent == 1}
+    extents = {axis.var: int(axis.dom.extent) for axis in block.iter_vars}
+    renamed = {variable: tirx.const(0, ir.dtype_of(variable)) for variable, extent in extents.items() if extent == 1}
     for index, axis, size in zip(reads[0].indices, sums.indices, ir.shape_of(sums.buffer), strict=True):
         if size > 1 and (extents.get(index) != size or index in renamed):
             return Declined(f"block {block.name_hint} reshapes or slices the sums")
@@ -158,5 +158,7 @@ def _epilogue(block: s_tir.SBlock, sums: Operand, total: Var) -> tuple[Operand, 
             renamed[index] = axis.astype(ir.dtype_of(index))
     if len(renamed) != len(extents):
         return Declined(f"block {block.name_hint} broadcasts the sums")
-    value = tvm_ffi.structural_map(store.value, (TensorLoad, lambda x: total if x.source.same_as(sums.buffer) else x))
+    value = tvm_ffi.structural_map(
+        store.value, (TensorLoad, lambda load: total if load.source.same_as(sums.buffer) else load)
+    )
     return Operand(store.buffer, tuple(ir.substitute(list(store.indices), renamed))), ir.substitute(value, renamed)

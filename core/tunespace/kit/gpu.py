@@ -24,8 +24,8 @@ _SERIAL = "tunespace.serial"
 
 def thread_options(wanted: Sequence[int], work: int, target: Target) -> list[int]:
     """The block sizes among `wanted` that the target allows and that `work` items can keep busy."""
-    allowed = sorted(x for x in wanted if x <= target.max_threads) or [target.max_threads]
-    return [x for x in allowed if x < 2 * work] or allowed[:1]
+    allowed = sorted(size for size in wanted if size <= target.max_threads) or [target.max_threads]
+    return [size for size in allowed if size < 2 * work] or allowed[:1]
 
 
 def bind_threads(sch: Schedule, block: Block, target: Target, sizes: Sequence[int] = (256,)) -> None:
@@ -60,12 +60,12 @@ def launch_serial_loops(func: tirx.PrimFunc) -> tirx.PrimFunc:
 
 def _bind_threads(sch: Schedule, block: Block, target: Target, sizes: Sequence[int]) -> None:
     loops = leading_spatial_loops(sch, block)
-    if any(_thread_axis(sch, x).startswith("blockIdx") for x in block.loops):
+    if any(_thread_axis(sch, loop).startswith("blockIdx") for loop in block.loops):
         return
     if not loops:
         loops = [sch.add_unit_loop(block.loops[0] if block.loops else block.rv)]
     fused = sch.fuse(*loops)
-    if any(_thread_axis(sch, x) for x in block.loops[len(loops) :]):
+    if any(_thread_axis(sch, loop) for loop in block.loops[len(loops) :]):
         sch.bind(fused, "blockIdx.x")  # a rule has placed the threads and left the grid
         return
     lanes = vector_lanes(block.stmt) if block.is_elementwise and len(loops) == len(block.loops) else 1
@@ -108,7 +108,7 @@ def cooperative_fetch(
     stmt = sch.get(copy)
     lanes = gcd(vector_lanes(stmt), *row_lengths)
     divisions = find_all(stmt.body, tirx.FloorDiv, tirx.FloorMod)
-    periods = [constant(x.b) or 1 for x in divisions if stmt.iter_vars[-1].var in variables(x.a)]
+    periods = [constant(division.b) or 1 for division in divisions if stmt.iter_vars[-1].var in variables(division.a)]
     if any(period % row and row % period for period in periods for row in row_lengths):
         # Where a tile straddles the axes that were fused into its rows, TVM does not see that a vector is
         # contiguous. It then computes an index for each lane, and CUDA has no vector of more than four.

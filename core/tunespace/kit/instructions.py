@@ -54,8 +54,8 @@ def instructions_of(group: IntrinGroup, read_scope: str, write_scope: str) -> tu
     """Register a group's intrinsics with TVM and infer what they do. Members that disagree are an error."""
     found = []
     for index, layout in enumerate(group.intrinsics(read_scope, write_scope)):
-        members = {x.name: _look_up(group, getattr(layout, x.name)) for x in fields(layout)}
-        present = {role: x for role, x in members.items() if x is not None}
+        members = {field.name: _look_up(group, getattr(layout, field.name)) for field in fields(layout)}
+        present = {role: member for role, member in members.items() if member is not None}
         prefix = _SEPARATOR.join((group.name, read_scope, write_scope, str(index), ""))
         instruction = _infer(group, present["compute"], {role: prefix + role for role in present})
         _check_agreement(instruction, present, read_scope, write_scope)
@@ -114,7 +114,7 @@ def _check_agreement(
             if outer != (wanted := write_scope if role == "store" else read_scope):
                 raise refuse(role, f"works on scope {outer}, but was asked for {wanted}")
         # A square load is described alike in both layouts; only its implementation says which it is.
-        stated = {x.value for x in find_all(members[role].impl, StringImm)} & {"row_major", "col_major"}
+        stated = {node.value for node in find_all(members[role].impl, StringImm)} & {"row_major", "col_major"}
         if role in transposed and stated == {"row_major" if transposed[role] else "col_major"}:
             reads = "transposed" if transposed[role] else "untransposed"
             raise refuse(role, f"and compute disagree: {role} is {stated.pop()}, compute reads it {reads}")

@@ -77,16 +77,18 @@ def _function(
         buffers = [
             T.match_buffer(
                 T.arg(f"operand{i}", T.handle()),
-                x.shape,
-                x.dtype,
-                scope=x.scope,
-                strides=[Var(f"stride{i}_{axis}", "int32") for axis in range(len(x.shape))] if strided else None,
+                operand.shape,
+                operand.dtype,
+                scope=operand.scope,
+                strides=[Var(f"stride{i}_{axis}", "int32") for axis in range(len(operand.shape))] if strided else None,
                 offset_factor=1,
                 align=16,
             )
-            for i, x in enumerate(operands)
+            for i, operand in enumerate(operands)
         ]
-        *inputs, output = (x[tuple(slice(0, n) for n in f.shape)] for x, f in zip(buffers, operands, strict=True))
+        *inputs, output = (
+            buffer[tuple(slice(0, n) for n in f.shape)] for buffer, f in zip(buffers, operands, strict=True)
+        )
         with T.sblock("root"):
             T.reads(*([output] if accumulates else []), *inputs)
             T.writes(output)

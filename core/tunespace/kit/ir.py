@@ -21,7 +21,7 @@ def find_all(root: Any, *types: type) -> list[Any]:
 
 def variables(root: Any) -> list[Var]:
     """The scalar variables that occur under `root`, each once, in order of appearance."""
-    return list(dict.fromkeys(x for x in find_all(root, Var) if not is_buffer(x)))
+    return list(dict.fromkeys(variable for variable in find_all(root, Var) if not is_buffer(variable)))
 
 
 def loads(root: Any) -> list[TensorLoad]:
@@ -29,12 +29,12 @@ def loads(root: Any) -> list[TensorLoad]:
 
 
 def substitute(root: Any, values: Mapping[Var, Expr]) -> Any:
-    return tvm_ffi.structural_map(root, (Var, lambda x: values.get(x, x)))
+    return tvm_ffi.structural_map(root, (Var, lambda variable: values.get(variable, variable)))
 
 
 def substitute_cast(root: Any, values: Mapping[Var, Expr]) -> Any:
     """Substitute each value after casting it to its variable's type. A function's indices may have 32 bits or 64."""
-    return substitute(root, {x: value.astype(dtype_of(x)) for x, value in values.items()})
+    return substitute(root, {variable: value.astype(dtype_of(variable)) for variable, value in values.items()})
 
 
 def main_function(parameters: Sequence[Var], body: tirx.Stmt) -> tirx.PrimFunc:
@@ -92,7 +92,7 @@ def is_zero(value: Any) -> bool:
 
 
 def shape_of(buffer: Var) -> tuple[int, ...]:
-    return tuple(int(x) for x in buffer.shape)
+    return tuple(int(size) for size in buffer.shape)
 
 
 def flat_index(buffer: Var, indices: list[Expr]) -> Expr:

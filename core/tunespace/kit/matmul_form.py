@@ -51,7 +51,7 @@ def to_matmul(
         return Declined("both operands are one tensor, which TVM cannot copy twice")
     if sch.get(block).init is None:
         return Declined("adds to its output's earlier values")
-    iterators = [x.var for x in sch.get(block).iter_vars]
+    iterators = [axis.var for axis in sch.get(block).iter_vars]
     a_groups = (con.k, con.m) if a_transposed else (con.m, con.k)
     b_groups = (con.n, con.k) if b_transposed else (con.k, con.n)
     a, b = _read_index(sch, block, con.a), _read_index(sch, block, con.b)
@@ -67,24 +67,24 @@ def to_matmul(
 
 
 def _read_index(sch: Schedule, block: SBlockRV, operand: Operand) -> int:
-    return next(i for i, x in enumerate(sch.get(block).reads) if x.source.same_as(operand.buffer))
+    return next(i for i, region in enumerate(sch.get(block).reads) if region.source.same_as(operand.buffer))
 
 
 def _access_axes(sch: Schedule, block: SBlockRV, access: tuple[str, int], original: list[Var]) -> list[Var]:
     """The original axis behind each dimension of a buffer that `reindex` has just made."""
     stmt = sch.get(block)
-    renamed = dict(zip((x.var for x in stmt.iter_vars), original, strict=True))
+    renamed = dict(zip((axis.var for axis in stmt.iter_vars), original, strict=True))
     if access[0] == "write":
         indices = stmt.body.indices
     else:
         buffer = stmt.reads[access[1]].source
-        indices = next(x.indices for x in loads(stmt.body) if x.source.same_as(buffer))
-    return [renamed.get(x, x) for x in indices]
+        indices = next(load.indices for load in loads(stmt.body) if load.source.same_as(buffer))
+    return [renamed.get(index, index) for index in indices]
 
 
 def _fusing(axes: Sequence[Var], groups: Sequence[Group]) -> tirx.IndexMap:
     """The map from `axes` to one index for each group."""
-    fresh = {x: Var(f"i{i}", dtype_of(x)) for i, x in enumerate(axes)}
+    fresh = {axis: Var(f"i{i}", dtype_of(axis)) for i, axis in enumerate(axes)}
     dtype = dtype_of(axes[0])
 
     def fuse(group: Group) -> Expr:
@@ -93,4 +93,4 @@ def _fusing(axes: Sequence[Var], groups: Sequence[Group]) -> tirx.IndexMap:
             index = index * axis.extent + fresh[axis.var]
         return index
 
-    return tirx.IndexMap(list(fresh.values()), [fuse(x) for x in groups], None)
+    return tirx.IndexMap(list(fresh.values()), [fuse(group) for group in groups], None)

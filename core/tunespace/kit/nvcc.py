@@ -11,8 +11,8 @@ from tunespace.api import Declined
 
 
 def find() -> str | Declined:
-    homes = [os.environ[x] for x in ("CUDA_HOME", "CUDA_PATH") if x in os.environ]
-    folders = [os.environ.get("PATH", ""), *(str(Path(x, "bin")) for x in homes)]
+    homes = [os.environ[name] for name in ("CUDA_HOME", "CUDA_PATH") if name in os.environ]
+    folders = [os.environ.get("PATH", ""), *(str(Path(home, "bin")) for home in homes)]
     return shutil.which("nvcc", path=os.pathsep.join(folders)) or Declined(
         "nvcc is not on PATH; install the CUDA Toolkit and add its bin folder to PATH, or set CUDA_HOME"
     )

@@ -9,16 +9,16 @@ from tunespace.kit import ir
 
 def means_in_bounds(condition: Expr, load: TensorLoad, block: s_tir.SBlock) -> bool:
     analyzer = ir.analyzer_for(block)
-    bounds = [x for i, n in zip(load.indices, load.source.shape, strict=True) for x in (i >= 0, i < n)]
+    bounds = [bound for i, n in zip(load.indices, load.source.shape, strict=True) for bound in (i >= 0, i < n)]
 
     def conjuncts(value: Expr) -> list[Expr]:
         return conjuncts(value.a) + conjuncts(value.b) if isinstance(value, tirx.And) else [value]
 
     def follows(claim: Expr, facts: list[Expr]) -> bool:
-        return analyzer.can_prove(claim) or any(_implies(analyzer, x, claim) for x in facts)
+        return analyzer.can_prove(claim) or any(_implies(analyzer, fact, claim) for fact in facts)
 
     stated = conjuncts(condition)
-    return all(follows(x, stated) for x in bounds) and all(follows(x, bounds) for x in stated)
+    return all(follows(bound, stated) for bound in bounds) and all(follows(claim, bounds) for claim in stated)
 
 
 def _implies(analyzer: tvm.sym.Analyzer, fact: Expr, claim: Expr) -> bool:

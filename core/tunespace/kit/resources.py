@@ -39,7 +39,7 @@ def check_resources(mod: tvm.IRModule, target: Target) -> Declined | None:
     """The first limit of `target` that a kernel of `mod` passes, or None if they all fit."""
     for launch in _launches(mod, target):
         threads = prod(n for axis, n in launch.extents.items() if axis.startswith("threadIdx"))
-        static, dynamic = (launch.bytes_by_scope.get(x, 0) for x in ("shared", "shared.dyn"))
+        static, dynamic = (launch.bytes_by_scope.get(scope, 0) for scope in ("shared", "shared.dyn"))
         limits = [
             ("threads in a block", threads, target.max_threads),
             *((f"along {axis}", launch.extents.get(axis, 1), most) for axis, most in target.max_extents.items()),
@@ -67,7 +67,7 @@ def _launches(mod: tvm.IRModule, target: Target) -> list[_Launch]:
             passes.CompactBufferAllocation(),
         ]
     )
-    return [_launch(x) for x in _kernels(lower(mod)["main"].body)]
+    return [_launch(kernel) for kernel in _kernels(lower(mod)["main"].body)]
 
 
 def _kernels(stmt: tirx.Stmt) -> list[tirx.For]:
@@ -75,7 +75,7 @@ def _kernels(stmt: tirx.Stmt) -> list[tirx.For]:
     if isinstance(stmt, tirx.For):
         return [stmt] if stmt.thread_binding is not None else _kernels(stmt.body)
     if isinstance(stmt, tirx.SeqStmt):
-        return [kernel for x in stmt.seq for kernel in _kernels(x)]
+        return [kernel for part in stmt.seq for kernel in _kernels(part)]
     return _kernels(stmt.block.body) if isinstance(stmt, s_tir.SBlockRealize) else []
 
 
@@ -87,13 +87,13 @@ def _launch(kernel: tirx.For) -> _Launch:
             axis = loop.thread_binding.thread_tag
             extents[axis] = max(extents.get(axis, 1), constant(loop.extent) or 1)
         if "software_pipeline_stage" in loop.annotations and isinstance(loop.body, s_tir.SBlockRealize):
-            depth = 1 + max(int(x) for x in loop.annotations["software_pipeline_stage"])
+            depth = 1 + max(int(stage) for stage in loop.annotations["software_pipeline_stage"])
             versions.update(dict.fromkeys(loop.body.block.alloc_buffers, depth))
     sizes: dict[str, int] = {}
     for block in find_all(kernel, s_tir.SBlock):
         for buffer in block.alloc_buffers:
             span = [buffer.shape[0], buffer.strides[0]] if buffer.strides else buffer.shape
-            size = prod(constant(x) or 1 for x in span) * bytes_of(dtype_of(buffer))
+            size = prod(constant(bound) or 1 for bound in span) * bytes_of(dtype_of(buffer))
             sizes[buffer.scope()] = sizes.get(buffer.scope(), 0) + size * versions.get(buffer, 1)
     virtual = prod(n for axis, n in extents.items() if axis.startswith("vthread"))
     return _Launch(extents, virtual, sizes)

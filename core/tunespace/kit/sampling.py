@@ -21,9 +21,9 @@ def choose(sch: Schedule, options: Sequence[int], guess: int | None = None) -> C
     """A decision among `options`. The search tries `guess` first, and draws it a little more often."""
     if len(options) == 1:
         return options[0]
-    odds = [_GUESS_ODDS if x == guess else 1.0 for x in options]
+    odds = [_GUESS_ODDS if option == guess else 1.0 for option in options]
     decision = options.index(guess) if guess in options else None
-    return sch.sample_categorical(list(options), [x / sum(odds) for x in odds], decision)
+    return sch.sample_categorical(list(options), [odd / sum(odds) for odd in odds], decision)
 
 
 def fit_levels(extent: int, levels: Sequence[Sequence[int]], waste: float = 0.15) -> list[tuple[int, ...]]:
@@ -32,21 +32,21 @@ def fit_levels(extent: int, levels: Sequence[Sequence[int]], waste: float = 0.15
     A trace samples its decisions independently, after the padding is fixed, so the padded extent has to
     be a multiple of every product of options: of `common_tile(levels)`. Later levels give way first.
     """
-    fitted = [sorted(set(x)) for x in levels]
+    fitted = [sorted(set(level)) for level in levels]
     while -extent % common_tile(fitted) > waste * extent:
-        level = max(reversed(fitted), key=lambda x: (len(x) > 1, x[-1]))
+        level = max(reversed(fitted), key=lambda level: (len(level) > 1, level[-1]))
         level[:] = level[:-1] or [level[0] // 2]
-    return [tuple(x) for x in fitted]
+    return [tuple(level) for level in fitted]
 
 
 def common_tile(levels: Sequence[Sequence[int]]) -> int:
     """The smallest extent that every product of one option from each level divides."""
-    return prod(lcm(*x) for x in levels)
+    return prod(lcm(*level) for level in levels)
 
 
 def tile_sizes(levels: Sequence[Sequence[int]], unit: int = 1) -> list[int]:
     """Every size that a tile with these options can have, where the smallest level counts in `unit`s."""
-    return sorted({unit * prod(x) for x in product(*levels)})
+    return sorted({unit * prod(factors) for factors in product(*levels)})
 
 
 def sketch_each(

@@ -51,7 +51,7 @@ class TvmRule(ScheduleRule):
     def apply(self, sch: Schedule, block: Block, context: Context) -> Sequence[Schedule] | Declined:
         before = sch.mod["main"]
         sketches = _initialized(self, context).apply(sch, block.rv)
-        if all(x.mod["main"].same_as(before) for x in sketches):
+        if all(sketch.mod["main"].same_as(before) for sketch in sketches):
             return Declined(self.why_not(block, context))
         return list(sketches)
 

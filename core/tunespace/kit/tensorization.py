@@ -29,7 +29,7 @@ def tensorize_annotated(sch: Schedule) -> Declined | None:
         stmt = sch.get(block)
         # Splitting a reduction gives both halves its annotations. The initial store is the one that reads nothing.
         intrinsic = str(stmt.annotations[TENSORIZE if stmt.reads else TENSORIZE_INIT])
-        for key in (x for x in (TENSORIZE, TENSORIZE_INIT) if x in stmt.annotations):
+        for key in (key for key in (TENSORIZE, TENSORIZE_INIT) if key in stmt.annotations):
             sch.unannotate(block, key)
         try:
             if intrinsic:
@@ -48,17 +48,21 @@ def matching_instructions(
         return con
     if not context.intrin_groups:
         return Declined(f"no intrinsic group serves {context.target.name}")
-    layouts = [instructions_of(x, read_scope, write_scope) for x in context.intrin_groups]
-    offered = [x for group in layouts for x in group]
+    layouts = [instructions_of(group, read_scope, write_scope) for group in context.intrin_groups]
+    offered = [instruction for group in layouts for instruction in group]
     for label, operand in (("operand A", "a"), ("operand B", "b"), ("the sum", "c")):
         dtype = getattr(con, operand).dtype
-        if not (fitting := [x for x in offered if getattr(x, operand).dtype == dtype]):
-            needed = " or ".join(sorted({getattr(x, operand).dtype for x in offered}))
+        if not (fitting := [instruction for instruction in offered if getattr(instruction, operand).dtype == dtype]):
+            needed = " or ".join(sorted({getattr(instruction, operand).dtype for instruction in offered}))
             return Declined(f"{label} is {dtype}; needs {needed}")
         offered = fitting
     if not con.m or not con.n:
         return Declined("one operand is a vector, so a matrix instruction would mostly multiply padding")
-    offered.sort(key=lambda x: (x.a_transposed != con.a_transposed) + (x.b_transposed != con.b_transposed))
+    offered.sort(
+        key=lambda instruction: (
+            (instruction.a_transposed != con.a_transposed) + (instruction.b_transposed != con.b_transposed)
+        )
+    )
     nearest: dict[str, Instruction] = {}
     for instruction in offered:
         nearest.setdefault(instruction.group, instruction)

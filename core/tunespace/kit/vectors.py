@@ -20,7 +20,7 @@ def vector_lanes(block: s_tir.SBlock, axis: Var | None = None, max_bytes: int = 
     axis = block.iter_vars[-1].var if axis is None else axis
     store = block.body
     values = [store.value, *loads(store.value), *find_all(store.value, tirx.Cast)]
-    lanes = max(1, max_bytes // max(bytes_of(dtype_of(x)) for x in values))
+    lanes = max(1, max_bytes // max(bytes_of(dtype_of(value)) for value in values))
     if not _suits_wide_vectors(store.value):
         lanes = min(lanes, max_bytes // 4)  # four lanes on a GPU, which CUDA has of every type
     while lanes > 1 and not _is_vector(block, axis, lanes):
@@ -70,14 +70,17 @@ def _is_vector(block: s_tir.SBlock, axis: Var, lanes: int) -> bool:
         return lane not in variables(split(value))
 
     def is_contiguous(buffer: Var, indices: list[Expr]) -> bool:
-        start = analyzer.simplify(split(flat_index(buffer, [split(x) for x in indices])) - lane, 3)
+        start = analyzer.simplify(split(flat_index(buffer, [split(index) for index in indices])) - lane, 3)
         residue = analyzer.modular_set(start)
         return lane not in variables(start) and residue.coeff % lanes == 0 and residue.base % lanes == 0
 
     store = block.body
-    conditions = [x.args[0] for x in find_all(store.value, Call) if is_branch(x)]
+    conditions = [call.args[0] for call in find_all(store.value, Call) if is_branch(call)]
     return (
         is_contiguous(store.buffer, list(store.indices))
         and all(map(is_uniform, conditions))
-        and all(all(map(is_uniform, x.indices)) or is_contiguous(x.source, list(x.indices)) for x in loads(store.value))
+        and all(
+            all(map(is_uniform, load.indices)) or is_contiguous(load.source, list(load.indices))
+            for load in loads(store.value)
+        )
     )

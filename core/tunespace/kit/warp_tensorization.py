@@ -78,10 +78,10 @@ class WarpTensorization(ScheduleRule):
         self, sch: Schedule, block: SBlockRV, con: Contraction, ins: Instruction, target: Target
     ) -> Declined | None:
         batch, *extents = con.extents
-        m_tiles, n_tiles, k_tiles = (ceil(x / y) for x, y in zip(extents, (ins.m, ins.n, ins.k), strict=True))
-        m_levels, n_levels = (fit_levels(x, [self.fragments, self.warps]) for x in (m_tiles, n_tiles))
+        m_tiles, n_tiles, k_tiles = (ceil(extent / y) for extent, y in zip(extents, (ins.m, ins.n, ins.k), strict=True))
+        m_levels, n_levels = (fit_levels(tiles, [self.fragments, self.warps]) for tiles in (m_tiles, n_tiles))
         # A fetch that stays within the innermost axis of K (a convolution's channels) is whole vectors.
-        within = [x for x in self.k_fragments if len(con.k) > 1 and con.k[-1].extent % (x * ins.k) == 0]
+        within = [count for count in self.k_fragments if len(con.k) > 1 and con.k[-1].extent % (count * ins.k) == 0]
         (k_level,) = fit_levels(k_tiles, [within or self.k_fragments])
         multiples = (ins.m * common_tile(m_levels), ins.n * common_tile(n_levels), ins.k * common_tile([k_level]))
         form = to_matmul(
@@ -91,8 +91,8 @@ class WarpTensorization(ScheduleRule):
             return form
         levels = [*m_levels, *n_levels]
         guess = _guess(levels, batch * m_tiles * n_tiles, target)
-        m_fragments, m_warps, n_fragments, n_warps = (choose(sch, *x) for x in zip(levels, guess, strict=True))
-        k_fragments = choose(sch, k_level, max((x for x in k_level if x <= 4), default=None))
+        m_fragments, m_warps, n_fragments, n_warps = (choose(sch, *level) for level in zip(levels, guess, strict=True))
+        k_fragments = choose(sch, k_level, max((count for count in k_level if count <= 4), default=None))
 
         m, n, k, compute = isolate_instruction(sch, form, ins)
         m_block, m_warp, m_fragment = sch.split(m, [None, m_warps, m_fragments])
@@ -137,7 +137,7 @@ class WarpTensorization(ScheduleRule):
 
     def _pipeline(self, sch: Schedule, k_fetch: LoopRV, fetches: int, target: Target) -> None:
         """Let copies to shared memory run ahead of the arithmetic, where the card has asynchronous copies."""
-        depths = [x for x in self.prefetch if x < fetches] if target.sm >= 80 else []
+        depths = [depth for depth in self.prefetch if depth < fetches] if target.sm >= 80 else []
         if depths:
             depth = choose(sch, depths, 2)
             # TVM drops a sample as unused if it occurs only inside a list, so use it once on its own.
@@ -154,7 +154,7 @@ def _loads(ins: Instruction) -> float:
 
 def _padding(con: Contraction, ins: Instruction) -> float:
     """The factor by which padding M, N and K to the instruction's tile multiplies the work."""
-    return prod(ceil(x / y) * y / x for x, y in zip(con.extents[1:], (ins.m, ins.n, ins.k), strict=True))
+    return prod(ceil(extent / y) * y / extent for extent, y in zip(con.extents[1:], (ins.m, ins.n, ins.k), strict=True))
 
 
 def _guess(levels: list[tuple[int, ...]], tiles: int, target: Target) -> tuple[int, ...]:

@@ -35,7 +35,7 @@ class _Bench:
         return self.backend.load(binary, self.context.target)["main"]
 
     def timer(self, kernel: Callable[..., object]) -> Timer:
-        return Timer([partial(kernel, *x) for x in self.buffers], self.backend, self.context.target)
+        return Timer([partial(kernel, *buffer) for buffer in self.buffers], self.backend, self.context.target)
 
 
 _benches: dict[str, _Bench] = {}
@@ -46,7 +46,7 @@ def load(workload: Workload, reference: Binary, backend: Backend, context: Conte
     """Run the reference, and drop the other workloads but `kept`. Returns about how many bytes this one holds."""
     for fingerprint in _benches.keys() - kept:
         del _benches[fingerprint]
-    target, nbytes = context.target, sum(x.nbytes for x in workload.parameters)
+    target, nbytes = context.target, sum(parameter.nbytes for parameter in workload.parameters)
     if (needed := nbytes * (_CHECKER_SETS + 1 if target.is_cpu else 2)) > (free := free_memory()):
         raise MemoryError(f"checking it takes {needed / 2**30:.1f} GiB of memory, and {free / 2**30:.1f} are free")
     backend.prepare(target)
@@ -84,4 +84,4 @@ def measure(fingerprint: str, binary: Binary, to_beat: float, leader: Binary | N
 
 def compare(fingerprint: str, binaries: Sequence[Binary]) -> list[float]:
     bench = _benches[fingerprint]
-    return interleaved([bench.timer(bench.kernel(x)) for x in binaries], 2 * bench.sample_seconds, rounds=8)
+    return interleaved([bench.timer(bench.kernel(binary)) for binary in binaries], 2 * bench.sample_seconds, rounds=8)

@@ -56,7 +56,11 @@ class Checker:
             # A tolerance that covers a long sum's rounding also hides a dropped term. Small integers do not round.
             if longest_float_sum(workload):
                 self._cases.append(self._case("sparse")[0])
-        self._work = {i: Guarded(x, device) for i, x in enumerate(workload.parameters) if x.shape is not None}
+        self._work = {
+            i: Guarded(parameter, device)
+            for i, parameter in enumerate(workload.parameters)
+            if parameter.shape is not None
+        }
 
     def fresh_arguments(self) -> Arguments:
         """A new set of buffers that hold ordinary inputs."""
@@ -65,7 +69,10 @@ class Checker:
     def first_error(self, kernel: Callable[..., object]) -> str | None:
         """What `kernel` gets wrong, or None if it is right."""
         for case in self._cases:
-            arguments = [x.copyto(self._work[i].tensor) if i in self._work else x for i, x in enumerate(case.start)]
+            arguments = [
+                tensor.copyto(self._work[i].tensor) if i in self._work else tensor
+                for i, tensor in enumerate(case.start)
+            ]
             kernel(*arguments)
             self._device.sync()
             if case is self._cases[0] and (error := self._damage(case)) is not None:
@@ -88,9 +95,11 @@ class Checker:
     def _case(self, style: Style) -> tuple[_Case, float]:
         """Also says what share of the reference's results is finite."""
         values = make_inputs(self._workload, style)
-        start = [tvm.runtime.tensor(x, self._device) if isinstance(x, np.ndarray) else x for x in values]
+        start = [
+            tvm.runtime.tensor(value, self._device) if isinstance(value, np.ndarray) else value for value in values
+        ]
         wide = plain = self._run("wide", start)
-        single_sum = sum(x.init is not None for x in ir.blocks_of(self._workload.func)) == 1
+        single_sum = sum(block.init is not None for block in ir.blocks_of(self._workload.func)) == 1
         if longest_float_sum(self._workload) and not (style == "sparse" and single_sum and self._is_exact(wide)):
             plain = self._run("plain", start)
         theirs = self._users_results(values)
@@ -110,31 +119,39 @@ class Checker:
         """By parameter; nothing unless the user has given a reference."""
         if (reference := self._workload.expected.reference) is None:
             return {}
-        outputs = {i: x for i, x in enumerate(self._workload.parameters) if x.is_written}
+        outputs = {i: parameter for i, parameter in enumerate(self._workload.parameters) if parameter.is_written}
         try:
-            returned = reference(*(x for x, p in zip(values, self._workload.parameters, strict=True) if p.is_read))
-            arrays = [np.asarray(x) for x in (returned if isinstance(returned, tuple) else [returned])]
-            if (found := [x.shape for x in arrays]) != (needed := [x.shape for x in outputs.values()]):
+            returned = reference(
+                *(value for value, p in zip(values, self._workload.parameters, strict=True) if p.is_read)
+            )
+            arrays = [np.asarray(value) for value in (returned if isinstance(returned, tuple) else [returned])]
+            if (found := [array.shape for array in arrays]) != (
+                needed := [output.shape for output in outputs.values()]
+            ):
                 raise ValueError(f"it returns the shapes {found}, and the outputs have {needed}")
         except Exception as error:
             raise TunespaceError(f"the reference given for {self._workload.name} fails: {summary(error)}") from None
-        typed = (x.astype(numpy_dtype(p.dtype)) for x, p in zip(arrays, outputs.values(), strict=True))
-        return {index: tvm.runtime.tensor(x, self._device) for index, x in zip(outputs, typed, strict=True)}
+        typed = (value.astype(numpy_dtype(p.dtype)) for value, p in zip(arrays, outputs.values(), strict=True))
+        return {index: tvm.runtime.tensor(value, self._device) for index, value in zip(outputs, typed, strict=True)}
 
     def _is_exact(self, results: Arguments) -> bool:
-        outputs = [_sample(x) for x, p in zip(results, self._workload.parameters, strict=True) if p.is_written]
+        outputs = [
+            _sample(result) for result, p in zip(results, self._workload.parameters, strict=True) if p.is_written
+        ]
         return all(map(is_exact, outputs))
 
     def _run(self, name: str, start: Arguments) -> Arguments:
-        written = [x.is_written for x in self._workload.parameters]
-        arguments = [x.copyto(self._device) if changes else x for x, changes in zip(start, written, strict=True)]
+        written = [parameter.is_written for parameter in self._workload.parameters]
+        arguments = [
+            tensor.copyto(self._device) if changes else tensor for tensor, changes in zip(start, written, strict=True)
+        ]
         self._module[name](*arguments)
         self._device.sync()
         return arguments
 
     def _compare(self, got: tvm.runtime.Tensor, expected: _Expectation) -> str | None:
         parameter = self._workload.parameters[expected.index]
-        got, want = (x._create_view((parameter.elements,)) for x in (got, expected.want))
+        got, want = (tensor._create_view((parameter.elements,)) for tensor in (got, expected.want))
         if expected.other_end is not None:
             ends = np.sort([want.numpy(), expected.other_end.numpy().ravel()], axis=0)
             first = int(np.flatnonzero((got.numpy() < ends[0]) | (got.numpy() > ends[1])).min(initial=NO_MISMATCH))
@@ -149,7 +166,10 @@ class Checker:
 
 
 def _copies(arguments: Arguments) -> Arguments:
-    return [x.copyto(x.device) if isinstance(x, tvm.runtime.Tensor) else x for x in arguments]
+    return [
+        argument.copyto(argument.device) if isinstance(argument, tvm.runtime.Tensor) else argument
+        for argument in arguments
+    ]
 
 
 def _sample(tensor: tvm.runtime.Tensor) -> NDArray[np.float64]:

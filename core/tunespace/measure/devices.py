@@ -74,11 +74,11 @@ class Devices:
                     f"no device is left to measure on: {self._last_loss}. The records so far are in the store; "
                     "bring the devices back and run again"
                 )
-            runner = max(self._idle, key=lambda x: x.holds(workload))
+            runner = max(self._idle, key=lambda runner: runner.holds(workload))
             self._idle.remove(runner)
             return runner
 
     def _lose(self, *runners: Runner) -> None:
         with self._changed:
-            self._alive = [x for x in self._alive if x not in runners]
+            self._alive = [runner for runner in self._alive if runner not in runners]
             self._changed.notify_all()

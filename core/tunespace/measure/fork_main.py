@@ -85,7 +85,7 @@ def _answer(request: bytes) -> bytes:
         warnings.simplefilter("always", UserWarning)
         try:
             path, call = pickle.loads(request)
-            sys.path += [x for x in path if x not in sys.path]
+            sys.path += [folder for folder in path if folder not in sys.path]
             function, arguments = pickle.loads(call)
             outcome, value = "ok", function(*arguments)
         except TunespaceError as error:
@@ -94,7 +94,9 @@ def _answer(request: bytes) -> bytes:
             if os.environ.get("TUNESPACE_DEBUG"):
                 sys.excepthook(type(error), error, error.__traceback__)
             outcome, value = "error", summary(error)
-    return pickle.dumps((outcome, value, [str(x.message) for x in caught if x.category is UserWarning]))
+    return pickle.dumps(
+        (outcome, value, [str(warning.message) for warning in caught if warning.category is UserWarning])
+    )
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ class ForkServer:
         self._control, theirs = socket.socketpair()
         self._lock = threading.Lock()
         self._owner = os.getpid()
-        path = os.pathsep.join(x or str(Path.cwd()) for x in sys.path)
+        path = os.pathsep.join(folder or str(Path.cwd()) for folder in sys.path)
         # A process can fork safely only while it has one thread, and workers are parallel enough.
         environment = {**os.environ, "PYTHONPATH": path, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         environment.pop("TVM_NUM_THREADS", None)  # the target says how many threads its kernels have

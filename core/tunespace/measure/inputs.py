@@ -31,16 +31,24 @@ def spacing(dtype: str) -> float:
 def coarsest_spacing(workload: Workload) -> float:
     """That of the narrowest float that the workload computes or stores, or 0 if it has none."""
     results = ir.find_all(workload.func, tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Cast)
-    results += [x.value for x in ir.find_all(workload.func, tirx.BufferStore) if ir.find_all(x.value, tirx.Add)]
-    return max((spacing(x) for x in set(map(ir.dtype_of, results)) if ir.is_float(x)), default=0.0)
+    results += [
+        store.value for store in ir.find_all(workload.func, tirx.BufferStore) if ir.find_all(store.value, tirx.Add)
+    ]
+    return max((spacing(dtype) for dtype in set(map(ir.dtype_of, results)) if ir.is_float(dtype)), default=0.0)
 
 
 def longest_float_sum(workload: Workload) -> int:
     """Its number of terms, or 0 if the workload sums no floats."""
-    sums = [x for x in ir.blocks_of(workload.func) if isinstance(x.body, tirx.BufferStore)]
-    sums = [x for x in sums if isinstance(x.body.value, tirx.Add) and ir.is_float(ir.dtype_of(x.body.buffer))]
-    terms = [[ir.constant(x.dom.extent) or 1 for x in s.iter_vars if x.iter_type == x.CommReduce] for s in sums]
-    return max((prod(x) for x in terms if x), default=0)
+    sums = [block for block in ir.blocks_of(workload.func) if isinstance(block.body, tirx.BufferStore)]
+    sums = [
+        block
+        for block in sums
+        if isinstance(block.body.value, tirx.Add) and ir.is_float(ir.dtype_of(block.body.buffer))
+    ]
+    terms = [
+        [ir.constant(axis.dom.extent) or 1 for axis in s.iter_vars if axis.iter_type == axis.CommReduce] for s in sums
+    ]
+    return max((prod(term) for term in terms if term), default=0)
 
 
 def make_inputs(workload: Workload, style: Style) -> list[Value]:
@@ -94,15 +102,15 @@ def _poison(parameter: Parameter) -> NDArray[Any]:
 
 def _index_bounds(workload: Workload) -> dict[Any, int]:
     """For each parameter whose values index another tensor, the extent that they must stay below."""
-    accesses = [(x.source, x.indices) for x in ir.loads(workload.func)]
-    accesses += [(x.buffer, x.indices) for x in ir.find_all(workload.func, tirx.BufferStore)]
+    accesses = [(load.source, load.indices) for load in ir.loads(workload.func)]
+    accesses += [(store.buffer, store.indices) for store in ir.find_all(workload.func, tirx.BufferStore)]
     bounds: dict[Any, int] = {}
     for buffer, indices in accesses:
         for extent, index in zip(buffer.shape, indices, strict=True):
-            for source in (*(x.source for x in ir.loads(index)), *ir.variables(index)):
+            for source in (*(load.source for load in ir.loads(index)), *ir.variables(index)):
                 bounds[source] = min(bounds.get(source, 2**31), ir.constant(extent) or 1)
     for store in reversed(ir.find_all(workload.func, tirx.BufferStore)):  # an index may be computed in a block before
-        sources = {x.source for x in ir.loads(store.value) if not x.source.same_as(store.buffer)}
+        sources = {load.source for load in ir.loads(store.value) if not load.source.same_as(store.buffer)}
         for source in sources if store.buffer in bounds else ():
             bounds[source] = min(bounds.get(source, 2**31), max(1, bounds[store.buffer] // len(sources)))
     return bounds

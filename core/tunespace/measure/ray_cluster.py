@@ -26,20 +26,20 @@ _RETRIES = 5
 
 def ray_site(space: Space, address: str, jobs: int | None, run_timeout: float) -> Site:
     _join(address.strip())
-    nodes = [x for x in ray.nodes() if x["Alive"]]
-    cores = int(sum(x["Resources"].get("CPU", 0) for x in nodes))
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    cores = int(sum(node["Resources"].get("CPU", 0) for node in nodes))
     if space.target.is_gpu:
         places = [{"num_gpus": 1}] * int(ray.available_resources().get("GPU", 0))
     else:  # nodes on one host share its CPU, which is one device
-        hosts = {x["NodeManagerHostname"]: x["NodeID"] for x in nodes if x["Resources"].get("CPU")}
-        places = [{"scheduling_strategy": NodeAffinitySchedulingStrategy(x, soft=False)} for x in hosts.values()]
+        hosts = {node["NodeManagerHostname"]: node["NodeID"] for node in nodes if node["Resources"].get("CPU")}
+        places = [{"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)} for node in hosts.values()]
     if not cores or not places:
         raise TunespaceError(f"the Ray cluster at {address} has no free {'GPU' if cores else 'CPU'}; add a node")
     builders = Pool(worker_count(min(cores, MAX_JOBS) if jobs is None else jobs), _TaskWorker)
     runners = [_RayRunner(space, place, run_timeout) for place in places]
     devices = Devices(runners)
     try:
-        model = one_model([x.model() for x in runners], space.target)
+        model = one_model([runner.model() for runner in runners], space.target)
     except BaseException:
         devices.__exit__()
         raise

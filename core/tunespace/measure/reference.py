@@ -40,7 +40,7 @@ def build_reference(workload: Workload, backend: Backend, target: Target) -> Bin
     functions = {"plain": workload.func, "wide": widen_sums(workload.func, wide)}
     if picks_an_index(workload):
         functions["backwards"] = _backwards(workload.func)
-    for parameter in (x for x in workload.parameters if x.shape is not None):
+    for parameter in (parameter for parameter in workload.parameters if parameter.shape is not None):
         functions[mismatch_name(parameter)] = _mismatch(parameter, target)
     mod = tvm.IRModule(
         {name: plainly_parallel(func, target).with_attr("global_symbol", name) for name, func in functions.items()}
@@ -54,13 +54,20 @@ def mismatch_name(parameter: Parameter) -> str:
 
 def picks_an_index(workload: Workload) -> bool:
     """Whether it has a reduction such as argmax, whose result on a tie may depend on the order."""
-    reductions = [x for x in ir.blocks_of(workload.func) if x.init is not None]
-    return any(len(x.writes) > 1 and not all(ir.is_float(ir.dtype_of(y.source)) for y in x.writes) for x in reductions)
+    reductions = [block for block in ir.blocks_of(workload.func) if block.init is not None]
+    return any(
+        len(reduction.writes) > 1 and not all(ir.is_float(ir.dtype_of(y.source)) for y in reduction.writes)
+        for reduction in reductions
+    )
 
 
 def _backwards(func: tirx.PrimFunc) -> tirx.PrimFunc:
     def reverse(block: s_tir.SBlock) -> s_tir.SBlock:
-        axes = {x.var: x.dom.extent - 1 - x.var for x in block.iter_vars if x.iter_type == tirx.IterVar.CommReduce}
+        axes = {
+            axis.var: axis.dom.extent - 1 - axis.var
+            for axis in block.iter_vars
+            if axis.iter_type == tirx.IterVar.CommReduce
+        }
         return ir.replace_block(block, body=ir.substitute([block.body], axes)[0]) if len(block.writes) > 1 else block
 
     return tvm_ffi.structural_map(func, (s_tir.SBlock, reverse))
@@ -165,5 +172,5 @@ def _on_gpu(
 
 
 def _runs_along_last_axis(block: s_tir.SBlock) -> bool:
-    spatial = [x.var for x in block.iter_vars if x.iter_type == tirx.IterVar.DataPar]
-    return all(spatial[-1] not in ir.variables(list(x.indices[:-1])) for x in ir.loads(block.body))
+    spatial = [axis.var for axis in block.iter_vars if axis.iter_type == tirx.IterVar.DataPar]
+    return all(spatial[-1] not in ir.variables(list(load.indices[:-1])) for load in ir.loads(block.body))

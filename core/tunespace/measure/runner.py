@@ -43,9 +43,9 @@ class Runner:
         if workload in self._loaded:
             self._loaded[workload] = self._loaded.pop(workload)
             return
-        while sum(x for x, _ in self._loaded.values()) > _KEPT_BYTES:
+        while sum(size for size, _ in self._loaded.values()) > _KEPT_BYTES:
             del self._loaded[next(iter(self._loaded))]
-        kept = [x.fingerprint for x in self._loaded]
+        kept = [workload.fingerprint for workload in self._loaded]
         start = time.monotonic()
         try:
             job = self._pool.submit(

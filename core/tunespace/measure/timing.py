@@ -55,4 +55,4 @@ def interleaved(timers: Sequence[Timer], seconds: float, rounds: int) -> list[fl
         for index in range(len(timers)):
             index = (index + turn) % len(timers)
             samples[index].append(timers[index].sample(seconds))
-    return [median(x) for x in samples]
+    return [median(times) for times in samples]

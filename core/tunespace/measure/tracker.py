@@ -19,7 +19,9 @@ class Tracker:
     @staticmethod
     def named(address: str | None, key: str | None) -> "Tracker":
         """Whatever is left out, or given as `env`, comes from the variables that TVM's own tools read."""
-        host, port, default_key = (os.environ.get(f"TVM_TRACKER_{x}", "").strip() for x in ("HOST", "PORT", "KEY"))
+        host, port, default_key = (
+            os.environ.get(f"TVM_TRACKER_{part}", "").strip() for part in ("HOST", "PORT", "KEY")
+        )
         if address is None or address.strip().lower() == "env":
             if not host:
                 raise TunespaceError("no tracker is named; pass --rpc HOST:PORT, or set TVM_TRACKER_HOST and _PORT")
@@ -44,7 +46,7 @@ class Tracker:
                     raise ValueError
                 base.sendjson(link, [base.TrackerCode.SUMMARY])
                 _, summary = base.recvjson(link)
-                keys = Counter(x["key"].removeprefix("server:") for x in summary["server_info"])
+                keys = Counter(server["key"].removeprefix("server:") for server in summary["server_info"])
                 return keys, summary["queue_info"].get(self.key, {}).get("free", 0)
             except (OSError, ValueError, KeyError, TypeError):
                 host, port = self.address

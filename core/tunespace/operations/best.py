@@ -74,7 +74,10 @@ class Lookup:
                 summaries = [summary for fingerprint in workload.forms for summary in store.summaries(fingerprint)]
                 keys = [summary.key for summary in summaries if summary.key.target == self.target.key]
                 if leaders := [(key, record) for key in keys for record in store.fastest(key, spaces)]:
-                    key, record = min(leaders, key=lambda x: (x[0].device != here, x[0].device == IMPORTED, x[1].rank))
+                    key, record = min(
+                        leaders,
+                        key=lambda leader: (leader[0].device != here, leader[0].device == IMPORTED, leader[1].rank),
+                    )
                     found[workload.fingerprint] = result_of(
                         store, provenance, key, workload.forms[key.workload], record
                     )
@@ -90,5 +93,5 @@ def result_of(
 
 
 def guessed_result(space: Space, workload: Workload, guess: Candidate) -> Result:
-    family = next(x for x in space.families if x.name == guess.family)
+    family = next(family for family in space.families if family.name == guess.family)
     return Result(workload, Record(guess.id, guess.family, space.hash, "ok"), guess.recipe, lambda: (space, family))

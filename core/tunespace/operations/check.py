@@ -37,7 +37,7 @@ class CheckReport:
 
     @property
     def passed(self) -> bool:
-        return bool(self.candidates) and all(x.built for x in self.candidates) and not self.faults
+        return bool(self.candidates) and all(candidate.built for candidate in self.candidates) and not self.faults
 
 
 def check(
@@ -72,7 +72,9 @@ def check(
 
 def in_turns(samplers: Sequence[Sampler]) -> Iterator[tuple[Sampler, Candidate]]:
     """One candidate from each plugin in turn, and within a plugin from each family in turn."""
-    by_plugin = groupby(sorted(samplers, key=lambda x: x.family.plugin), lambda x: x.family.plugin)
+    by_plugin = groupby(
+        sorted(samplers, key=lambda sampler: sampler.family.plugin), lambda sampler: sampler.family.plugin
+    )
     plugins = deque(deque(families) for _, families in by_plugin)
     while plugins:
         sampler = plugins[0].popleft()

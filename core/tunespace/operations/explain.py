@@ -68,11 +68,13 @@ def explain(
         for sampler in samplers:
             sampler.probe()
     rules = [
-        RuleAnswer(x.rule, sampler.family.owners[x.rule], x.block, x.applied, x.reason or None)
+        RuleAnswer(
+            verdict.rule, sampler.family.owners[verdict.rule], verdict.block, verdict.applied, verdict.reason or None
+        )
         for sampler in samplers
-        for x in sampler.survey.verdicts
+        for verdict in sampler.survey.verdicts
     ]
-    return Explanation([*dict.fromkeys(rules), *_absent(space)], [_family(x) for x in samplers])
+    return Explanation([*dict.fromkeys(rules), *_absent(space)], [_family(sampler) for sampler in samplers])
 
 
 def _absent(space: Space) -> list[RuleAnswer]:
@@ -81,7 +83,7 @@ def _absent(space: Space) -> list[RuleAnswer]:
         if rule.name not in space.owners and not rule.opt_in:
             reason = "is not in the lock" if space.is_locked else space.left_out.get(rule.name, "is not in the space")
             answers.append(RuleAnswer(rule.name, registry.owner(rule).name, EVERY_BLOCK, False, reason))
-    for plugin in (x for x in registry.plugins if x.error):
+    for plugin in (plugin for plugin in registry.plugins if plugin.error):
         answers.append(RuleAnswer(plugin.name, plugin.name, EVERY_BLOCK, False, f"failed to load: {plugin.error}"))
     for package in missing_packages(space.target, registry):
         name = package.removeprefix("tunespace-").replace("-", "_")
@@ -95,7 +97,11 @@ def _family(sampler: Sampler) -> FamilyAnswer:
     if survey.refusals:
         rejections = Counter({(family.anchor.name, reason): n for reason, n in survey.refusals.items()})
         samples = survey.size + rejections.total()
-    judges = dict.fromkeys([*(x.name for x in family.postprocs), *(who for who, _ in rejections)]) if samples else {}
+    judges = (
+        dict.fromkeys([*(postproc.name for postproc in family.postprocs), *(who for who, _ in rejections)])
+        if samples
+        else {}
+    )
     grouped = commonest(rejections, limit=len(rejections))
     answers = []
     for judge in judges:

@@ -73,7 +73,7 @@ def export_model(
 ) -> Export:
     """`guesses`, by fingerprint, stand in for the default schedule. They do not count as tuned."""
     tasks = plan([loaded]).tasks
-    results = lookup.results([x.workload for x in tasks])
+    results = lookup.results([task.workload for task in tasks])
     fallbacks = _fallbacks(loaded, tasks, results, lookup, refuse=require_tuned)
     applied = _applied(loaded, {**(guesses or {}), **results}, lookup, jobs)
     write_library(applied, lookup.backend, lookup.target, path)
@@ -83,12 +83,12 @@ def export_model(
             "when it is loaded; export where the GPU is to ship the machine code that was timed",
             stacklevel=2,
         )
-    tuned = [x for x in tasks if x.workload.fingerprint in results]
-    work, tuned_work = (sum(x.weight * max(x.workload.operations, 1) for x in some) for some in (tasks, tuned))
+    tuned = [task for task in tasks if task.workload.fingerprint in results]
+    work, tuned_work = (sum(task.weight * max(task.workload.operations, 1) for task in some) for some in (tasks, tuned))
     return Export(
         path,
-        sum(x.calls for x in loaded.functions),
-        round(sum(x.weight for x in tuned), 6),
+        sum(function.calls for function in loaded.functions),
+        round(sum(task.weight for task in tuned), 6),
         tuned_work / work if work else 0.0,
         fallbacks,
         measure_latency(loaded, path, lookup.backend, lookup.target),
@@ -123,7 +123,7 @@ def apply_store(
     def apply(mod: tvm.IRModule, _: tvm.transform.PassContext) -> tvm.IRModule:
         loaded = load_model(mod, lookup.target, dims=dims)
         tasks = plan([loaded]).tasks
-        results = lookup.results([x.workload for x in tasks])
+        results = lookup.results([task.workload for task in tasks])
         _fallbacks(loaded, tasks, results, lookup, refuse=require_tuned)
         return _applied(loaded, results, lookup, None).mod
 
@@ -139,10 +139,16 @@ def _fallbacks(
     model: Model, tasks: Sequence[ModelTask], results: Mapping[str, object], lookup: Lookup, *, refuse: bool
 ) -> list[Untuned]:
     reason = f"has no record for {lookup.target.name} in {lookup.db}"
-    missing = [Untuned(x.name, reason) for x in tasks if x.workload.fingerprint not in results]
-    found = [Untuned(x.label, x.reason) for x in model.functions if x.reason and not x.is_kept] + missing
+    missing = [Untuned(task.name, reason) for task in tasks if task.workload.fingerprint not in results]
+    found = [
+        Untuned(function.label, function.reason)
+        for function in model.functions
+        if function.reason and not function.is_kept
+    ] + missing
     if found and refuse:
         raise NotFullyTuned(
-            "\n  ".join([f"{model.name} is not fully tuned:", *(f"{x.name} {x.reason}" for x in found)])
+            "\n  ".join(
+                [f"{model.name} is not fully tuned:", *(f"{skipped.name} {skipped.reason}" for skipped in found)]
+            )
         )
     return found

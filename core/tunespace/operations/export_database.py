@@ -42,22 +42,22 @@ class Exported:
 
 
 def export_database(db: Path, folder: Path, target: str | None, top: int, *, replace: bool = False) -> Exported:
-    if not replace and any((folder / x).exists() for x in (WORKLOADS, RECORDS)):
+    if not replace and any((folder / name).exists() for name in (WORKLOADS, RECORDS)):
         raise TunespaceError(f"{folder} holds a database already; name another folder, or pass --force to replace it")
     workloads: list[str] = []
     records: list[str] = []
     skipped: Counter[tuple[str, str, str]] = Counter()
     with Store(db) as store, muted():
         summaries = find_summaries(store, None, target)
-        if len(targets := {x.key.target: x.target_name for x in summaries}) > 1:
+        if len(targets := {summary.key.target: summary.target_name for summary in summaries}) > 1:
             names = ", ".join(sorted(targets.values()))
             raise TunespaceError(f"stock TVM ignores a record's target, and {db} has several ({names}); pass --target")
-        provenance, summaries = Provenance(store), sorted(summaries, key=lambda x: x.key.workload)
-        for fingerprint, group in groupby(summaries, lambda x: x.key.workload):
+        provenance, summaries = Provenance(store), sorted(summaries, key=lambda summary: summary.key.workload)
+        for fingerprint, group in groupby(summaries, lambda summary: summary.key.workload):
             # Times from different devices cannot be ranked, so the one with the most records speaks.
-            chosen = max(group, key=lambda x: (x.key.device != IMPORTED, x.records))
+            chosen = max(group, key=lambda summary: (summary.key.device != IMPORTED, summary.records))
             funcs = [provenance.workload(fingerprint, chosen.name).func, *map(read_ir, store.originals(fingerprint))]
-            for mod in _distinct([stock_module(x) for x in funcs]):
+            for mod in _distinct([stock_module(func) for func in funcs]):
                 refusals: Counter[tuple[str, str, str]] = Counter()
                 if lines := _record_lines(store, chosen, mod, len(workloads), top, refusals):
                     workloads.append(workload_line(mod))
@@ -70,7 +70,7 @@ def export_database(db: Path, folder: Path, target: str | None, top: int, *, rep
 
 
 def _distinct(mods: list[tvm.IRModule]) -> list[tvm.IRModule]:
-    return list({structural_hash(x): x for x in mods}.values())
+    return list({structural_hash(mod): mod for mod in mods}.values())
 
 
 def _record_lines(
@@ -99,8 +99,8 @@ def _for_stock(recipe: dict[str, Any], mod: tvm.IRModule) -> Any:
     instructions, decisions = recipes.untyped(recipe["trace"])
     if any(kind == "Tensorize" and origin_of_intrinsic(attributes[0]) for kind, _, attributes, _ in instructions):
         raise ValueError("it uses a plugin's tensor intrinsics, which stock TVM does not have")
-    renames = sorted(zip(recipe["names"], names_of(mod["main"]), strict=False), key=lambda x: -len(x[0]))
-    for attributes in (x[2] for x in instructions if x[0] == "GetSBlock"):
+    renames = sorted(zip(recipe["names"], names_of(mod["main"]), strict=False), key=lambda group: -len(group[0]))
+    for attributes in (instruction[2] for instruction in instructions if instruction[0] == "GetSBlock"):
         attributes[0] = next(
             (new + attributes[0][len(old) :] for old, new in renames if attributes[0].startswith(old)), attributes[0]
         )
@@ -118,4 +118,4 @@ def _write(folder: Path, workloads: list[str], records: list[str]) -> None:
     except OSError as error:
         raise TunespaceError(f"cannot write to the folder {folder}: {error.strerror}; check the path") from None
     for name, lines in ((WORKLOADS, workloads), (RECORDS, records)):
-        write_text(folder / name, "".join(x + "\n" for x in lines), "database")
+        write_text(folder / name, "".join(line + "\n" for line in lines), "database")

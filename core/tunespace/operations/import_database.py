@@ -44,14 +44,14 @@ class Imported:
 def import_database(path: Path, db: Path, target: TargetLike | None = None) -> Imported:
     """All or nothing. Nothing is built or run: an imported kernel is checked when it is first used."""
     folder = path.parent if path.is_file() else path
-    files = {x.name.lower(): x for x in folder.iterdir()} if folder.is_dir() else {}
-    if missing := [x for x in (WORKLOADS, RECORDS) if x not in files]:
+    files = {path.name.lower(): path for path in folder.iterdir()} if folder.is_dir() else {}
+    if missing := [name for name in (WORKLOADS, RECORDS) if name not in files]:
         raise TunespaceError(f"{folder} has no {' and no '.join(missing)}; name MetaSchedule's work_dir")
     override = None if target is None else find_target(target, installed())
     with Store(db, writable=True) as store, store.transaction(), muted():
         importer = _Importer(store, override)
         importer.read(files[WORKLOADS], files[RECORDS])
-    importer.done.skipped.sort(key=lambda x: (x.file != files[WORKLOADS].name, x.line))
+    importer.done.skipped.sort(key=lambda skip: (skip.file != files[WORKLOADS].name, skip.line))
     return importer.done
 
 
@@ -132,7 +132,7 @@ class _Importer:
     ) -> None:
         """Replaying every trace would take hours. The fastest is the one that will be used, so that one must."""
         family = TraceFamily(given_family(IMPORTED, Context(target)), workload.func)
-        for line, record in sorted(records, key=lambda x: x[1].rank):
+        for line, record in sorted(records, key=lambda record: record[1].rank):
             try:
                 family.schedule(self._store.recipe(key, record.candidate))
                 return

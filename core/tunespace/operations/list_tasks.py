@@ -51,9 +51,16 @@ def list_tasks(
 
 
 def plan(models: Sequence[Model], tasks: Names = None, weights: Weights = None) -> Plan:
-    everything = merged(x for model in models for x in tasks_of(model.functions))
-    names = [x for item in ([tasks] if isinstance(tasks, str) else tasks or ()) for x in item.split(",") if x.strip()]
-    untuned = [Untuned(x.label, x.reason) for model in models for x in model.functions if x.reason]
+    everything = merged(task for model in models for task in tasks_of(model.functions))
+    names = [
+        pattern
+        for item in ([tasks] if isinstance(tasks, str) else tasks or ())
+        for pattern in item.split(",")
+        if pattern.strip()
+    ]
+    untuned = [
+        Untuned(function.label, function.reason) for model in models for function in model.functions if function.reason
+    ]
     return Plan(select_tasks(everything, names, weights), untuned)
 
 
@@ -68,7 +75,7 @@ def one_workload(model: Model, name: str | None) -> Workload:
 
 
 def nothing_to_tune(planned: Plan) -> TunespaceError:
-    reasons = [f"{x.name} {x.reason}" for x in planned.not_tuned[:5]]
+    reasons = [f"{skipped.name} {skipped.reason}" for skipped in planned.not_tuned[:5]]
     return TunespaceError("\n  ".join(["there is no task to tune", *reasons]))
 
 
@@ -84,5 +91,5 @@ def with_expectation(planned: Plan, inputs: Path | None, reference: Any, toleran
         raise TunespaceError(
             f"cannot read {inputs}: {summary(error)}; save the inputs by name with numpy.savez"
         ) from None
-    tasks = [replace(x, workload=expecting(x.workload, arrays, reference, tolerance)) for x in planned.tasks]
+    tasks = [replace(task, workload=expecting(task.workload, arrays, reference, tolerance)) for task in planned.tasks]
     return replace(planned, tasks=tasks)

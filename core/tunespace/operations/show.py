@@ -22,22 +22,24 @@ def find_summaries(store: Store, workload: str | None, target: str | None) -> li
     found = everything = store.summaries()
     if workload is not None:
         prefix = workload.lower() if len(workload) >= _SHORTEST_PREFIX else "?"
-        found = [x for x in found if x.name == workload or x.key.workload.startswith(prefix)]
+        found = [summary for summary in found if summary.name == workload or summary.key.workload.startswith(prefix)]
         if not found and (":" in workload or workload.endswith(".py")):
             from tunespace.workloads.sources import load_workloads
 
             fingerprints = {fingerprint for loaded in load_workloads(workload) for fingerprint in loaded.forms}
-            found = [x for x in everything if x.key.workload in fingerprints]
+            found = [summary for summary in everything if summary.key.workload in fingerprints]
         if not found:
-            raise unknown(f"workload in {store.path}:", workload, [x.name for x in everything], "tunespace db list")
+            raise unknown(
+                f"workload in {store.path}:", workload, [summary.name for summary in everything], "tunespace db list"
+            )
     if target is None:
         return found
-    if not (kept := [x for x in found if x.target_name == target]):
+    if not (kept := [summary for summary in found if summary.target_name == target]):
         from tunespace.space.registry import installed
         from tunespace.space.targets import find_target
 
         key = find_target(target, installed()).key
-        if not (kept := [x for x in found if x.key.target == key]):
+        if not (kept := [summary for summary in found if summary.key.target == key]):
             raise TunespaceError(
                 f"{store.path} has no such records for {target}; `tunespace db list` shows what it has"
             )
@@ -45,7 +47,11 @@ def find_summaries(store: Store, workload: str | None, target: str | None) -> li
 
 
 def failures_of(store: Store, summary: Summary) -> list[dict[str, Any]]:
-    counts = Counter((x.outcome, x.reason, x.component) for x in store.records(summary.key) if x.outcome != "ok")
+    counts = Counter(
+        (record.outcome, record.reason, record.component)
+        for record in store.records(summary.key)
+        if record.outcome != "ok"
+    )
     return [
         {"class": kind, "reason": why, "component": who, "count": n} for (kind, why, who), n in counts.most_common()
     ]
@@ -65,8 +71,8 @@ def write_stored_lock(store: Store, prefix: str, path: Path) -> str:
     from tunespace.space.locks import lock_text
 
     spaces = store.spaces()
-    if len(found := [x for x in spaces if x.startswith(prefix.strip().lower())]) != 1:
-        known = ", ".join(x[:12] for x in found or spaces) or "none"
+    if len(found := [space for space in spaces if space.startswith(prefix.strip().lower())]) != 1:
+        known = ", ".join(hashed[:12] for hashed in found or spaces) or "none"
         raise TunespaceError(
             f'{"several spaces start" if found else "no space starts"} with "{prefix}"; {store.path} has: {known}'
         )

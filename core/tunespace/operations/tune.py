@@ -185,7 +185,11 @@ def tune_tasks(
         raise nothing_to_tune(planned)
     if options.trials == 0:
         return _guess(planned, space, seed, Path(db), jobs, started)
-    own = {x.workload: schedule for name, schedule in (schedules or {}).items() for x in matching(planned.tasks, name)}
+    own = {
+        task.workload: schedule
+        for name, schedule in (schedules or {}).items()
+        for task in matching(planned.tasks, name)
+    }
     interrupted = False
     with (
         open_site(space, remote or Remote(), jobs, options.run_timeout, options.run_memory) as site,
@@ -198,16 +202,19 @@ def tune_tasks(
             search.run()
         except KeyboardInterrupt:
             interrupted = True
-        reports = [_report(search, x, interrupted) for x in search.budget.tasks]
+        reports = [_report(search, task, interrupted) for task in search.budget.tasks]
     return Run(reports, site.device, clock.monotonic() - started, interrupted, planned.not_tuned, search.budget.spent)
 
 
 def _guess(planned: Plan, space: Space, seed: int, db: Path, jobs: int | None, started: float) -> Run:
     """Each task's best stored record, or else a guess, which is checked when it is first used and is not stored."""
-    stored, reports = Lookup.of(space, db, None, None).results([x.workload for x in planned.tasks]), []
+    stored, reports = Lookup.of(space, db, None, None).results([task.workload for task in planned.tasks]), []
     with Pool(worker_count(jobs)) as pool:
-        lacking = [x.workload for x in planned.tasks if x.workload.fingerprint not in stored]
-        guesses = {x: pool.submit(RULE_TIMEOUT, best_guess, space.families, x, space.backend, seed) for x in lacking}
+        lacking = [task.workload for task in planned.tasks if task.workload.fingerprint not in stored]
+        guesses = {
+            workload: pool.submit(RULE_TIMEOUT, best_guess, space.families, workload, space.backend, seed)
+            for workload in lacking
+        }
         for task in planned.tasks:
             best, reasons = stored.get(task.workload.fingerprint), []
             try:
@@ -225,7 +232,7 @@ def _report(search: Search, task: Task, interrupted: bool) -> TaskReport:
     for record in task.fastest(1):
         binary = task.binaries.get(record.candidate)
         best = result_of(search.store, search.provenance, task.key, task.workload, record, binary)
-    failures = Counter(x.outcome for x in task.records if x.outcome != "ok")
+    failures = Counter(record.outcome for record in task.records if record.outcome != "ok")
     unreached = [] if task.records or task.is_spent else ["the budget ran out before its first trial"]
     reasons = [] if best or interrupted else unreached or task.reasons()
     return TaskReport(task.workload, task.weight, len(task.records), task.new_trials, dict(failures), best, reasons)

@@ -35,7 +35,7 @@ class Argument:
             raise TunespaceError(f"{name} must be an array or a DLPack tensor, not a {type(value).__name__}")
         value = value.detach() if _is_torch(value) else value
         tensor = tvm_ffi.from_dlpack(value)
-        strides = tuple(x * ir.bytes_of(str(tensor.dtype)) for x in tensor.strides)
+        strides = tuple(stride * ir.bytes_of(str(tensor.dtype)) for stride in tensor.strides)
         device = int(tensor.device.dlpack_device_type()), tensor.device.index
         return Argument(value, tuple(tensor.shape), str(tensor.dtype), device, tensor.data_ptr(), strides)
 
@@ -59,7 +59,7 @@ class Argument:
 
     def _span(self) -> tuple[int, int]:
         reach = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
-        low, high = sum(x for x in reach if x < 0), sum(x for x in reach if x > 0)
+        low, high = sum(step for step in reach if step < 0), sum(step for step in reach if step > 0)
         return self.address + low, self.address + high + ir.bytes_of(self.dtype)
 
     def view(self) -> Any:

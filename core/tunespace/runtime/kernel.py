@@ -100,7 +100,7 @@ class Kernel:
             if parameter.shape is not None
         }
         kind = self._kind
-        place = next((x.device for x in arrays.values() if x.device[0] == kind), (kind, self._device.index))
+        place = next((array.device for array in arrays.values() if array.device[0] == kind), (kind, self._device.index))
         device = tvm.device(*place)
         with on_torch_stream(place):
             copies = {
@@ -145,7 +145,7 @@ def _number_if_scalar(parameter: Parameter, value: Any) -> Any:
 
 
 def _is_aliased(index: int, arrays: dict[int, Argument]) -> bool:
-    return any(arrays[index].overlaps(x) for i, x in arrays.items() if i != index)
+    return any(arrays[index].overlaps(array) for i, array in arrays.items() if i != index)
 
 
 def on_torch_stream(place: tuple[int, int]) -> AbstractContextManager[object]:

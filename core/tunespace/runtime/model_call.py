@@ -27,10 +27,12 @@ class ModelCall:
     def _call(self, tensors: Sequence[Any]) -> list[Any]:
         import torch
 
-        compact = [x.detach().contiguous() for x in tensors]
-        aligned = [x.clone() if x.data_ptr() % ALIGNMENT else x for x in compact]  # TVM assumes it, and never checks
+        compact = [tensor.detach().contiguous() for tensor in tensors]
+        aligned = [
+            tensor.clone() if tensor.data_ptr() % ALIGNMENT else tensor for tensor in compact
+        ]  # TVM assumes it, and never checks
         with on_torch_stream(self._place):
             result = self._machine["main"](*map(tvm_ffi.from_dlpack, aligned))
         results = [result] if hasattr(result, "__dlpack__") else result
         # They are copied because a result may be one of the model's constants, which the caller must not change.
-        return [torch.from_dlpack(x).clone() for x in results]
+        return [torch.from_dlpack(result).clone() for result in results]

@@ -21,7 +21,7 @@ class Builds:
 
     @property
     def slow(self) -> list[Future[Binary | Failure]]:
-        self._slow = [x for x in self._slow if not x.done()]
+        self._slow = [future for future in self._slow if not future.done()]
         return self._slow
 
     def room(self, cost: BuildCost, *, sharing: bool = False) -> int:

@@ -20,10 +20,10 @@ _ROUNDS = 40  # TVM's own model boosts until it stalls, which takes seconds and 
 
 
 def features_of(schedules: Sequence[Schedule], target: Target) -> list[Features]:
-    candidates = [ms.MeasureCandidate(x, []) for x in schedules]
+    candidates = [ms.MeasureCandidate(schedule, []) for schedule in schedules]
     tables = ms.feature_extractor.PerStoreFeature().extract_from(tune_context(target), candidates)
-    rows = [x.numpy().astype(np.float32) for x in tables]
-    return [x if len(x) else np.zeros((1, x.shape[1]), np.float32) for x in rows]
+    rows = [table.numpy().astype(np.float32) for table in tables]
+    return [row if len(row) else np.zeros((1, row.shape[1]), np.float32) for row in rows]
 
 
 @derived_object
@@ -36,7 +36,9 @@ class ScheduleModel(ms.cost_model.PyCostModel):
         self.target = target
         data = PackSum(list(features), (min(seconds) / np.array(seconds)).astype(np.float32))
         settings = {**XGBConfig(max_depth=6, nthread=1).to_dict(), "base_score": 0.0, "verbosity": 0}
-        self.booster = xgboost.train(settings, data.dmatrix, _ROUNDS, obj=lambda x, _: data.obj_square_error(x))
+        self.booster = xgboost.train(
+            settings, data.dmatrix, _ROUNDS, obj=lambda setting, _: data.obj_square_error(setting)
+        )
 
     def score(self, schedules: Sequence[Schedule]) -> NDArray[np.float64]:
         data = PackSum(features_of(schedules, self.target), None)
@@ -44,7 +46,7 @@ class ScheduleModel(ms.cost_model.PyCostModel):
 
     def predict(self, context: ms.TuneContext, candidates: list[ms.MeasureCandidate]) -> NDArray[np.float64]:
         # The search draws parents in proportion to their scores, so they must not all be zero.
-        return np.maximum(self.score([x.sch for x in candidates]), 1e-3)
+        return np.maximum(self.score([candidate.sch for candidate in candidates]), 1e-3)
 
 
 def corrected_priors(

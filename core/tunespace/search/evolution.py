@@ -126,9 +126,9 @@ def _evolve(assignment: Assignment[TraceFamily], island: Island, options: Search
             database.commit_tuning_record(ms.database.TuningRecord(trace, workload, [seconds], target.tvm, []))
     model = ScheduleModel(island.features, island.seconds, target)
     context.pre_tuning(island.population, island.population, family.sketches, database, model)
-    schedules = [x.sch for x in context.generate_measure_candidates() or ()]
+    schedules = [candidate.sch for candidate in context.generate_measure_candidates() or ()]
     scores = model.score(schedules).tolist() if schedules else []
     return [
-        (-float(s), family.candidate(recipes.encode(x.trace, family.func)))
-        for s, x in zip(scores, schedules, strict=True)
+        (-float(s), family.candidate(recipes.encode(schedule.trace, family.func)))
+        for s, schedule in zip(scores, schedules, strict=True)
     ]

@@ -25,7 +25,7 @@ def confirm(task: Task, site: Site, store: Store, provenance: Provenance, option
     def rebuild(records: Sequence[Record]) -> None:
         """The kernels of earlier runs. One whose code has changed since is checked again."""
         futures = {}
-        for record in (x for x in records if x.candidate not in task.binaries):
+        for record in (record for record in records if record.candidate not in task.binaries):
             assignment = assign(provenance.family_of(record), task.workload, provenance.space_of(record).backend)
             recipe = store.recipe(task.key, record.candidate)
             futures[record] = site.builders.submit(options.build_timeout, jobs.build, assignment, recipe)
@@ -39,15 +39,22 @@ def confirm(task: Task, site: Site, store: Store, provenance: Provenance, option
                 task.binaries[record.candidate] = built
 
     def leaders() -> list[Record]:
-        return [x for x in task.fastest(options.finalists) if x.rank[1] <= _CONTENTION * task.best]
+        return [record for record in task.fastest(options.finalists) if record.rank[1] <= _CONTENTION * task.best]
 
     if not task.needs_finals:
         return
-    while any(x.candidate not in task.binaries for x in leaders()):  # one that fails makes way for the next
+    while any(leader.candidate not in task.binaries for leader in leaders()):  # one that fails makes way for the next
         rebuild(leaders())
     if not (finalists := leaders()):
         return
-    binaries = [task.binaries[x.candidate] for x in finalists]
-    if (times := on_device(task, site, lambda x: x.compare(binaries)).result()) is not None:
-        beaten = [replace(x, standing="beaten") for x in task.records if x.seconds and x.standing != "beaten"]
-        amend(beaten + [replace(x, seconds=t, standing="finalist") for x, t in zip(finalists, times, strict=True)])
+    binaries = [task.binaries[finalist.candidate] for finalist in finalists]
+    if (times := on_device(task, site, lambda runner: runner.compare(binaries)).result()) is not None:
+        beaten = [
+            replace(record, standing="beaten")
+            for record in task.records
+            if record.seconds and record.standing != "beaten"
+        ]
+        amend(
+            beaten
+            + [replace(record, seconds=t, standing="finalist") for record, t in zip(finalists, times, strict=True)]
+        )

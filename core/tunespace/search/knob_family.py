@@ -66,7 +66,7 @@ class KnobFamily(BoundFamily):
         if not ranked:
             why = "".join(f": {reason}" for reason, _ in refusals.most_common(1))
             return _Table(Verdict(name, block, False, f"no setting of its knobs is allowed{why}"), [], refusals)
-        return _Table(Verdict(name, block, applied=True), sorted(ranked, key=lambda x: x[0]), refusals)
+        return _Table(Verdict(name, block, applied=True), sorted(ranked, key=lambda row: row[0]), refusals)
 
     @cached_property
     def survey(self) -> Survey:
@@ -81,7 +81,9 @@ class KnobFamily(BoundFamily):
 
     def adapt(self, recipe: str) -> Candidate | Failure:
         theirs = json.loads(recipe)["knobs"]
-        return self.candidate_for(max((x for _, x in self.table.ranked), key=lambda x: len(x.items() & theirs.items())))
+        return self.candidate_for(
+            max((knobs for _, knobs in self.table.ranked), key=lambda knobs: len(knobs.items() & theirs.items()))
+        )
 
     def candidate_for(self, knobs: Knobs) -> Candidate:
         recipe = json.dumps({"knobs": dict(knobs)}, sort_keys=True, separators=(",", ":"))

@@ -95,7 +95,9 @@ class Sampler:
 
 
 def faults_of(samplers: Sequence[Sampler]) -> list[str]:
-    return list(dict.fromkeys(x.reason for sampler in samplers for x in sampler.survey.verdicts if x.is_fault))
+    return list(
+        dict.fromkeys(verdict.reason for sampler in samplers for verdict in sampler.survey.verdicts if verdict.is_fault)
+    )
 
 
 def reasons_of(samplers: Sequence[Sampler], failures: Counter[tuple[str, str]] | None = None) -> list[str]:
@@ -104,9 +106,13 @@ def reasons_of(samplers: Sequence[Sampler], failures: Counter[tuple[str, str]] |
     for sampler in samplers:
         counts.update({(who, f"rejected: {why}"): n for (who, why), n in sampler.rejections.items()})
     lines = [f"{count} x {reason} ({component})" for component, reason, count in commonest(counts)]
-    for sampler in (x for x in samplers if not x.survey.size):
-        declines = [x for x in sampler.survey.verdicts if x.rule == sampler.family.anchor.name and not x.is_fault]
-        lines += [f"{x.rule} declined block {x.block}: {x.reason}" for x in declines[:3]]
+    for sampler in (sampler for sampler in samplers if not sampler.survey.size):
+        declines = [
+            verdict
+            for verdict in sampler.survey.verdicts
+            if verdict.rule == sampler.family.anchor.name and not verdict.is_fault
+        ]
+        lines += [f"{verdict.rule} declined block {verdict.block}: {verdict.reason}" for verdict in declines[:3]]
     return lines
 
 
@@ -117,4 +123,4 @@ def commonest(reasons: Counter[tuple[str, str]], limit: int = 5) -> list[tuple[s
         key = component, re.sub(r"-?\d[\d.e+-]*", "N", reason)
         example, total = groups.get(key, (reason, 0))
         groups[key] = example, total + count
-    return sorted(((key[0], *value) for key, value in groups.items()), key=lambda x: -x[2])[:limit]
+    return sorted(((key[0], *value) for key, value in groups.items()), key=lambda group: -group[2])[:limit]

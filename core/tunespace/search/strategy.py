@@ -53,7 +53,7 @@ class Strategy(ABC):
 
     @property
     def best(self) -> float:
-        return min((x.seconds for x in self.records if x.seconds is not None), default=inf)
+        return min((record.seconds for record in self.records if record.seconds is not None), default=inf)
 
     @property
     def is_spent(self) -> bool:
@@ -65,8 +65,8 @@ class Strategy(ABC):
 
     def first(self, known: set[str]) -> list[Candidate]:
         """The family's own first guess, unless it is `known`, to which it is added."""
-        fresh = [x for x in self.sampler.take(1) if x.id not in known]
-        known.update(x.id for x in fresh)
+        fresh = [candidate for candidate in self.sampler.take(1) if candidate.id not in known]
+        known.update(candidate.id for candidate in fresh)
         return fresh
 
     def request(self, count: int, batch: int, known: set[str]) -> None:
@@ -85,8 +85,8 @@ class Strategy(ABC):
 
     def propose(self, count: int, known: set[str]) -> list[Candidate]:
         """Up to `count` candidates that are not `known`, to which they are added."""
-        hints = [x.result() for x in self._hints if x.exception() is None]
-        ranking: Ranking = [(-inf, x) for x in hints if isinstance(x, Candidate)]
+        hints = [hint.result() for hint in self._hints if hint.exception() is None]
+        ranking: Ranking = [(-inf, hint) for hint in hints if isinstance(hint, Candidate)]
         for future in self._rankings:
             try:
                 ranking += future.result()
@@ -96,15 +96,19 @@ class Strategy(ABC):
         self._rankings = []
         at_random = min(count, int(self._explore))
         self._explore -= at_random
-        fresh = {x.id: x for _, x in sorted(ranking, key=lambda x: x[0]) if x.id not in known}
+        fresh = {
+            candidate.id: candidate
+            for _, candidate in sorted(ranking, key=lambda pair: pair[0])
+            if candidate.id not in known
+        }
         chosen = list(fresh.values())[: count - at_random]
-        known.update(x.id for x in chosen)
+        known.update(candidate.id for candidate in chosen)
         chosen += self.sampler.take(count - len(chosen), known)
-        known.update(x.id for x in chosen)
+        known.update(candidate.id for candidate in chosen)
         return chosen
 
 
 def worth_learning_from(valid: Sequence[Record]) -> list[Record]:
     """The fastest records and the latest ones, so that a trial costs the same however many came before it."""
     half = _TRAINING_SET // 2
-    return [*sorted(valid, key=lambda x: x.seconds or inf)[:half], *valid[-half:]]
+    return [*sorted(valid, key=lambda record: record.seconds or inf)[:half], *valid[-half:]]

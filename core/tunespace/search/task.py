@@ -56,15 +56,17 @@ class Task:
             self.binaries = {candidate: kept for candidate, kept in self.binaries.items() if candidate in leaders}
 
     def amend(self, changed: Sequence[Record]) -> None:
-        newer = {x.candidate: x for x in changed}
-        for records in (self.records, *(x.records for x in self.strategies)):
-            records[:] = [newer.get(x.candidate, x) for x in records]
+        newer = {record.candidate: record for record in changed}
+        for records in (self.records, *(strategy.records for strategy in self.strategies)):
+            records[:] = [newer.get(record.candidate, record) for record in records]
 
     def strategy(self, family: str) -> Strategy:
-        return next(x for x in self.strategies if x.family.name == family)
+        return next(strategy for strategy in self.strategies if strategy.family.name == family)
 
     def fastest(self, count: int) -> list[Record]:
-        return sorted((x for x in self.records if x.seconds is not None), key=lambda x: x.rank)[:count]
+        return sorted(
+            (record for record in self.records if record.seconds is not None), key=lambda record: record.rank
+        )[:count]
 
     @cached_property
     def reference(self) -> Future[Binary]:
@@ -73,7 +75,7 @@ class Task:
 
     @property
     def pending(self) -> int:
-        return sum(x.pending for x in self.strategies)
+        return sum(strategy.pending for strategy in self.strategies)
 
     @property
     def trials(self) -> int:
@@ -82,15 +84,15 @@ class Task:
 
     @property
     def needs_finals(self) -> bool:
-        return any(x.standing != "finalist" or self.new_trials for x in self.fastest(1))
+        return any(record.standing != "finalist" or self.new_trials for record in self.fastest(1))
 
     @property
     def best(self) -> float:
-        return next((x.rank[1] for x in self.fastest(1)), inf)
+        return next((record.rank[1] for record in self.fastest(1)), inf)
 
     @property
     def is_spent(self) -> bool:
-        return bool(self.obstacle) or all(x.is_spent for x in self.strategies)
+        return bool(self.obstacle) or all(strategy.is_spent for strategy in self.strategies)
 
     @property
     def trials_since_gain(self) -> int:
@@ -108,14 +110,16 @@ class Task:
 
     def share(self, batch: int, builds: Builds) -> list[tuple[Strategy, int]]:
         """Divide a batch among the families, by their results so far. Fractions carry over to later batches."""
-        active = [x for x in self.strategies if not x.is_spent]
-        sharing = any(x.sampler.survey.build_cost is None for x in active)
-        weights = {x: self._weight(x, active) for x in active}
-        room = {x: _room(x, builds, sharing=sharing) for x in active}
+        active = [strategy for strategy in self.strategies if not strategy.is_spent]
+        sharing = any(strategy.sampler.survey.build_cost is None for strategy in active)
+        weights = {strategy: self._weight(strategy, active) for strategy in active}
+        room = {strategy: _room(strategy, builds, sharing=sharing) for strategy in active}
         counts: Counter[Strategy] = Counter()
-        while counts.total() < batch and (wanting := [x for x in active if counts[x] < room[x]]):
+        while counts.total() < batch and (
+            wanting := [strategy for strategy in active if counts[strategy] < room[strategy]]
+        ):
             for strategy in wanting:
-                self._credit[strategy] += weights[strategy] / sum(weights[x] for x in wanting)
+                self._credit[strategy] += weights[strategy] / sum(weights[strategy] for strategy in wanting)
             chosen = max(wanting, key=self._credit.__getitem__)
             self._credit[chosen] -= 1
             counts[chosen] += 1
@@ -126,12 +130,16 @@ class Task:
             return max(_LEAST_SHARE, _FAILURE_DECAY ** len(strategy.records))
         cost = strategy.sampler.survey.build_cost
         slowness = 1.0 if cost is None else sqrt(max(1.0, cost.seconds / _USUAL_BUILD_SECONDS))
-        return max(_LEAST_SHARE, (min(x.best for x in active) / strategy.best) ** _SHARPNESS) / slowness
+        return max(_LEAST_SHARE, (min(strategy.best for strategy in active) / strategy.best) ** _SHARPNESS) / slowness
 
     def reasons(self) -> list[str]:
         """Why there is no valid schedule, commonest first."""
-        failures = Counter((x.component, f"{x.outcome}: {x.reason}") for x in self.records if x.outcome != "ok")
-        samplers = [x.sampler for x in self.strategies]
+        failures = Counter(
+            (record.component, f"{record.outcome}: {record.reason}")
+            for record in self.records
+            if record.outcome != "ok"
+        )
+        samplers = [strategy.sampler for strategy in self.strategies]
         return [self.obstacle] if self.obstacle else faults_of(samplers) + reasons_of(samplers, failures)
 
 

@@ -41,7 +41,7 @@ class TraceFamily(BoundFamily):
 
     @cached_property
     def _traces(self) -> list[Trace]:
-        return [x.trace.simplified(remove_postproc=True) for x in self.sketches]
+        return [sketch.trace.simplified(remove_postproc=True) for sketch in self.sketches]
 
     @cached_property
     def survey(self) -> Survey:
@@ -71,10 +71,12 @@ class TraceFamily(BoundFamily):
             return sum(a == b for a, b in zip(own, instructions, strict=False))
 
         trace = max(self._traces, key=likeness)
-        values = [instructions[i][2][0][x] for i, x in decisions if instructions[i][0] == "SampleCategorical"]
-        choices = [x for x in _samples(trace) if x.kind.name == "SampleCategorical"]
+        values = [
+            instructions[i][2][0][decision] for i, decision in decisions if instructions[i][0] == "SampleCategorical"
+        ]
+        choices = [step for step in _samples(trace) if step.kind.name == "SampleCategorical"]
         for choice, value in zip(choices, values if len(values) == len(choices) else (), strict=False):
-            gaps = [abs(int(x) - value) for x in choice.attrs[0]]
+            gaps = [abs(int(option) - value) for option in choice.attrs[0]]
             trace = trace.with_decision(choice, gaps.index(min(gaps)), remove_postproc=True)
         return self._finished(trace, 1)
 
@@ -92,18 +94,18 @@ class TraceFamily(BoundFamily):
         if seed not in self._orders:
             rng, keyed = random.Random(f"{seed}/{self.family.name}"), []
             for trace in self._traces:
-                odds = [[float(p) for p in x.attrs[1]] for x in _samples(trace)]
-                guess = tuple(int(trace.get_decision(x)) for x in _samples(trace))
-                for decisions in product(*(range(len(x)) for x in odds)):
-                    chance = prod(x[i] for x, i in zip(odds, decisions, strict=True))
+                odds = [[float(p) for p in step.attrs[1]] for step in _samples(trace)]
+                guess = tuple(int(trace.get_decision(step)) for step in _samples(trace))
+                for decisions in product(*(range(len(chances)) for chances in odds)):
+                    chance = prod(chances[i] for chances, i in zip(odds, decisions, strict=True))
                     if decisions != guess:
                         keyed.append((rng.expovariate(max(chance, 1e-30)), trace, decisions))
-            self._orders[seed] = [x[1:] for x in sorted(keyed, key=lambda x: x[0])]
+            self._orders[seed] = [row[1:] for row in sorted(keyed, key=lambda row: row[0])]
         return self._orders[seed]
 
     @property
     def groups(self) -> list[IntrinGroup]:
-        own = [x for rule in self.family.rules if isinstance(rule, ScheduleRule) for x in rule.intrin_groups()]
+        own = [group for rule in self.family.rules if isinstance(rule, ScheduleRule) for group in rule.intrin_groups()]
         return [*self.family.context.intrin_groups, *own]
 
     def schedule(self, recipe: str) -> Schedule:
@@ -114,7 +116,7 @@ class TraceFamily(BoundFamily):
 
 
 def _samples(trace: Trace) -> list[Instruction]:
-    return [x for x in trace.insts if x.kind.name.startswith("Sample")]
+    return [step for step in trace.insts if step.kind.name.startswith("Sample")]
 
 
 def _options(sample: Instruction, trace: Trace) -> int:
@@ -123,7 +125,7 @@ def _options(sample: Instruction, trace: Trace) -> int:
         return len(sample.attrs[0])
     if sample.kind.name == "SampleComputeLocation":
         return _USUAL_LOCATIONS
-    factors = [int(x) for x in trace.get_decision(sample) or ()]
+    factors = [int(factor) for factor in trace.get_decision(sample) or ()]
     return _factorizations(abs(prod(factors)), len(factors))
 
 

@@ -32,7 +32,7 @@ def measure(task: Task, record: Record, built: Binary | Failure, site: Site) -> 
         result.set_result(_with_outcome(record, built))
         return result
     anchor, to_beat = task.strategy(record.family).family.anchor.name, task.best
-    leader = next((task.binaries.get(x.candidate) for x in task.fastest(1)), None)
+    leader = next((task.binaries.get(record.candidate) for record in task.fastest(1)), None)
 
     def finish(measured: Future[float | Failure]) -> None:
         try:
@@ -40,7 +40,7 @@ def measure(task: Task, record: Record, built: Binary | Failure, site: Site) -> 
         except Exception as error:
             result.set_exception(error)
 
-    on_device(task, site, lambda x: x.measure(built, anchor, to_beat, leader)).add_done_callback(finish)
+    on_device(task, site, lambda runner: runner.measure(built, anchor, to_beat, leader)).add_done_callback(finish)
     return result
 
 

@@ -15,8 +15,8 @@ def source_digest(*modules: ModuleType) -> str:
     for module in modules:
         file = Path(module.__file__ or "")
         paths = file.parent.rglob("*") if hasattr(module, "__path__") else [file]
-        for name, path in sorted((x.relative_to(file.parent).as_posix(), x) for x in paths):
-            hidden = any(x.startswith(".") or x == "__pycache__" for x in name.split("/"))
+        for name, path in sorted((path.relative_to(file.parent).as_posix(), path) for path in paths):
+            hidden = any(part.startswith(".") or part == "__pycache__" for part in name.split("/"))
             if path.is_file() and not hidden and path.suffix not in _BUILT_HERE:
                 content = path.read_bytes().replace(b"\r\n", b"\n")  # a checkout may have changed line ends
                 digest.update(f"{name}\0{len(content)}\0".encode() + content)
@@ -28,8 +28,14 @@ def class_digest(classes: Iterable[type]) -> str:
 
     def parts(code: CodeType) -> list[object]:
         # A set's order follows the hash seed.
-        plain = (sorted(map(repr, x)) if isinstance(x, frozenset) else x for x in code.co_consts)
-        return [code.co_code, code.co_names, *(parts(x) if isinstance(x, CodeType) else x for x in plain)]
+        plain = (
+            sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant for constant in code.co_consts
+        )
+        return [
+            code.co_code,
+            code.co_names,
+            *(parts(constant) if isinstance(constant, CodeType) else constant for constant in plain),
+        ]
 
     methods = [
         (cls.__qualname__, name, parts(value.__code__))

@@ -26,7 +26,7 @@ class Family:
 
     @property
     def anchor(self) -> Rule:
-        return next(x for x in self.rules if is_anchor(x))
+        return next(rule for rule in self.rules if is_anchor(rule))
 
     def fault(self, component: Component, error: BaseException, where: str = "") -> str:
         """Say who raised what. TVM's own exceptions name no component."""

@@ -25,9 +25,9 @@ def finish(family: Family, sch: Schedule) -> Failure | None:
 
 def mutate(family: Family, trace: Trace, rng: random.Random) -> Trace | None:
     """Draw mutators by weight until one finds something to change."""
-    remaining = [x for x in family.mutators if x.weight > 0]
+    remaining = [mutator for mutator in family.mutators if mutator.weight > 0]
     while remaining:
-        (mutator,) = rng.choices(remaining, [x.weight for x in remaining])
+        (mutator,) = rng.choices(remaining, [mutator.weight for mutator in remaining])
         try:
             changed = mutator.apply(trace, rng, family.context)
             if changed is not None and not isinstance(changed, Trace):

@@ -22,7 +22,7 @@ def family_name(anchor: FamilyMember, registry: Registry) -> str:
     plugin = registry.owner(anchor)
     suffix = getattr(anchor, "family_suffix", "")
     rivals = [other for other in filter(is_anchor, plugin.components) if not other.opt_in and other.name != anchor.name]
-    if anchor.opt_in or any(getattr(x, "family_suffix", "") == suffix for x in rivals):
+    if anchor.opt_in or any(getattr(rival, "family_suffix", "") == suffix for rival in rivals):
         suffix = suffix if suffix and anchor.opt_in else anchor.name
     return f"{plugin.name}/{suffix}" if suffix else plugin.name
 
@@ -42,10 +42,10 @@ def competing_families(
     """One for each anchor, with the shared components that apply to it."""
     families = []
     for anchor in filter(is_anchor, components):
-        members = [x for x in components if x is anchor or joins(x, anchor, registry)]
+        members = [component for component in components if component is anchor or joins(component, anchor, registry)]
         name, plugin = family_name(anchor, registry), registry.owner(anchor).name
         families.append(one_family(name, plugin, members, registry, target, numerics))
-    return sorted(families, key=lambda x: x.name)
+    return sorted(families, key=lambda family: family.name)
 
 
 def one_family(
@@ -54,9 +54,9 @@ def one_family(
     return Family(
         name,
         plugin,
-        tuple(x for x in members if isinstance(x, ScheduleRule | KernelRule)),
-        tuple(x for x in members if isinstance(x, Postproc)),
-        tuple(x for x in members if isinstance(x, Mutator)),
-        Context(target, numerics, tuple(x for x in members if isinstance(x, IntrinGroup))),
-        {x.name: registry.owner(x).name for x in members},
+        tuple(member for member in members if isinstance(member, ScheduleRule | KernelRule)),
+        tuple(member for member in members if isinstance(member, Postproc)),
+        tuple(member for member in members if isinstance(member, Mutator)),
+        Context(target, numerics, tuple(member for member in members if isinstance(member, IntrinGroup))),
+        {member.name: registry.owner(member).name for member in members},
     )

@@ -36,7 +36,9 @@ def tools_of(space: Space) -> dict[str, str]:
     """What shapes a search's results but not its space. A lock notes these, and a change only warns."""
     compiler = space.backend.compiler(space.target)
     xgboost = version_of("xgboost-cpu") or version_of("xgboost")
-    return {name: x for name, x in (("compiler", compiler), ("xgboost", xgboost)) if isinstance(x, str)}
+    return {
+        name: version for name, version in (("compiler", compiler), ("xgboost", xgboost)) if isinstance(version, str)
+    }
 
 
 def lock_text(space_hash: str, description: Mapping[str, Any], tools: Mapping[str, str]) -> str:
@@ -45,9 +47,9 @@ def lock_text(space_hash: str, description: Mapping[str, Any], tools: Mapping[st
     def without_null(value: Any) -> Any:  # TOML has none
         if isinstance(value, Mapping):
             return {k: without_null(v) for k, v in value.items()}
-        return [without_null(x) for x in value] if isinstance(value, list) else "none" if value is None else value
+        return [without_null(item) for item in value] if isinstance(value, list) else "none" if value is None else value
 
-    document = {"format": FORMAT, "hash": space_hash, **{x: description[x] for x in _SHAPE if x != "hash"}}
+    document = {"format": FORMAT, "hash": space_hash, **{key: description[key] for key in _SHAPE if key != "hash"}}
     return _HEADER + tomli_w.dumps(without_null({**document, "noted": dict(tools)}))
 
 
@@ -65,8 +67,8 @@ def read_lock(path: Path) -> dict[str, Any]:
         return table
 
     lock = checked(read_toml(path, "lock", FORMAT), _SHAPE, "")
-    lock["plugins"] = {name: checked(x, _PLUGIN, f"plugins.{name}.") for name, x in lock["plugins"].items()}
-    lock["components"] = [checked(x, _COMPONENT, "components.") for x in lock["components"]]
+    lock["plugins"] = {name: checked(plugin, _PLUGIN, f"plugins.{name}.") for name, plugin in lock["plugins"].items()}
+    lock["components"] = [checked(component, _COMPONENT, "components.") for component in lock["components"]]
     lock["noted"] = lock["noted"] if isinstance(lock.get("noted"), dict) else {}
     return lock
 
@@ -93,7 +95,7 @@ def environment_changes(lock: Mapping[str, Any], registry: Registry) -> Iterator
             if (found := plugin.libraries.get(library)) != version:
                 remedy = f"run: pip install '{library}=={version}'"
                 yield f"plugin {name} generates from {library} {found}, and did from {version}; {remedy}"
-        for entry in (x for x in lock["components"] if x["plugin"] == name):
+        for entry in (component for component in lock["components"] if component["plugin"] == name):
             yield from _component_changes(entry, registry)
 
 
@@ -111,10 +113,12 @@ def choice_changes(locked: Space, wanted: Space) -> Iterator[str]:
     for name in sorted(locked.target.attributes.keys() | wanted.target.attributes.keys()):
         if (then := locked.target.attributes.get(name)) != (now := wanted.target.attributes.get(name)):
             yield f"target attribute {name} is {now}, and is {then} in the lock"
-    before, after = ({"numerics": x.numerics, **{c.name: c for c in x.components}} for x in (locked, wanted))
+    before, after = (
+        {"numerics": space.numerics, **{part.name: part for part in space.components}} for space in (locked, wanted)
+    )
     for name in sorted(before.keys() ^ after.keys()):
         yield f"{name} is {'in the lock, and left out' if name in before else 'asked for, and not in the lock'}"
-    for name in (x for x in before if x in after):
+    for name in (name for name in before if name in after):
         old, new = options_of(before[name]), options_of(after[name])
-        for option in (x for x in old if old[x] != new[x]):
+        for option in (option for option in old if old[option] != new[option]):
             yield f"option {option} of {name} is {new[option]}, and is {old[option]} in the lock"

@@ -21,18 +21,24 @@ FamilyOf = Callable[[Trace], Family]
 
 def space_generator(families: Sequence[Family], seed: int | None = None) -> ms.SpaceGenerator:
     """MetaSchedule has one list of postprocessors for all sketches, so each sketch names its family."""
-    by_name = {x.name: x for x in families}
+    by_name = {family.name: family for family in families}
 
     def family_of(trace: Trace) -> Family:
         if len(families) == 1:
             return families[0]
-        return next(by_name[x.inputs[1]] for x in trace.insts if x.kind.name == "Annotate" and x.attrs[0] == _FAMILY)
+        return next(
+            by_name[step.inputs[1]] for step in trace.insts if step.kind.name == "Annotate" and step.attrs[0] == _FAMILY
+        )
 
     def generate(sch: Schedule) -> list[Schedule]:
         found, reasons = [], []
         for family in families:
             sketches, verdicts = sketch(family, sch.mod["main"].with_attr("global_symbol", "main"))
-            reasons += [f"{x.rule}: {x.block} {x.reason}" for x in verdicts if x.rule == family.anchor.name]
+            reasons += [
+                f"{verdict.rule}: {verdict.block} {verdict.reason}"
+                for verdict in verdicts
+                if verdict.rule == family.anchor.name
+            ]
             for each in sketches:
                 each.annotate(root_block(each), _FAMILY, family.name)
             found += sketches

@@ -10,16 +10,16 @@ from tunespace.space.registry import Registry
 
 
 def ordered(components: Iterable[FamilyMember], registry: Registry) -> list[FamilyMember]:
-    by_name = {x.name: x for x in components}
+    by_name = {component.name: component for component in components}
     sorter: TopologicalSorter[str] = TopologicalSorter()
     for name, component in sorted(by_name.items()):
-        sorter.add(name, *(x for x in component.after if x in by_name))
+        sorter.add(name, *(other for other in component.after if other in by_name))
         for later in filter(by_name.__contains__, component.before):
             sorter.add(later, name)
     try:
         sorter.prepare()
     except CycleError as error:
-        chain = " before ".join(f"{x} (plugin {registry.owner(by_name[x]).name})" for x in error.args[1])
+        chain = " before ".join(f"{name} (plugin {registry.owner(by_name[name]).name})" for name in error.args[1])
         raise TunespaceError(f"components are ordered in a cycle: {chain}; leave one out with --without") from None
     result: list[FamilyMember] = []
     ready: list[tuple[int, str]] = []

@@ -51,7 +51,7 @@ def spelling(name: str) -> str:
 
 class Registry:
     def __init__(self, plugins: Iterable[Plugin]) -> None:
-        self.plugins = sorted(plugins, key=lambda x: (x.name, x.distribution))
+        self.plugins = sorted(plugins, key=lambda plugin: (plugin.name, plugin.distribution))
         self._plugins: dict[str, Plugin] = {}
         self._components: dict[str, tuple[api.Component, Plugin]] = {}
         for plugin in self.plugins:
@@ -89,12 +89,14 @@ class Registry:
 
     def of_type(self, kind: type[C]) -> list[C]:
         """By plugin name, then in the order that the plugin gave."""
-        return [x for x, _ in self._components.values() if isinstance(x, kind)]
+        return [component for component, _ in self._components.values() if isinstance(component, kind)]
 
 
 @cache
 def installed() -> Registry:
-    return Registry(_load(x) for x in sorted(metadata.entry_points(group="tunespace"), key=lambda x: x.name))
+    return Registry(
+        _load(entry) for entry in sorted(metadata.entry_points(group="tunespace"), key=lambda plugin: plugin.name)
+    )
 
 
 def _load(entry: metadata.EntryPoint) -> Plugin:
@@ -114,7 +116,9 @@ def _load(entry: metadata.EntryPoint) -> Plugin:
             f"{known} is written for plugin API {wanted}, and tunespace {version_of('tunespace')} has API "
             f"{api.API_VERSION}; upgrade the older of the two, or run: pip uninstall {distribution}"
         )
-    libraries = {x: version_of(x) or "absent" for x in sorted(getattr(module, "TUNESPACE_LIBRARIES", ()))}
+    libraries = {
+        library: version_of(library) or "absent" for library in sorted(getattr(module, "TUNESPACE_LIBRARIES", ()))
+    }
     return Plugin(entry.name, distribution, version, digest, libraries, components)
 
 
@@ -129,7 +133,7 @@ def _ask(module: ModuleType) -> tuple[api.Component, ...]:
         for answer in getattr(manager.hook, hook)():
             for component in answer:
                 if not isinstance(component, types):
-                    needed = " or ".join(x.__name__ for x in types)
+                    needed = " or ".join(dtype.__name__ for dtype in types)
                     raise TypeError(f"{hook} returned {component!r}, which is no instance of {needed}")
                 components.append(checked(component))
     return tuple(components)

@@ -69,15 +69,21 @@ def _chosen(target: Target, choices: Choices, registry: Registry) -> Space:
         narrowed = bool(rule_set or choices.only or choices.without)
         raise _no_rules(target, registry, selection.left_out, narrowed=narrowed)
     numerics = with_options(Numerics(), choices.numerics, "numerics")
-    numerics = replace(numerics, **{name: True for x in selection.components for name in x.needed_numerics()})
+    numerics = replace(
+        numerics, **{name: True for component in selection.components for name in component.needed_numerics()}
+    )
     if rule_set is not None and rule_set.ordered:
-        if any(isinstance(x, KernelRule) for x in selection.components):
+        if any(isinstance(component, KernelRule) for component in selection.components):
             raise TunespaceError(f"rule set {rule_set.name} is one ordered family, which cannot hold a kernel rule")
         family = f"{registry.owner(rule_set).name}/{rule_set.name}"
         resolved = _assemble(selection.components, family, registry, target, numerics)
     else:
         resolved = _assemble(ordered(selection.components, registry), "", registry, target, numerics)
-    unused = {x.name: "applies to none of the families" for x in selection.components if x not in resolved.components}
+    unused = {
+        component.name: "applies to none of the families"
+        for component in selection.components
+        if component not in resolved.components
+    }
     return replace(resolved, search=choices.search, left_out={**selection.left_out, **unused})
 
 
@@ -88,14 +94,16 @@ def _locked(path: Path, target: TargetLike | None, choices: Choices, registry: R
         raise LockMismatch(path, changes)
     found = None if target is None else find_target(target, registry)
     # Plugins outside the lock bring nothing, but may still be named in `without`.
-    registry = Registry(x if x.name in lock["plugins"] else replace(x, components=()) for x in registry.plugins)
+    registry = Registry(
+        plugin if plugin.name in lock["plugins"] else replace(plugin, components=()) for plugin in registry.plugins
+    )
     locked = restore(lock, registry)
     if locked.hash != lock["hash"].lower():
         edited = [
-            f"option {option} of {x.name} is {value} there, which is not its default"
-            for x in locked.components
-            for option, value in options_of(x).items()
-            if value != options_of(registry.component(x.name))[option]
+            f"option {option} of {component.name} is {value} there, which is not its default"
+            for component in locked.components
+            for option, value in options_of(component).items()
+            if value != options_of(registry.component(component.name))[option]
         ]
         raise LockMismatch(path, ["the lock has been edited: its contents no longer have its hash", *edited])
 
@@ -105,8 +113,11 @@ def _locked(path: Path, target: TargetLike | None, choices: Choices, registry: R
         numerics = with_options(locked.numerics, choices.numerics, "numerics")
         for name in choices.options:
             if registry.component(name) is None:
-                raise unknown("component", name, [x.name for x in locked.components])
-        changed = tuple(with_options(x, choices.options.get(spelling(x.name), {}), x.name) for x in locked.components)
+                raise unknown("component", name, [component.name for component in locked.components])
+        changed = tuple(
+            with_options(component, choices.options.get(spelling(component.name), {}), component.name)
+            for component in locked.components
+        )
         wanted = replace(
             locked, target=found or locked.target, numerics=numerics, components=changed, search=choices.search
         )
@@ -144,15 +155,15 @@ def _assemble(
         families = [one_family(single_family, plugin, components, registry, target, numerics)]
     else:
         families = competing_families(components, registry, target, numerics)
-    used = tuple(x for x in components if any(x.name in family.owners for family in families))
+    used = tuple(component for component in components if any(component.name in family.owners for family in families))
     backend = backend_for(target, registry)
-    owners = {x.name: registry.owner(x) for x in (*used, backend)}
+    owners = {component.name: registry.owner(component) for component in (*used, backend)}
     return Space(target, numerics, used, tuple(families), backend, owners, single_family)
 
 
 def _names(given: Names) -> tuple[str, ...]:
     items = [given] if isinstance(given, str) else given or ()
-    return tuple(x.strip() for item in items for x in item.split(",") if x.strip())
+    return tuple(name.strip() for item in items for name in item.split(",") if name.strip())
 
 
 def _rule_set(name: str | None, target: Target, registry: Registry) -> RuleSet | None:
@@ -161,7 +172,7 @@ def _rule_set(name: str | None, target: Target, registry: Registry) -> RuleSet |
     if name is None:
         return None
     if not isinstance(found := registry.component(name), RuleSet):
-        raise unknown("rule set", name, [x.name for x in registry.of_type(RuleSet)])
+        raise unknown("rule set", name, [preset.name for preset in registry.of_type(RuleSet)])
     return found
 
 
@@ -169,8 +180,10 @@ def _no_rules(target: Target, registry: Registry, left_out: Mapping[str, str], *
     missing = missing_packages(target, registry)
     if missing and not narrowed:
         return TunespaceError(f"no installed plugin has rules for {target.name}; run: pip install {' '.join(missing)}")
-    anchors = [x.name for x in registry.of_type(Component) if is_anchor(x)]
-    reasons = "; ".join(f"{x} {left_out[x]}" for x in anchors if not left_out[x].startswith("is not named"))
+    anchors = [component.name for component in registry.of_type(Component) if is_anchor(component)]
+    reasons = "; ".join(
+        f"{anchor} {left_out[anchor]}" for anchor in anchors if not left_out[anchor].startswith("is not named")
+    )
     advice = "select other rules" if narrowed else "install a plugin for it"
     return TunespaceError(f"no rule is left for {target.name} ({reasons or 'none was selected'}); {advice}")
 
@@ -178,7 +191,7 @@ def _no_rules(target: Target, registry: Registry, left_out: Mapping[str, str], *
 def space_for(target: TargetLike | Space | None, space: Any, **choices: Any) -> Space:
     """The space that an operation works in. `target` or `space` may be a resolved one; otherwise `space` is a file."""
     given = {k: v for k, v in choices.items() if v}
-    ready = next((x for x in (space, target) if isinstance(x, Space)), None)
+    ready = next((given for given in (space, target) if isinstance(given, Space)), None)
     if ready is None:
         assert not isinstance(target, Space)
         return resolve(target, space=space, **given)

@@ -29,15 +29,15 @@ class _Draft:
 def sketch(family: Family, func: PrimFunc) -> tuple[list[Schedule], list[Verdict]]:
     """The sketches in which an anchor applied, and every verdict on the way."""
     start = new_schedule(func)
-    names = [start.get(x).name_hint for x in top_blocks(start)]
+    names = [start.get(block).name_hint for block in top_blocks(start)]
     drafts = [_Draft(new_schedule(func))]
     verdicts: dict[Verdict, None] = {}
-    rules = [x for x in family.rules if isinstance(x, ScheduleRule)]
+    rules = [rule for rule in family.rules if isinstance(rule, ScheduleRule)]
     for position, rule in enumerate(rules):
-        drafts = [x for draft in drafts for x in _visit(family, rule, draft, names, verdicts)][:MAX_SKETCHES]
-        if not any(x.anchor for x in rules[position + 1 :]):
-            drafts = [x for x in drafts if x.anchored]
-    return [x.sch for x in drafts], list(verdicts)
+        drafts = [made for draft in drafts for made in _visit(family, rule, draft, names, verdicts)][:MAX_SKETCHES]
+        if not any(rule.anchor for rule in rules[position + 1 :]):
+            drafts = [draft for draft in drafts if draft.anchored]
+    return [draft.sch for draft in drafts], list(verdicts)
 
 
 def _visit(
@@ -50,9 +50,9 @@ def _visit(
     elif rule.phase >= Phase.FINISH:
         blocks = top_blocks(sch)
     else:
-        blocks = [x for x in top_blocks(sch) if sch.get(x).name_hint in names]
+        blocks = [block for block in top_blocks(sch) if sch.get(block).name_hint in names]
     drafts = [draft]
-    for rv, name in reversed([(x, sch.get(x).name_hint) for x in blocks]):
+    for rv, name in reversed([(block, sch.get(block).name_hint) for block in blocks]):
         following = []
         for current in drafts:
             if not _is_alive(current.sch, rv):
@@ -60,7 +60,7 @@ def _visit(
                 continue
             verdict, results = _apply(family, rule, current.sch, rv, name)
             verdicts[verdict] = None
-            following += [_Draft(x, current.anchored or rule.anchor) for x in results] or [current]
+            following += [_Draft(result, current.anchored or rule.anchor) for result in results] or [current]
         drafts = following[:MAX_SKETCHES]
     return drafts
 
@@ -82,7 +82,7 @@ def _apply(
         answer = rule.apply(private, Block.of(private, rv), family.context)
         if isinstance(answer, Declined):
             return Verdict(rule.name, name, applied=False, reason=answer.reason), []
-        if not isinstance(answer, Sequence) or not answer or not all(isinstance(x, Schedule) for x in answer):
+        if not isinstance(answer, Sequence) or not answer or not all(isinstance(result, Schedule) for result in answer):
             raise TypeError(f"it returned {answer!r:.80}; return a list of schedules, or Declined with a reason")
         for result in answer:
             _require_continuation(sch, result)

@@ -42,7 +42,7 @@ class Space:
     """It comes from a lock, and so only its own records count."""
 
     def __repr__(self) -> str:
-        return f"<Space {self.hash[:12]} for {self.target.name}: {', '.join(x.name for x in self.families)}>"
+        return f"<Space {self.hash[:12]} for {self.target.name}: {', '.join(family.name for family in self.families)}>"
 
     @property
     def context(self) -> Context:
@@ -51,7 +51,7 @@ class Space:
     @cached_property
     def description(self) -> dict[str, Any]:
         """The space as plain data. Stores keep it, and `restore` reads it."""
-        plugins = sorted({x.name: x for x in self.owners.values()}.items())
+        plugins = sorted({plugin.name: plugin for plugin in self.owners.values()}.items())
         return {
             "target": {"name": self.target.name, "attributes": json.loads(self.target.key)},
             "numerics": asdict(self.numerics),
@@ -60,16 +60,21 @@ class Space:
             "single_family": self.single_family,
             "plugins": {
                 name: {
-                    "distribution": x.distribution,
-                    "version": x.version,
-                    "digest": x.digest,
-                    "libraries": dict(x.libraries),
+                    "distribution": plugin.distribution,
+                    "version": plugin.version,
+                    "digest": plugin.digest,
+                    "libraries": dict(plugin.libraries),
                 }
-                for name, x in plugins
+                for name, plugin in plugins
             },
             "components": [
-                {"name": x.name, "kind": x.kind, "plugin": self.owners[x.name].name, "options": options_of(x)}
-                for x in self.components
+                {
+                    "name": component.name,
+                    "kind": component.kind,
+                    "plugin": self.owners[component.name].name,
+                    "options": options_of(component),
+                }
+                for component in self.components
             ],
         }
 
@@ -88,7 +93,7 @@ class Space:
 
         MetaSchedule has no form for kernel rules, so they are left out.
         """
-        families = [x for x in self.families if not isinstance(x.anchor, KernelRule)]
+        families = [family for family in self.families if not isinstance(family.anchor, KernelRule)]
         if not families:
             raise TunespaceError(
                 "this space has only kernel rules, which MetaSchedule cannot search; use tunespace.tune"

@@ -43,7 +43,7 @@ def from_flags(text: str) -> tuple[str, dict[str, Any]]:
 def typed(kind: str, attributes: Mapping[str, Any]) -> dict[str, Any]:
     """The attributes under TVM's own keys and types. Flags give text, and people quote numbers."""
     types = {**tvm.target.TargetKind.options_from_name(kind), "multiprocessors": "int"}
-    keys = {x.replace("_", "-"): x for x in types}
+    keys = {dtype.replace("_", "-"): dtype for dtype in types}
     result = {}
     for written, value in attributes.items():
         if written.startswith("feature."):
@@ -70,7 +70,7 @@ def _convert(key: str, kind: str, value: Any) -> Any:
         host = from_json(value, "the host") if isinstance(value, str) and text.startswith("{") else value
         return typed("llvm", host) if isinstance(host, Mapping) and host.get("kind") == "llvm" else host
     if kind.startswith("Array") and isinstance(value, str):
-        return [x.strip() for x in value.split(",")]
+        return [item.strip() for item in value.split(",")]
     return text if key in ("arch", "mcpu", "mtriple", "kind") and isinstance(value, str) else value
 
 

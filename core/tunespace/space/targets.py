@@ -65,8 +65,8 @@ def find_target(given: TargetLike, registry: Registry) -> Target:
 def target_names(registry: Registry) -> dict[str, str]:
     """Every name that `find_target` knows, with where it comes from."""
     names = dict.fromkeys(sorted(_tags()), "TVM")
-    names.update({x.name: registry.owner(x).name for x in registry.of_type(NamedTarget)})
-    detected = {name: "this machine" for x in registry.of_type(Backend) for name in x.detects}
+    names.update({card.name: registry.owner(card).name for card in registry.of_type(NamedTarget)})
+    detected = {name: "this machine" for backend in registry.of_type(Backend) for name in backend.detects}
     return {**detected, **dict(sorted(names.items()))}
 
 

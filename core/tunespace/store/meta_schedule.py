@@ -52,7 +52,7 @@ def read_record(line: str) -> StockRecord:
     value = _parsed(line)
     try:
         workload, ((instructions, decisions), times, target, _) = value
-        if not all(len(x) == 4 for x in instructions):
+        if not all(len(instruction) == 4 for instruction in instructions):
             raise TypeError
         record = StockRecord(int(workload), [instructions, decisions], fmean(map(float, times or [_FAILED])), target)
     except (TypeError, ValueError, OverflowError):
@@ -82,6 +82,6 @@ def workload_line(mod: tvm.IRModule) -> str:
 
 
 def record_line(workload: int, instructions: Any, seconds: float, target: Target, func: tvm.tirx.PrimFunc) -> str:
-    arguments = [x.as_json() for x in ms.arg_info.ArgInfo.from_prim_func(func)]
+    arguments = [argument.as_json() for argument in ms.arg_info.ArgInfo.from_prim_func(func)]
     record = [instructions, [seconds], json.loads(str(target.tvm)), arguments]
-    return json.dumps([workload, record], separators=(",", ":"), default=lambda x: x.value)
+    return json.dumps([workload, record], separators=(",", ":"), default=lambda decision: decision.value)

@@ -44,7 +44,7 @@ def untyped(instructions: Any) -> Any:
     """As MetaSchedule's database has them: numbers without their types."""
     if isinstance(instructions, dict) and instructions.keys() == {"dtype", "value"}:
         return instructions["value"]
-    return [untyped(x) for x in instructions] if isinstance(instructions, list) else instructions
+    return [untyped(instruction) for instruction in instructions] if isinstance(instructions, list) else instructions
 
 
 def replay(recipe: str, func: tirx.PrimFunc, groups: Iterable[IntrinGroup]) -> Schedule:
@@ -56,7 +56,7 @@ def apply(instructions: Any, sch: Schedule, groups: Iterable[IntrinGroup] = ()) 
     def typed(value: Any) -> Any:
         if isinstance(value, dict) and value.keys() == {"dtype", "value"}:
             return tirx.const(value["value"], value["dtype"])
-        return [typed(x) for x in value] if isinstance(value, list) else value
+        return [typed(item) for item in value] if isinstance(value, list) else value
 
     require_harmless(instructions)
     for kind, _, attributes, _ in instructions[0]:

@@ -76,7 +76,10 @@ class Store:
             *(shape_family, key.workload, key.device, key.target),
         )
         with self._explained():
-            return [replace(key, workload=x) for x, other in sorted(rows, key=lambda x: distance(x[1]))]
+            return [
+                replace(key, workload=fingerprint)
+                for fingerprint, other in sorted(rows, key=lambda row: distance(row[1]))
+            ]
 
     def add_space(self, space: str, target: str, description: Mapping[str, Any]) -> None:
         with self.transaction():
@@ -101,14 +104,14 @@ class Store:
     def update(self, key: Key, records: Collection[Record]) -> None:
         """Replace the results of candidates that have been timed or checked again."""
         with self.transaction():
-            for x in records:
+            for record in records:
                 self._query(
                     f"""UPDATE records SET outcome = ?, seconds = ?, standing = ?, reason = ?, component = ?,
                         code = ? WHERE {_ONE_RECORD}""",
-                    *(x.outcome, x.seconds, x.standing, x.reason, x.component, x.code),
+                    *(record.outcome, record.seconds, record.standing, record.reason, record.component, record.code),
                     *astuple(key),
-                    x.candidate,
-                    x.space,
+                    record.candidate,
+                    record.space,
                 )
 
     def remove(self, key: Key, record: Record) -> None:
@@ -116,14 +119,14 @@ class Store:
 
     def records(self, key: Key) -> list[Record]:
         """In the order of measuring."""
-        return [Record(*x) for x in self._query(f"{_RECORDS} ORDER BY records.id", *astuple(key))]
+        return [Record(*row) for row in self._query(f"{_RECORDS} ORDER BY records.id", *astuple(key))]
 
     def fastest(self, key: Key, spaces: Collection[str] | None = None, limit: int = 1) -> list[Record]:
         """The valid records that rank first, from `spaces` or from any."""
         among = "" if spaces is None else "AND hash IN (SELECT value FROM json_each(?))"
         chosen = [] if spaces is None else [json.dumps(list(spaces))]
         query = f"{_RECORDS} AND seconds IS NOT NULL {among} ORDER BY standing = 'beaten', seconds LIMIT ?"
-        return [Record(*x) for x in self._query(query, *astuple(key), *chosen, limit)]
+        return [Record(*row) for row in self._query(query, *astuple(key), *chosen, limit)]
 
     def recipe(self, key: Key, candidate: str) -> str:
         query = f"SELECT recipe FROM recipes JOIN records ON id = record WHERE {_UNDER_KEY} AND candidate = ?"
@@ -138,13 +141,15 @@ class Store:
     def originals(self, fingerprint: str) -> list[str]:
         query = "SELECT originals.function FROM originals JOIN workloads ON id = workload WHERE fingerprint = ?"
         with self._explained():
-            return [_inflate(x) for (x,) in self._query(query, fingerprint)]
+            return [_inflate(packed) for (packed,) in self._query(query, fingerprint)]
 
     def spaces(self) -> dict[str, dict[str, Any]]:
         """Each space's description, by hash."""
         with self._explained():
-            spaces = {x: json.loads(text) for x, text in self._query("SELECT hash, description FROM spaces")}
-            if not all(isinstance(x, dict) and isinstance(x.get("numerics", {}), dict) for x in spaces.values()):
+            spaces = {hashed: json.loads(text) for hashed, text in self._query("SELECT hash, description FROM spaces")}
+            if not all(
+                isinstance(space, dict) and isinstance(space.get("numerics", {}), dict) for space in spaces.values()
+            ):
                 raise ValueError("a space is no table")
             return spaces
 
@@ -160,14 +165,14 @@ class Store:
                 ORDER BY workloads.name, targets.name, device""",
             *([] if fingerprint is None else [fingerprint]),
         )
-        return [Summary(Key(*x[:3]), *x[3:]) for x in rows]
+        return [Summary(Key(*row[:3]), *row[3:]) for row in rows]
 
     def history(self) -> Iterator[tuple[Key, Record]]:
         """Every record, in the order of measuring."""
         query = f"""SELECT fingerprint, attributes, device, {_COLUMNS} FROM records JOIN spaces ON spaces.id = space
                     JOIN workloads ON workloads.id = workload JOIN targets ON targets.id = target
                     ORDER BY records.id"""
-        return ((Key(*x[:3]), Record(*x[3:])) for x in self._rows(query))
+        return ((Key(*row[:3]), Record(*row[3:])) for row in self._rows(query))
 
     def merge(self, other: "Store") -> int:
         """Copy what `other` has and this store lacks, all or nothing. Returns how many records that was."""

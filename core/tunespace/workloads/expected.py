@@ -30,7 +30,7 @@ def expecting(
         raise TunespaceError(f"the tolerance must be a number from 0 up, not {tolerance!r}")
     if reference is not None and not callable(reference):
         raise TunespaceError(f"the reference must be a function, not a {type(reference).__name__}")
-    read = {x.name: x for x in workload.parameters if x.is_read}
+    read = {parameter.name: parameter for parameter in workload.parameters if parameter.is_read}
     if inputs is not None and not isinstance(inputs, Mapping):
         if len(inputs) != len(read):
             raise TunespaceError(f"{workload.name} reads {len(read)} parameters ({', '.join(read)}), not {len(inputs)}")

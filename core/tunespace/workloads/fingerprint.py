@@ -108,7 +108,7 @@ class _Printer:
         elif isinstance(node, PrimType):
             yield str(node.dtype)
         elif isinstance(node, Mapping):
-            yield self.tokens(sorted(((str(k), v) for k, v in node.items()), key=lambda x: x[0]))
+            yield self.tokens(sorted(((str(k), v) for k, v in node.items()), key=lambda pair: pair[0]))
         elif isinstance(node, Sequence):
             yield "["
             for item in node:
@@ -128,7 +128,7 @@ class _Printer:
         yield kind
         if kind in ("Cast", "Call"):
             yield "index" if self._is_index(node) else str(node.ty)
-        yield self.tokens([getattr(node, x) for x in _FIELDS.get(kind) or _reflected_fields(node)])
+        yield self.tokens([getattr(node, name) for name in _FIELDS.get(kind) or _reflected_fields(node)])
         if isinstance(node, s_tir.SBlock):  # other annotations are hints; a pragma can bring in code
             yield self.tokens({k: v for k, v in node.annotations.items() if "pragma" in k})
 
@@ -151,6 +151,6 @@ class _Printer:
 def _reflected_fields(node: Any) -> list[str]:
     names, info = [], type(node).__tvm_ffi_type_info__
     while info is not None:
-        names += [x.name for x in info.fields if x.name not in ("span", "name", "name_hint")]
+        names += [field.name for field in info.fields if field.name not in ("span", "name", "name_hint")]
         info = info.parent_type_info
     return sorted(names)

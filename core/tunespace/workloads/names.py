@@ -17,7 +17,7 @@ def plain(name: str) -> str:
 
 def names_of(func: tirx.PrimFunc) -> list[str]:
     """Of its blocks and then its buffers, after which new blocks are named. Equal functions list them alike."""
-    return [x.name_hint for x in ir.blocks_of(func)] + [x.name for x in _buffers(func)]
+    return [block.name_hint for block in ir.blocks_of(func)] + [buffer.name for buffer in _buffers(func)]
 
 
 def with_names(func: tirx.PrimFunc, names: Sequence[str]) -> tirx.PrimFunc:
@@ -28,18 +28,23 @@ def with_names(func: tirx.PrimFunc, names: Sequence[str]) -> tirx.PrimFunc:
         raise ValueError("it was made for another function")
     blocks = len(ir.blocks_of(func))
     by_block = dict(zip(own[:blocks], names, strict=False))
-    func = tvm_ffi.structural_map(func, (s_tir.SBlock, lambda x: ir.replace_block(x, name_hint=by_block[x.name_hint])))
+    func = tvm_ffi.structural_map(
+        func, (s_tir.SBlock, lambda block: ir.replace_block(block, name_hint=by_block[block.name_hint]))
+    )
     return s_tir.renew_defs(_renamed(func, dict(zip(_buffers(func), map(plain, names[blocks:]), strict=True))))
 
 
 def with_plain_names(func: tirx.PrimFunc) -> tirx.PrimFunc:
-    return _renamed(func, {x: plain(x.name) for x in ir.find_all(func, Var)})
+    return _renamed(func, {variable: plain(variable.name) for variable in ir.find_all(func, Var)})
 
 
 def _buffers(func: tirx.PrimFunc) -> list[Var]:
-    return [*filter(ir.is_buffer, func.params), *(x for block in ir.blocks_of(func) for x in block.alloc_buffers)]
+    return [
+        *filter(ir.is_buffer, func.params),
+        *(buffer for block in ir.blocks_of(func) for buffer in block.alloc_buffers),
+    ]
 
 
 def _renamed(func: tirx.PrimFunc, names: dict[Var, str]) -> tirx.PrimFunc:
-    fresh = {x: Var(name, x.ty) for x, name in names.items() if name != x.name}
-    return tvm_ffi.structural_map(func, (Var, lambda x: fresh.get(x, x))) if fresh else func
+    fresh = {variable: Var(name, variable.ty) for variable, name in names.items() if name != variable.name}
+    return tvm_ffi.structural_map(func, (Var, lambda variable: fresh.get(variable, variable))) if fresh else func

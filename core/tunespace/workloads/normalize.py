@@ -48,20 +48,20 @@ def _require_tunable(func: tirx.PrimFunc, name: str) -> None:
             f"{name} has no blocks to schedule; declare it with @T.prim_func(s_tir=True) and compute "
             "inside `with T.sblock(...)`"
         )
-    tensors = [x for x in func.params if ir.is_buffer(x)]
+    tensors = [parameter for parameter in func.params if ir.is_buffer(parameter)]
     for parameter in func.params:
         if not ir.is_buffer(parameter) and not isinstance(parameter.ty, tvm.ir.PrimType):
             raise TunespaceError(f"{name}: parameter {parameter.name} is a bare handle; give it a T.Buffer type")
     buffers = tensors + list(func.body.block.alloc_buffers)
-    if symbols := ir.variables([[*x.shape, *x.strides] for x in buffers]):
-        names = ", ".join(x.name for x in symbols)
+    if symbols := ir.variables([[*buffer.shape, *buffer.strides] for buffer in buffers]):
+        names = ", ".join(symbol.name for symbol in symbols)
         raise TunespaceError(f"{name} has symbolic dimensions ({names}); tuning needs a fixed size for each")
     for buffer in buffers:
         if not 0 < (elements := prod(ir.shape_of(buffer))) <= MAX_ELEMENTS:
             raise TunespaceError(f"{name}: {buffer.name} has {elements} elements; the range is 1 to {MAX_ELEMENTS}")
-    if (size := sum(prod(ir.shape_of(x)) * ir.bytes_of(ir.dtype_of(x)) for x in buffers)) > MAX_BYTES:
+    if (size := sum(prod(ir.shape_of(buffer)) * ir.bytes_of(ir.dtype_of(buffer)) for buffer in buffers)) > MAX_BYTES:
         raise TunespaceError(f"{name}: its tensors take {size >> 30} GiB; the limit is {MAX_BYTES >> 30}")
-    written = {x.source for block in ir.blocks_of(func) for x in block.writes}
+    written = {write.source for block in ir.blocks_of(func) for write in block.writes}
     if not written.intersection(tensors):
         raise TunespaceError(f"{name} writes none of its parameters, so there is no result to check")
 
@@ -85,20 +85,20 @@ def _hide_own_reads(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """
 
     def hide(block: s_tir.SBlock) -> s_tir.SBlock:
-        store, axes = block.body, [x.var for x in block.iter_vars]
+        store, axes = block.body, [axis.var for axis in block.iter_vars]
         if not isinstance(store, tirx.BufferStore) or not tvm_ffi.structural_equal(list(store.indices), axes):
             return block
-        own = [x for x in ir.loads(store.value) if x.source.same_as(store.buffer)]
-        if not own or not all(tvm_ffi.structural_equal(x.indices, store.indices) for x in own):
+        own = [load for load in ir.loads(store.value) if load.source.same_as(store.buffer)]
+        if not own or not all(tvm_ffi.structural_equal(load.indices, store.indices) for load in own):
             return block
-        return ir.replace_block(block, reads=[x for x in block.reads if not x.source.same_as(store.buffer)])
+        return ir.replace_block(block, reads=[read for read in block.reads if not read.source.same_as(store.buffer)])
 
     return tvm_ffi.structural_map(func, (s_tir.SBlock, hide))
 
 
 def _unique_block_names(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """Rename blocks that share a name, because traces find blocks by name."""
-    names = Counter(x.name_hint for x in ir.blocks_of(func))
+    names = Counter(block.name_hint for block in ir.blocks_of(func))
     taken = set(names)
 
     def rename(block: s_tir.SBlock) -> s_tir.SBlock:

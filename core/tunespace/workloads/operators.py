@@ -122,8 +122,8 @@ def _image(
     types: Types, shape: tuple[int, int, int, int], taps: tuple[int, int], stride: int, pad: int | None
 ) -> tuple[te.Tensor, te.Tensor, list[int]]:
     """An image, the same with its padding, and the height and width of its convolution."""
-    padding = [x // 2 if pad is None else pad for x in taps]
-    spans = [size + 2 * border - x for size, border, x in zip(shape[1:3], padding, taps, strict=True)]
+    padding = [size // 2 if pad is None else pad for size in taps]
+    spans = [size + 2 * border - tap for size, border, tap in zip(shape[1:3], padding, taps, strict=True)]
     if stride < 1 or min(spans) < 0:
         raise TunespaceError("conv2d needs a stride of at least 1, and a filter no larger than the padded image")
     x = te.placeholder(shape, types.a, "X")

@@ -95,11 +95,13 @@ def _run(path: Path, text: str) -> ModuleType:
 def _takes_nothing(value: Any, path: Path) -> bool:
     if not inspect.isfunction(value) or value.__code__.co_filename != str(path.resolve()):
         return False
-    return all(x.default is not x.empty for x in inspect.signature(value).parameters.values())
+    return all(parameter.default is not parameter.empty for parameter in inspect.signature(value).parameters.values())
 
 
 def _failure(doing: str, error: BaseException, path: Path) -> TunespaceError:
-    lines = [x.lineno for x in traceback.extract_tb(error.__traceback__) if x.filename == str(path.resolve())]
+    lines = [
+        frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path.resolve())
+    ]
     where = f" at line {lines[-1]}" if lines else ""
     text = "".join(linecache.getlines(str(path.resolve())))
     renames = [f"\n  {advice}" for pattern, advice in _RENAMES.items() if re.search(pattern, text)]

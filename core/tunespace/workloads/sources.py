@@ -42,7 +42,9 @@ def load_workloads(given: WorkloadLike) -> list[Workload]:
 def load_workload(given: WorkloadLike) -> Workload:
     found = load_workloads(given)
     if len(found) > 1:
-        raise TunespaceError(f"the module holds several functions ({', '.join(x.name for x in found)}); pass one")
+        raise TunespaceError(
+            f"the module holds several functions ({', '.join(workload.name for workload in found)}); pass one"
+        )
     return found[0]
 
 
@@ -52,9 +54,9 @@ def _functions(found: object, name: str) -> list[Workload]:
         return [Workload(name, normalize(found, name), found)]
     if not isinstance(found, tvm.IRModule):
         raise TunespaceError(f"cannot tune a {type(found).__name__}; pass a PrimFunc, an IRModule or a spec")
-    functions = {x.name_hint: f for x, f in found.functions_items() if isinstance(f, PrimFunc)}
+    functions = {symbol.name_hint: f for symbol, f in found.functions_items() if isinstance(f, PrimFunc)}
     if not functions:
         raise TunespaceError(f"{name or 'the module'} holds no TIR function")
     if len(functions) == 1:
-        return [x for key, f in functions.items() for x in _functions(f, name or key)]
-    return [x for key, f in sorted(functions.items()) for x in _functions(f, f"{name}.{key}".lstrip("."))]
+        return [workload for key, f in functions.items() for workload in _functions(f, name or key)]
+    return [workload for key, f in sorted(functions.items()) for workload in _functions(f, f"{name}.{key}".lstrip("."))]

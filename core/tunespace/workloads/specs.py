@@ -23,7 +23,7 @@ _DTYPES = {
     "i32": ("int32", "s32", "int"),
 }
 _MAX_STEPS, _MAX_LENGTH = 32, 1000
-_SHORT = {x: short for short, names in _DTYPES.items() for x in (short, *names)}
+_SHORT = {spelling: short for short, names in _DTYPES.items() for spelling in (short, *names)}
 _PAIRS = {"u8i8": ("u8", "i8"), "u8s8": ("u8", "i8"), "i8u8": ("i8", "u8")}
 _ALIASES = {
     "gemm": "matmul",
@@ -54,7 +54,7 @@ class Spec:
         integer = a[0] in "iu"
         accumulator = self.dtypes[1] if len(self.dtypes) > 1 else "i32" if integer else "f64" if a == "f64" else "f32"
         output = self.dtypes[2] if len(self.dtypes) > 2 else accumulator if integer else "bf16" if a[0] == "e" else a
-        return Types(*(_DTYPES[x][0] for x in (a, b, accumulator, output)))
+        return Types(*(_DTYPES[dtype][0] for dtype in (a, b, accumulator, output)))
 
     def function(self) -> tirx.PrimFunc:
         inputs, result = OPERATORS[self.operator].make(self.types, *self.sizes, **self.options)
@@ -69,21 +69,23 @@ def parse_spec(text: str) -> Spec:
             f"a spec may have {_MAX_STEPS} steps and {_MAX_LENGTH} characters; write a file.py for more"
         )
     name, *parts = head.split(":")
-    squashed = {x.replace("_", ""): x for x in OPERATORS} | _ALIASES
+    squashed = {name.replace("_", ""): name for name in OPERATORS} | _ALIASES
     if (operator := squashed.get(re.sub("[-_]", "", name))) is None:
         raise unknown("operator", name, OPERATORS)
     form = f"{operator}:{OPERATORS[operator].sizes}:DTYPE"
     sizes = re.split("[x\u00d7*]", parts[0]) if parts else []
-    if len(sizes) != form.count("x", len(operator)) + 1 or not all(re.fullmatch("0*[1-9][0-9]{0,9}", x) for x in sizes):
+    if len(sizes) != form.count("x", len(operator)) + 1 or not all(
+        re.fullmatch("0*[1-9][0-9]{0,9}", size) for size in sizes
+    ):
         raise TunespaceError(f'cannot read the sizes in "{text}"; write {form}, with positive whole numbers')
-    dtypes = [x for x in parts[1:] if "=" not in x]
+    dtypes = [part for part in parts[1:] if "=" not in part]
     if not 1 <= len(dtypes) <= 3:
         raise TunespaceError(f'"{text}" needs a DTYPE, which is IN[:ACC[:OUT]]: write {form}, with f32 or f16:f32:f16')
     for epilogue in epilogues:
         if epilogue not in EPILOGUES:
             raise unknown("epilogue", epilogue, EPILOGUES)
-    options = dict(_option(operator, x) for x in parts[1:] if "=" in x)
-    names = tuple(_dtype(x, first=i == 0) for i, x in enumerate(dtypes))
+    options = dict(_option(operator, part) for part in parts[1:] if "=" in part)
+    names = tuple(_dtype(dtype, first=i == 0) for i, dtype in enumerate(dtypes))
     return Spec(operator, tuple(map(int, sizes)), names, options, tuple(epilogues))
 
 
@@ -98,7 +100,7 @@ def _dtype(text: str, *, first: bool) -> str:
 def _option(operator: str, text: str) -> tuple[str, int]:
     key, _, value = text.partition("=")
     parameters = inspect.signature(OPERATORS[operator].make).parameters.values()
-    known = [x.name for x in parameters if x.kind == x.KEYWORD_ONLY]
+    known = [parameter.name for parameter in parameters if parameter.kind == parameter.KEYWORD_ONLY]
     if key not in known:
         raise unknown(f"{operator} option", key, known)
     if not re.fullmatch("[0-9]{1,6}", value):

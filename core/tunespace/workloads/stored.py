@@ -17,7 +17,7 @@ _NOT_IR = ("ffi.Module", "ffi.Function", "ffi.OpaquePyObject")
 def read_ir(text: str) -> object:
     """Raises ValueError, TypeError or RuntimeError for what is no IR. TVM's format can also hold compiled modules."""
     try:
-        types = {x["type"] for x in json.loads(text)["nodes"]}
+        types = {node["type"] for node in json.loads(text)["nodes"]}
     except (KeyError, RecursionError):
         raise ValueError("it is not in TVM's format") from None
     if found := types.intersection(_NOT_IR):
@@ -27,8 +27,8 @@ def read_ir(text: str) -> object:
 
 def has_code(func: tirx.PrimFunc) -> bool:
     """Whether it calls out by name or carries source, either of which would reach a compiler as it is."""
-    annotations = [key for x in ir.find_all(func, tirx.For, s_tir.SBlock) for key in x.annotations]
-    calls = [list(x.args) for x in ir.find_all(func, Call)]
+    annotations = [key for statement in ir.find_all(func, tirx.For, s_tir.SBlock) for key in statement.annotations]
+    calls = [list(call.args) for call in ir.find_all(func, Call)]
     return bool(ir.find_all(calls, StringImm) or ir.find_all(func, tirx.AttrStmt)) or any(
-        "pragma" in x for x in annotations
+        "pragma" in key for key in annotations
     )

@@ -96,17 +96,23 @@ class Workload:
         read: set[tirx.Var] = set()
         written: set[tirx.Var] = set()
         for block in ir.blocks_of(self.func)[1:]:
-            writes = {x.source for x in block.writes}
-            accumulates = any(x.init is not None for x in ir.blocks_of(block))
+            writes = {write.source for write in block.writes}
+            accumulates = any(inner.init is not None for inner in ir.blocks_of(block))
             loaded = ir.loads(block.body) if isinstance(block.body, tirx.BufferStore) else []
-            read |= {x.source for x in (*block.reads, *loaded)} - written - (writes if accumulates else set())
+            read |= {access.source for access in (*block.reads, *loaded)} - written - (writes if accumulates else set())
             written |= writes
-        written |= {x.buffer for x in ir.find_all(self.func, tirx.BufferStore)}
+        written |= {store.buffer for store in ir.find_all(self.func, tirx.BufferStore)}
         return tuple(
-            Parameter(x.name, ir.dtype_of(x), ir.shape_of(x), x in read or x not in written, x in written)
-            if ir.is_buffer(x)
-            else Parameter(x.name, ir.dtype_of(x), None, is_read=True, is_written=False)
-            for x in self.func.params
+            Parameter(
+                parameter.name,
+                ir.dtype_of(parameter),
+                ir.shape_of(parameter),
+                parameter in read or parameter not in written,
+                parameter in written,
+            )
+            if ir.is_buffer(parameter)
+            else Parameter(parameter.name, ir.dtype_of(parameter), None, is_read=True, is_written=False)
+            for parameter in self.func.params
         )
 
 

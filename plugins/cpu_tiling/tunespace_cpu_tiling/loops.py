@@ -55,19 +55,21 @@ class VectorLoops(ScheduleRule):
         TVM does not vectorise an uneven split, and drops its predicate when the block moves.
         """
         extent = extent_of(sch, axis)
-        widths = [x * lanes for x in self.vectors if extent % (x * lanes) == 0]
-        widths = widths or [max(x for x in range(1, max(self.vectors) * lanes + 1) if extent % x == 0)]
-        outer, inner = sch.split(axis, [None, choose(sch, widths, min(widths, key=lambda x: abs(x - 4 * lanes)))])
+        widths = [count * lanes for count in self.vectors if extent % (count * lanes) == 0]
+        widths = widths or [max(count for count in range(1, max(self.vectors) * lanes + 1) if extent % count == 0)]
+        outer, inner = sch.split(
+            axis, [None, choose(sch, widths, min(widths, key=lambda width: abs(width - 4 * lanes)))]
+        )
         return outer, inner
 
     def _across_results(self, sch: Schedule, block: Block, axis: LoopRV, lanes: int, target: Target) -> None:
         """Each lane holds its own result."""
         work = extent_of(sch, *block.loops)
-        others = [x for x in block.spatial_loops if not x.same_as(axis)]
+        others = [loop for loop in block.spatial_loops if not loop.same_as(axis)]
         outer, vector = self._width(sch, axis, lanes)
         inner = []
         if others:
-            rows = [x for x in self.rows if extent_of(sch, others[-1]) % x == 0] or [1]
+            rows = [row for row in self.rows if extent_of(sch, others[-1]) % row == 0] or [1]
             others[-1], row = sch.split(others[-1], [None, choose(sch, rows, rows[-1])])
             inner.append(row)
         sch.reorder(*others, outer, *block.reduction_loops, *inner, vector)
@@ -92,8 +94,10 @@ class VectorLoops(ScheduleRule):
 
 def _contiguous_loop(block: Block) -> LoopRV:
     """The loop that walks the last dimension of the largest tensor that the block reads."""
-    loops = {x.var: loop for x, loop in zip(block.stmt.iter_vars, block.loops, strict=True) if int(x.dom.extent) > 1}
-    reads = sorted(ir.loads(block.stmt.body), key=lambda x: prod(ir.shape_of(x.source)), reverse=True)
+    loops = {
+        axis.var: loop for axis, loop in zip(block.stmt.iter_vars, block.loops, strict=True) if int(axis.dom.extent) > 1
+    }
+    reads = sorted(ir.loads(block.stmt.body), key=lambda load: prod(ir.shape_of(load.source)), reverse=True)
     for read in reads:
         for index in reversed(read.indices):
             if walking := [loop for axis, loop in loops.items() if axis in ir.variables(index)]:
@@ -105,8 +109,8 @@ def _vectorize_lanes(sch: Schedule, partial: SBlockRV) -> None:
     """After compute_at, a block has one loop for each axis. The lanes are the partial results' last index."""
     block = Block.of(sch, partial)
     own = block.loops[-len(block.stmt.iter_vars) :]
-    lane = own[[x.var for x in block.stmt.iter_vars].index(block.stmt.body.indices[-1])]
-    sch.reorder(*(x for x in own if not x.same_as(lane)), lane)
+    lane = own[[axis.var for axis in block.stmt.iter_vars].index(block.stmt.body.indices[-1])]
+    sch.reorder(*(loop for loop in own if not loop.same_as(lane)), lane)
     sch.vectorize(lane)
 
 

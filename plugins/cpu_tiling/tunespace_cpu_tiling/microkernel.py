@@ -60,7 +60,7 @@ class Microkernel(ScheduleRule):
         if not tiles:
             return Declined("no tile of the given rows and vectors fits the registers")
         # Sketches multiply across blocks, so only the last contraction of a function gets several.
-        later = any(Block.of(sch, x).is_scheduled for x in sch.get_consumers(block.rv))
+        later = any(Block.of(sch, consumer).is_scheduled for consumer in sch.get_consumers(block.rv))
         tiles = tiles[: 1 if later else self.shapes]
         return sketch_each(
             sch, tiles, lambda sketch, tile: self._tile(sketch, block.rv, along_rows, tile, context.target)
@@ -92,9 +92,11 @@ class Microkernel(ScheduleRule):
         lanes = lanes_of(con.c.dtype, target)
         m_tiles, panels = ceil(m / rows), ceil(n / columns)
         # Each task packs its own panel, so split M only as far as the threads need.
-        splits = [x for x in range(1, 4 * target.cores + 1) if m_tiles % x == 0]
-        guess = min(splits, key=lambda x: ceil(batch * panels * x / target.cores) / x * (m + _PACKING_ROWS * x))
-        k_unroll = choose(sch, [x for x in self.k_unroll if k % x == 0] or [1], 2)
+        splits = [count for count in range(1, 4 * target.cores + 1) if m_tiles % count == 0]
+        guess = min(
+            splits, key=lambda count: ceil(batch * panels * count / target.cores) / count * (m + _PACKING_ROWS * count)
+        )
+        k_unroll = choose(sch, [steps for steps in self.k_unroll if k % steps == 0] or [1], 2)
         m_task, m_tile, row = sch.split(form.m, [choose(sch, splits, guess), None, rows])
         panel, vector, lane = sch.split(form.n, [None, columns // lanes, lanes])
         k_outer, k_inner = sch.split(form.k, [None, k_unroll])

@@ -33,7 +33,7 @@ class FusedRows(ScheduleRule):
         return target.is_gpu or Declined("needs a GPU")
 
     def apply(self, sch: Schedule, block: Block, context: Context) -> Sequence[Schedule] | Declined:
-        *reductions, last = (Block.of(sch, x) for x in top_blocks(sch))
+        *reductions, last = (Block.of(sch, rv) for rv in top_blocks(sch))
         if not reductions or not last.is_elementwise:
             return Declined("does not end in elementwise work on the results of reductions")
         for reduction in reductions:
@@ -45,13 +45,13 @@ class FusedRows(ScheduleRule):
         if isinstance(row_axes, Declined):
             return row_axes
 
-        axes = [x.var for x in last.stmt.iter_vars]
+        axes = [axis.var for axis in last.stmt.iter_vars]
         rows = [loop for loop, axis in zip(last.loops, axes, strict=True) if axis in row_axes]
         rest = [loop for loop, axis in zip(last.loops, axes, strict=True) if axis not in row_axes]
         rows = rows or [sch.add_unit_loop(last.loops[0] if last.loops else last.rv)]
         rest = rest or [sch.add_unit_loop(last.rv)]
         sch.reorder(*rows, *rest)
-        longest = max((x.stmt for x in reductions), key=length)
+        longest = max((reduction.stmt for reduction in reductions), key=length)
         lanes = sample_lanes(sch, longest, extent_of(sch, *rows), self.threads, context.target)
         row = bind_rows(sch, rows, lanes)
         _, lane = sch.split(sch.fuse(*rest), [None, lanes.width])
@@ -68,14 +68,16 @@ class FusedRows(ScheduleRule):
 
 def _row_axes(reductions: list[Block], last: Block) -> list[Var] | Declined:
     """The axes of the last block that pick a row, if every block reads only its own row's results."""
-    results = [x.source for block in reductions for x in block.stmt.writes]
+    results = [write.source for block in reductions for write in block.stmt.writes]
     if len(last.loops) != len(last.stmt.iter_vars):
         return Declined(f"block {last.name} does not have one loop for each axis")
     for block in (*reductions, last):
-        spatial = {x.var: int(x.dom.extent) for x in block.stmt.iter_vars if x.iter_type == tirx.IterVar.DataPar}
-        reads = [x for x in ir.loads(block.stmt.body) if x.source in results]
-        picks = {tuple(i for i in x.indices if spatial.get(i, 1) > 1) for x in reads}
-        sizes = {prod(ir.shape_of(x.source)) for x in reads}
-        if len(picks) != 1 or sizes != {prod(spatial[x] for x in next(iter(picks)))}:
+        spatial = {
+            axis.var: int(axis.dom.extent) for axis in block.stmt.iter_vars if axis.iter_type == tirx.IterVar.DataPar
+        }
+        reads = [load for load in ir.loads(block.stmt.body) if load.source in results]
+        picks = {tuple(i for i in read.indices if spatial.get(i, 1) > 1) for read in reads}
+        sizes = {prod(ir.shape_of(read.source)) for read in reads}
+        if len(picks) != 1 or sizes != {prod(spatial[axis] for axis in next(iter(picks)))}:
             return Declined(f"block {block.name} reads results of other rows than its own")
     return list(picks.pop())

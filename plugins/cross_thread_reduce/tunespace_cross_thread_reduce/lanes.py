@@ -44,18 +44,18 @@ def refusal(block: Block) -> Declined | None:
 
 
 def length(stmt: s_tir.SBlock) -> int:
-    return prod(int(x.dom.extent) for x in _reduced(stmt))
+    return prod(int(axis.dom.extent) for axis in _reduced(stmt))
 
 
 def _reduced(stmt: s_tir.SBlock) -> list[tirx.IterVar]:
-    return [x for x in stmt.iter_vars if x.iter_type == tirx.IterVar.CommReduce]
+    return [axis for axis in stmt.iter_vars if axis.iter_type == tirx.IterVar.CommReduce]
 
 
 def _is_contiguous(stmt: s_tir.SBlock) -> bool:
     """Whether the reduction runs along the last dimension of the largest tensor that it reads."""
-    largest = max(ir.loads(stmt.body), key=lambda x: prod(ir.shape_of(x.source)))
-    moving = [x for x, size in zip(largest.indices, ir.shape_of(largest.source), strict=True) if size > 1]
-    return bool(moving) and any(x.var in ir.variables(moving[-1]) for x in _reduced(stmt))
+    largest = max(ir.loads(stmt.body), key=lambda load: prod(ir.shape_of(load.source)))
+    moving = [index for index, size in zip(largest.indices, ir.shape_of(largest.source), strict=True) if size > 1]
+    return bool(moving) and any(axis.var in ir.variables(moving[-1]) for axis in _reduced(stmt))
 
 
 def sample_lanes(sch: Schedule, stmt: s_tir.SBlock, rows: int, threads: Sequence[int], target: Target) -> Lanes:
@@ -64,11 +64,13 @@ def sample_lanes(sch: Schedule, stmt: s_tir.SBlock, rows: int, threads: Sequence
     if _is_contiguous(stmt):
         widths = thread_options(threads, terms, target)
         per_thread = 4 if rows < target.cores else 16
-        guess = min(widths, key=lambda x: abs(x - terms / per_thread))
-        stacked = [x for x in (1, 2, 4, 8) if x * max(widths) <= target.max_threads and rows % x == 0]
+        guess = min(widths, key=lambda width: abs(width - terms / per_thread))
+        stacked = [count for count in (1, 2, 4, 8) if count * max(widths) <= target.max_threads and rows % count == 0]
         return Lanes(choose(sch, widths, guess), choose(sch, stacked, 1), "threadIdx.x", "threadIdx.y")
-    columns = [x for x in (8, 16, 32) if x <= min(rows, target.max_threads // 2)] or [min(rows, 7)]
-    depths = [x for x in (2, 4, 8, 16, 32) if x * max(columns) <= target.max_threads and x < 2 * terms] or [1]
+    columns = [count for count in (8, 16, 32) if count <= min(rows, target.max_threads // 2)] or [min(rows, 7)]
+    depths = [
+        count for count in (2, 4, 8, 16, 32) if count * max(columns) <= target.max_threads and count < 2 * terms
+    ] or [1]
     return Lanes(choose(sch, depths, depths[-1]), choose(sch, columns, columns[-1]), "threadIdx.y", "threadIdx.x")
 
 
@@ -90,5 +92,5 @@ def bind_terms(sch: Schedule, block: SBlockRV, loops: Sequence[LoopRV], lanes: L
 
 def _run(stmt: s_tir.SBlock, lanes: Lanes) -> int:
     """Consecutive terms for a thread: enough narrow elements that a warp still reads whole cache lines."""
-    narrowest = min(ir.bytes_of(ir.dtype_of(x)) for x in ir.loads(stmt.body))
+    narrowest = min(ir.bytes_of(ir.dtype_of(load)) for load in ir.loads(stmt.body))
     return gcd(max(1, 4 // narrowest), length(stmt)) if lanes.along == "threadIdx.x" else 1

@@ -9,7 +9,7 @@ from tunespace.api import Declined
 def find_headers() -> tuple[Path, str] | Declined:
     """The folder to include, and the package's name with its version."""
     package = util.find_spec("cutlass_library")
-    folders = [Path(x, "source", "include") for x in (package and package.submodule_search_locations) or ()]
+    folders = [Path(folder, "source", "include") for folder in (package and package.submodule_search_locations) or ()]
     if not folders or not (folders[0] / "cutlass" / "cutlass.h").is_file():
         return Declined("CUTLASS's headers are not installed; run: pip install nvidia-cutlass")
     return folders[0], f"nvidia-cutlass {metadata.version('nvidia-cutlass')}"

@@ -24,7 +24,7 @@ def host_function(config: CutlassConfig, kernel: str) -> tirx.PrimFunc:
     operation = config.operation
     with IRBuilder() as builder:
         with T.prim_func(s_tir=True):
-            a, b = (_staged(x, config) for x in (operation.a, operation.b))
+            a, b = (_staged(operand, config) for operand in (operation.a, operation.b))
             out = operation.out.view.buffer
             if config.is_finished_apart:
                 out = T.alloc_buffer((config.split_k * prod(operation.out.shape),), operation.sum_type)

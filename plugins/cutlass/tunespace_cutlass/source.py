@@ -41,7 +41,8 @@ def source_of(config: CutlassConfig) -> tuple[str, str]:
             operator=operation.kind,
             algorithm=algorithm,
             elements=[
-                _ELEMENTS[x] for x in (operation.a.dtype, operation.b.dtype, config.out_type, operation.sum_type)
+                _ELEMENTS[dtype]
+                for dtype in (operation.a.dtype, operation.b.dtype, config.out_type, operation.sum_type)
             ],
             # B is K x N to CUTLASS, so one whose rows run along K is by columns.
             layouts=(

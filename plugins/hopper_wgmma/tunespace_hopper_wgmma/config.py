@@ -33,7 +33,7 @@ _PER_RASTER_DOUBLING = 0.02
 
 def _slowest(*times: float) -> float:
     """The maximum, and a little more where others come close: units that are nearly saturated also stall."""
-    return sum(x**5 for x in times) ** (1 / 5)
+    return sum(seconds**5 for seconds in times) ** (1 / 5)
 
 
 @dataclass(frozen=True)

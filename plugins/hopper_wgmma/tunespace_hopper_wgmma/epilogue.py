@@ -49,21 +49,21 @@ class Epilogue:
     @property
     def streams(self) -> int:
         """How many of its inputs are as large as the output."""
-        return sum(x.by_row and x.by_column for x in self.fetches)
+        return sum(fetch.by_row and fetch.by_column for fetch in self.fetches)
 
     def registers(self, columns: int) -> int:
         """What a thread needs to hold the fetches for its two rows of a chunk."""
         return sum(
-            -(-x.size * 2 // 4 if x.is_pair else -(1 + x.by_column) * max(1, x.size // 4))
-            * (1 + x.by_row)
-            * (columns // 8 if x.by_column else 1)
-            for x in self.fetches
+            -(-fetch.size * 2 // 4 if fetch.is_pair else -(1 + fetch.by_column) * max(1, fetch.size // 4))
+            * (1 + fetch.by_row)
+            * (columns // 8 if fetch.by_column else 1)
+            for fetch in self.fetches
         )
 
 
 def translate(form: Form) -> Epilogue:
     """Raises Unsupported for an operation that has no translation."""
-    batch, m, n = (Var(x, "int32") for x in ("batch", "m", "n"))
+    batch, m, n = (Var(name, "int32") for name in ("batch", "m", "n"))
     total = Var("total", "int32" if form.wgmma.is_integer else "float32")
     analyzer = tvm.sym.Analyzer()
     for var, extent in zip((batch, m, n), form.extents, strict=False):
@@ -74,13 +74,24 @@ def translate(form: Form) -> Epilogue:
     if out in cuda.HEADERS and isinstance(value, tirx.Cast):
         value = value.value.astype("float32")  # storing rounds, and does two elements in one instruction
 
-    names = {x: x.name for x in (batch, m, n, total)}
-    used = dict.fromkeys([*(x.source for x in ir.loads(value)), *(x for x in ir.variables(value) if x not in names)])
-    inputs = [Input(x, cuda.storage_type(ir.dtype_of(x)), ir.is_buffer(x)) for x in used]
-    numbers = {x.var: i for i, x in enumerate(inputs)}
-    names |= {x.var: f"{cuda.value_type(ir.dtype_of(x.var))}(in.p{numbers[x.var]})" for x in inputs if not x.is_tensor}
+    names = {variable: variable.name for variable in (batch, m, n, total)}
+    used = dict.fromkeys(
+        [
+            *(load.source for load in ir.loads(value)),
+            *(variable for variable in ir.variables(value) if variable not in names),
+        ]
+    )
+    inputs = [Input(variable, cuda.storage_type(ir.dtype_of(variable)), ir.is_buffer(variable)) for variable in used]
+    numbers = {given.var: i for i, given in enumerate(inputs)}
+    names |= {
+        tensor.var: f"{cuda.value_type(ir.dtype_of(tensor.var))}(in.p{numbers[tensor.var]})"
+        for tensor in inputs
+        if not tensor.is_tensor
+    }
     # A load under a condition may be out of bounds where the condition fails, so it stays where it is.
-    guarded = [x for call in ir.find_all(value, Call) if ir.is_branch(call) for x in ir.loads(list(call.args[1:]))]
+    guarded = [
+        load for call in ir.find_all(value, Call) if ir.is_branch(call) for load in ir.loads(list(call.args[1:]))
+    ]
     fetches: list[Fetch] = []
 
     def load(element: TensorLoad) -> str:
@@ -89,7 +100,7 @@ def translate(form: Form) -> Epilogue:
         if (
             ir.loads(index)
             or total in ir.variables(index)
-            or any(tvm_ffi.structural_equal(element, x) for x in guarded)
+            or any(tvm_ffi.structural_equal(element, load) for load in guarded)
         ):
             return f"in.p{number}[{cuda.expression(index, names, load)}]"
         index = analyzer.simplify(index)
@@ -108,9 +119,13 @@ def translate(form: Form) -> Epilogue:
     text = cuda.expression(value, names, load)
     dtypes = {
         out,
-        *(ir.dtype_of(x.var) for x in inputs),
+        *(ir.dtype_of(tensor.var) for tensor in inputs),
         *map(ir.dtype_of, ir.find_all(value, tirx.Cast, tirx.FloatImm)),
     }
     return Epilogue(
-        inputs, fetches, text, cuda.value_type(out), sorted({cuda.HEADERS[x] for x in dtypes if x in cuda.HEADERS})
+        inputs,
+        fetches,
+        text,
+        cuda.value_type(out),
+        sorted({cuda.HEADERS[dtype] for dtype in dtypes if dtype in cuda.HEADERS}),
     )

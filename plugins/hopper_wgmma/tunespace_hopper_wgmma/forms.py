@@ -138,7 +138,7 @@ def _matrix(operand: View, rows: Axes, columns: Axes, batch: Axes) -> Matrix:
     # A single row is never stepped over, so any stride that TMA takes will do for it.
     lone = -(-size_of(columns) * column_stride // TMA_ALIGNMENT) * TMA_ALIGNMENT
     row_stride = strides[rows[-1]] if rows else lone
-    return Matrix(operand.buffer, operand.dtype, row_stride, column_stride, tuple(strides[x] for x in batch))
+    return Matrix(operand.buffer, operand.dtype, row_stride, column_stride, tuple(strides[axis] for axis in batch))
 
 
 def _refusal(matrix: Matrix, wgmma: Wgmma) -> Declined | None:

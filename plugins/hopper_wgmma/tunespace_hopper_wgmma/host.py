@@ -23,11 +23,14 @@ def host_function(config: HopperConfig) -> tvm.IRModule:
         T.func_name("main")
         # A kernel may then start, and set itself up, while the one before it ends. It waits before it loads.
         T.func_attr({"tirx.kernel_launch_params": ["tirx.use_programtic_dependent_launch"]})
-        values = {x: _declare(f"p{i}", x) for i, x in enumerate(form.gemm.parameters)}
+        values = {parameter: _declare(f"p{i}", parameter) for i, parameter in enumerate(form.gemm.parameters)}
         patches = None if form.gathered is None else _gather(form, values[form.gathered.buffer], config)
-        encoded = [_encode(x, patches if x.matrix.buffer is None else values[x.matrix.buffer]) for x in maps.values()]
+        encoded = [
+            _encode(tensor_map, patches if tensor_map.matrix.buffer is None else values[tensor_map.matrix.buffer])
+            for tensor_map in maps.values()
+        ]
         output = [] if config.is_staged else [values[form.out.buffer]]
-        inputs = [values[x.var] for x in config.epilogue.inputs]
+        inputs = [values[tensor.var] for tensor in config.epilogue.inputs]
         with (
             T.launch_thread("clusterCtaIdx.x", config.cluster_size),
             T.launch_thread("blockIdx.x", config.blocks),
@@ -61,6 +64,6 @@ def _encode(tensor_map: TensorMap, address: Expr) -> Var:
     encoded = T.Bind(tirx.tvm_stack_alloca("tensormap", 1), script.handle("tensormap").ty)
     dtype, numbers = tensor_map.encoding()
     rank = len(tensor_map.dimensions)
-    wide = [tirx.const(x, "int64") for x in numbers]
+    wide = [tirx.const(number, "int64") for number in numbers]
     T.evaluate(tirx.call_packed("runtime.cuTensorMapEncodeTiled", encoded, dtype, rank, address, *wide))
     return encoded

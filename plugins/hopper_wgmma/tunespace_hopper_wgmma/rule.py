@@ -96,18 +96,20 @@ class HopperGemm(KernelRule[Forms]):
     def _is_worth_trying(self, config: HopperConfig, rasters: tuple[int, ...]) -> bool | Declined:
         """Turn away a setting that would work, but that repeats another on offer or is sure to lose to it."""
         _, m, n, _ = config.form.extents
-        widths = [x for x in self.tile_n if config.form.b.is_row_major or x % 64 == 0]
-        if any(m <= x < config.tile_m for x in self.tile_m) or any(n <= x < config.tile_n for x in widths):
+        widths = [width for width in self.tile_n if config.form.b.is_row_major or width % 64 == 0]
+        if any(m <= height < config.tile_m for height in self.tile_m) or any(
+            n <= width < config.tile_n for width in widths
+        ):
             return Declined("a smaller tile already covers the matrix")
         if config.tiles[0] < config.cluster_m or config.tiles[1] < config.cluster_n:
             return Declined("a block of the cluster would have no tile")
         if config.pingpong and config.waves == 1 and "cooperative" in self.consumers:
             return Declined("the second consumer would have no tile")
-        heights = [x for x in rasters if x < config.raster]
+        heights = [raster for raster in rasters if raster < config.raster]
         if heights and (config.waves == 1 or config.units[1] == 1 or config.units[0] <= max(heights)):
             return Declined("a lower band visits the same tiles at the same time")
         loads = config.waves * config.form.k_steps
-        if config.split_k == 1 and any(loads <= x < config.stages for x in self.stages):
+        if config.split_k == 1 and any(loads <= stage < config.stages for stage in self.stages):
             return Declined("fewer stages already hold all that a block loads")
         return True
 

@@ -33,13 +33,17 @@ class TensorMap:
 
     @property
     def coordinates(self) -> str:
-        return ", ".join(x.coordinate for x in self.dimensions)
+        return ", ".join(dimension.coordinate for dimension in self.dimensions)
 
     def encoding(self) -> tuple[str, list[int]]:
         """The type and the numbers that TVM's `cuTensorMapEncodeTiled` takes after the address."""
         size, dimensions = ir.bytes_of(self.matrix.dtype), self.dimensions
-        numbers = [x.extent for x in dimensions] + [x.stride * size for x in dimensions[1:]]
-        numbers += [x.box * x.step for x in dimensions] + [x.step for x in dimensions]
+        numbers = [dimension.extent for dimension in dimensions] + [
+            dimension.stride * size for dimension in dimensions[1:]
+        ]
+        numbers += [dimension.box * dimension.step for dimension in dimensions] + [
+            dimension.step for dimension in dimensions
+        ]
         numbers += [0, _SWIZZLES[dimensions[0].box * size], _L2_PROMOTION_128B, 0]  # no interleave; zero fill
         if self.is_operand and self.matrix.dtype == "float32":
             return "float32", [*numbers, _AS_TF32]

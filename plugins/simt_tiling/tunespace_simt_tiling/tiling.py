@@ -81,7 +81,7 @@ class SharedTiling(ScheduleRule):
 
         guess = _guess(m_levels, n_levels, (batch, m, n), target)
         m_run, m_threads, m_repeats, n_run, n_threads, n_repeats = (
-            choose(sch, *x) for x in zip(m_levels + n_levels, guess, strict=True)
+            choose(sch, *level) for level in zip(m_levels + n_levels, guess, strict=True)
         )
         m_block, m_repeat, m_thread, m_inner = sch.split(form.m, [None, m_repeats, m_threads, m_run])
         n_block, n_repeat, n_thread, n_inner = sch.split(form.n, [None, n_repeats, n_threads, n_run])
@@ -110,7 +110,7 @@ class SharedTiling(ScheduleRule):
 
     def _levels(self, extent: int, target: Target) -> Levels:
         side = isqrt(target.max_threads)
-        threads = [x for x in self.threads if x <= side] or [side]
+        threads = [count for count in self.threads if count <= side] or [side]
         return fit_levels(extent, [self.run, threads, self.repeats])
 
     def _write_back(self, sch: Schedule, block: SBlockRV, thread: LoopRV) -> None:
@@ -120,7 +120,7 @@ class SharedTiling(ScheduleRule):
         lanes = vector_lanes(sch.get(epilogue))
         rows, columns = sch.get_loops(epilogue)[-2:]
         sch.unroll(rows)
-        if all(lanes % x == 0 for x in self.run):  # whichever run is sampled, it is one aligned vector
+        if all(lanes % run == 0 for run in self.run):  # whichever run is sampled, it is one aligned vector
             sch.vectorize(columns)
         else:
             sch.unroll(columns)

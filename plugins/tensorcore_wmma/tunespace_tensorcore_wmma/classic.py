@@ -94,7 +94,11 @@ class MultiLevelTilingTensorCore(MultiLevelTiling):
 
     def create(self, context: Context) -> ms.ScheduleRule:
         layouts = instructions_of(self._group(), self.read_scope, self.write_scope)
-        group = next(x for x in layouts if not x.a_transposed and x.b_transposed == self.b_transposed)
+        group = next(
+            instruction
+            for instruction in layouts
+            if not instruction.a_transposed and instruction.b_transposed == self.b_transposed
+        )
         return ms.schedule_rule.MultiLevelTilingTensorCore(
             [group.members], use_software_pipeline=self.software_pipeline, **self.tiling_options()
         )
@@ -205,7 +209,7 @@ class RewriteTensorize(TvmPostproc):
         if (declined := super().apply(sch, context)) is not None:
             return declined
         for store in ir.find_all(sch.mod, tirx.BufferStore):
-            for buffer in (store.buffer, *(x.source for x in ir.loads(store.value))):
+            for buffer in (store.buffer, *(load.source for load in ir.loads(store.value))):
                 if buffer.scope().startswith("wmma."):
                     return Declined(f"lost its tensor cores: {buffer.name} is still accessed element by element")
         return None
@@ -235,7 +239,7 @@ POSTPROCS: list[Postproc] = [RewriteCooperativeFetch(), RewriteUnboundBlock(), R
 RULE_SET = RuleSet(
     "classic-wmma",
     components=(
-        *(x.name for x in RULES),
+        *(rule.name for rule in RULES),
         "classic-cooperative-fetch",
         "classic-bind",
         "expand-loop-hints",

@@ -26,7 +26,7 @@ def compile_object(source: ExternalSource, arch: str, flags: Sequence[str]) -> t
     flags = ["-c", "-Xcompiler=-fPIC,-fvisibility=hidden", *source.flags, *flags]
     # Where the headers are does not matter; which they are does.
     key = json.dumps([source.text, flags, arch, nvcc.version(_program()), source.library])
-    includes = [f"-I{x}" for x in source.includes]
+    includes = [f"-I{folder}" for folder in source.includes]
     return cached_object(key, lambda: _compile(source.text, arch, [*flags, *includes]), source.cache)
 
 
@@ -35,7 +35,9 @@ def runtime_object(cache: Path | None) -> tvm.runtime.Module:
 
     def combine() -> bytes:
         settings = _run([_program(), "--dryrun", "-c", "none.cu"], Path()).stderr
-        folders = re.findall(r'"-L([^"]+)"', settings) + [f"{x}/lib" for x in re.findall(r"\$ TOP=(.+)", settings)]
+        folders = re.findall(r'"-L([^"]+)"', settings) + [
+            f"{folder}/lib" for folder in re.findall(r"\$ TOP=(.+)", settings)
+        ]
         archive = next((x for folder in folders if (x := Path(folder, "libcudart_static.a")).exists()), None)
         if archive is None:
             raise RuntimeError("the CUDA Toolkit lacks libcudart_static.a; install its runtime's development files")

@@ -37,7 +37,9 @@ class LlvmBackend(Backend):
         attributes = {"kind": "llvm", "mtriple": _host_triple(), "mcpu": codegen.llvm_get_system_cpu()}
         # A virtual machine may hide features of its processor model, or the model itself.
         usual = _features(tvm.target.Target(attributes))
-        changes = [("+" if on else "-") + x for x, on in _host_features().items() if on != (x in usual)]
+        changes = [
+            ("+" if on else "-") + feature for feature, on in _host_features().items() if on != (feature in usual)
+        ]
         return {**attributes, "mattr": sorted(changes)} if changes else attributes
 
     def complete(self, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -56,11 +58,13 @@ class LlvmBackend(Backend):
         return f"LLVM {codegen.llvm_version_major()}"
 
     def device_name(self, target: Target) -> str | Declined:
-        wanted, here = (x.split("-")[0] for x in (target.attributes["mtriple"], _host_triple()))
+        wanted, here = (triple.split("-")[0] for triple in (target.attributes["mtriple"], _host_triple()))
         if wanted.replace("arm64", "aarch64") != here.replace("arm64", "aarch64"):
             return Declined(f"the target is {wanted} and this machine is {here}")
         host = _host_features()
-        if lacking := sorted(x for x in _features(target.tvm) if host.get(x) is False and _computes(x)):
+        if lacking := sorted(
+            feature for feature in _features(target.tvm) if host.get(feature) is False and _computes(feature)
+        ):
             return Declined(f"this processor lacks {', '.join(lacking)}")
         return _processor_model()
 
@@ -86,7 +90,9 @@ def _with_boolean_logic(mod: tvm.IRModule) -> tvm.IRModule:
         differ = tvm.tirx.bitwise_xor(test.a, test.b)
         return differ if isinstance(test, tvm.tirx.NE) else tvm.tirx.Not(differ)
 
-    rewritten = {x: structural_map(func, ((tvm.tirx.EQ, tvm.tirx.NE), rewrite)) for x, func in mod.functions_items()}
+    rewritten = {
+        name: structural_map(func, ((tvm.tirx.EQ, tvm.tirx.NE), rewrite)) for name, func in mod.functions_items()
+    }
     return tvm.IRModule(rewritten, attrs=mod.attrs)
 
 
@@ -96,7 +102,7 @@ def _computes(feature: str) -> bool:
 
 
 def _features(target: tvm.target.Target) -> set[str]:
-    return {str(x) for x in codegen.llvm_get_cpu_features(target)}
+    return {str(feature) for feature in codegen.llvm_get_cpu_features(target)}
 
 
 @cache

@@ -48,7 +48,7 @@ def _expanded(store: tirx.BufferStore) -> tirx.Stmt:
         function = _function_of(call)
         return call if function is None else function(keep(call.args[0]), keep)
 
-    guarded = [list(x.args[1:]) for x in ir.find_all(store.value, Call) if ir.is_branch(x)]
+    guarded = [list(call.args[1:]) for call in ir.find_all(store.value, Call) if ir.is_branch(call)]
     if any(map(_function_of, ir.find_all(guarded, Call))) or ir.find_all(store.value, tirx.Let):
         return store  # its argument may be valid only where it stands
     value = tvm_ffi.structural_map([store.value], (Call, expand))[0]

@@ -28,11 +28,11 @@ class Chart:
 def chart(gains: Sequence[Point], end: float, trials: Sequence[tuple[float, float, str]] = ()) -> Chart | None:
     if not gains:
         return None
-    values = [x[1] for x in gains] + [x[1] for x in trials]
+    values = [gain[1] for gain in gains] + [trial[1] for trial in trials]
     is_log = max(values) > 8 * min(values)
     if is_log:
         decades = range(floor(log10(min(values))), ceil(log10(max(values))) + 1)
-        ys = [10.0**x for x in decades]
+        ys = [10.0**power for power in decades]
     else:
         ys = _ticks(max(values))
     xs, scale = _ticks(max(end, 1.0)), log10 if is_log else float
@@ -47,11 +47,11 @@ def chart(gains: Sequence[Point], end: float, trials: Sequence[tuple[float, floa
     line = f"M{x_of(gains[0][0])} {y_of(gains[0][1])}{steps}H{max(x_of(end), x_of(gains[-1][0]) + 3)}"
     dots = [(x_of(at), y_of(t), t, family) for at, t, family in trials[:: ceil(len(trials) / _MOST_DOTS) or 1]]
     y_ticks = [(y_of(y), y) for y in ys[:: ceil(len(ys) / (_MOST_TICKS + 1))]]
-    return Chart(line, dots, [(x_of(x), x) for x in xs], y_ticks, is_log)
+    return Chart(line, dots, [(x_of(tick), tick) for tick in xs], y_ticks, is_log)
 
 
 def _ticks(most: float) -> list[float]:
     """Round numbers from zero to `most` or just above."""
     unit = 10.0 ** floor(log10(most / _MOST_TICKS))
-    step = next(x * unit for x in (1, 2, 5, 10, 20) if x * unit * _MOST_TICKS >= most)
+    step = next(step * unit for step in (1, 2, 5, 10, 20) if step * unit * _MOST_TICKS >= most)
     return [i * step for i in range(ceil(most / step) + 1)]

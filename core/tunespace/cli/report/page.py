@@ -26,10 +26,10 @@ def page(title: str, stories: Sequence[TaskStory]) -> str:
     places: dict[tuple[str, str], list[TaskStory]] = {}
     for story in stories:
         places.setdefault((story.summary.key.target, story.summary.key.device), []).append(story)
-    families = sorted({x.name for story in stories for x in story.families})
+    families = sorted({family.name for story in stories for family in story.families})
     return templates.get_template("page.html.j2").render(
         title=title,
-        sections=[_section(x) for x in places.values()],
+        sections=[_section(place) for place in places.values()],
         colours={name: i % _COLOURS for i, name in enumerate(families)},
         frame=chart,
         most_code=_MOST_CODE,
@@ -38,25 +38,25 @@ def page(title: str, stories: Sequence[TaskStory]) -> str:
 
 def _section(stories: Sequence[TaskStory]) -> dict[str, object]:
     """The tasks of one target on one device."""
-    end = max(x.at for story in stories for x in story.trials)
-    scores = [(story, x) for story in stories for x in story.families]
-    wins = Counter(x.winner.family for x in stories if x.winner)
+    end = max(trial.at for story in stories for trial in story.trials)
+    scores = [(story, family) for story in stories for family in story.families]
+    wins = Counter(story.winner.family for story in stories if story.winner)
     families = [
         {
             "name": name,
             "wins": wins[name],
-            "tasks": sum(x.name == name for _, x in scores),
-            "trials": sum(x.trials for _, x in scores if x.name == name),
-            "failed": sum(x.failed for _, x in scores if x.name == name),
+            "tasks": sum(score.name == name for _, score in scores),
+            "trials": sum(score.trials for _, score in scores if score.name == name),
+            "failed": sum(score.failed for _, score in scores if score.name == name),
         }
-        for name in sorted({x.name for _, x in scores}, key=lambda x: (-wins[x], x))
+        for name in sorted({score.name for _, score in scores}, key=lambda family: (-wins[family], family))
     ]
     return {
         "target": stories[0].summary.target_name,
         "device": stories[0].summary.key.device,
-        "tasks": [(x, chart.chart(x.gains, end, x.points)) for x in stories],
-        "total": sum(x.weighted for x in stories),
-        "trials": sum(len(x.trials) for x in stories),
+        "tasks": [(story, chart.chart(story.gains, end, story.points)) for story in stories],
+        "total": sum(story.weighted for story in stories),
+        "trials": sum(len(story.trials) for story in stories),
         "seconds": end,
         "chart": chart.chart(total_gains(stories), end, stories[0].points if len(stories) == 1 else ()),
         "families": families,

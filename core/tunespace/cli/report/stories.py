@@ -44,17 +44,25 @@ class TaskStory:
 
     @property
     def tuning_seconds(self) -> float:
-        return sum(x.took for x in self.trials)
+        return sum(trial.took for trial in self.trials)
 
     @cached_property
     def winner(self) -> Record | None:
-        return min((x.record for x in self.trials if x.record.seconds), key=lambda x: x.rank, default=None)
+        return min(
+            (trial.record for trial in self.trials if trial.record.seconds),
+            key=lambda record: record.rank,
+            default=None,
+        )
 
     @cached_property
     def points(self) -> list[tuple[float, float, str]]:
         """When each valid trial ended, its time, and its family. A lucky first timing does not beat the winner."""
         floor = self.summary.best_seconds or 0
-        return [(x.at, max(x.record.seconds, floor), x.record.family) for x in self.trials if x.record.seconds]
+        return [
+            (trial.at, max(trial.record.seconds, floor), trial.record.family)
+            for trial in self.trials
+            if trial.record.seconds
+        ]
 
     @cached_property
     def gains(self) -> list[Point]:
@@ -70,16 +78,24 @@ class TaskStory:
         for _, seconds, family in self.points:
             times[family].append(seconds)
         scores = [
-            FamilyScore(x, n, n - len(times[x]), min(times[x], default=None), median(times[x]) if times[x] else None)
-            for x, n in Counter(x.record.family for x in self.trials).items()
+            FamilyScore(
+                family,
+                n,
+                n - len(times[family]),
+                min(times[family], default=None),
+                median(times[family]) if times[family] else None,
+            )
+            for family, n in Counter(trial.record.family for trial in self.trials).items()
         ]
-        return sorted(scores, key=lambda x: x.best or inf)
+        return sorted(scores, key=lambda score: score.best or inf)
 
 
 def total_gains(stories: Sequence[TaskStory]) -> list[Point]:
     """The weighted time of all tasks, from the moment that each has a kernel."""
-    events = sorted((at, i, x.summary.weight * seconds) for i, x in enumerate(stories) for at, seconds in x.gains)
-    needed, current, total, points = sum(bool(x.gains) for x in stories), dict[int, float](), 0.0, []
+    events = sorted(
+        (at, i, story.summary.weight * seconds) for i, story in enumerate(stories) for at, seconds in story.gains
+    )
+    needed, current, total, points = sum(bool(story.gains) for story in stories), dict[int, float](), 0.0, []
     for at, task, seconds in events:
         total += seconds - current.get(task, 0.0)
         current[task] = seconds
@@ -90,5 +106,5 @@ def total_gains(stories: Sequence[TaskStory]) -> list[Point]:
 
 def failures(stories: Sequence[TaskStory], limit: int) -> list[tuple[str, str, int]]:
     """Component, class with reason, and count."""
-    records = (x.record for story in stories for x in story.trials if x.record.outcome != "ok")
-    return commonest(Counter((x.component, f"{x.outcome}: {x.reason}") for x in records), limit)
+    records = (trial.record for story in stories for trial in story.trials if trial.record.outcome != "ok")
+    return commonest(Counter((record.component, f"{record.outcome}: {record.reason}") for record in records), limit)

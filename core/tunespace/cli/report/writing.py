@@ -29,8 +29,11 @@ def write_report(db: Path, path: Path, target: str | None = None) -> int:
             took = record.elapsed - before if record.elapsed >= before else record.elapsed
             clocks[key.target, key.device] = total + took, record.elapsed
             trials[key].append(Trial(record, total + took, took))
-        summaries.sort(key=lambda x: -x.weight * (x.best_seconds or 0))
-        stories = [TaskStory(x, trials[x.key], _code(store, x, rank)) for rank, x in enumerate(summaries)]
+        summaries.sort(key=lambda summary: -summary.weight * (summary.best_seconds or 0))
+        stories = [
+            TaskStory(summary, trials[summary.key], _code(store, summary, rank))
+            for rank, summary in enumerate(summaries)
+        ]
     write_text(path, page(db.name, stories), "report")
     return len(stories)
 

@@ -19,13 +19,13 @@ class MutateChoice(Mutator):
     applies_to = EVERY_FAMILY
 
     def apply(self, trace: Trace, rng: random.Random, context: Context) -> Trace | None:
-        choices = [x for x in trace.insts if x.kind.name == "SampleCategorical" and len(x.attrs[0]) > 1]
+        choices = [step for step in trace.insts if step.kind.name == "SampleCategorical" and len(step.attrs[0]) > 1]
         if not choices:
             return None
         choice = rng.choice(choices)
         current = int(trace.get_decision(choice))
-        others = [x for x in range(len(choice.attrs[0])) if x != current]
-        (decision,) = rng.choices(others, [1 / abs(x - current) for x in others])
+        others = [option for option in range(len(choice.attrs[0])) if option != current]
+        (decision,) = rng.choices(others, [1 / abs(option - current) for option in others])
         return trace.with_decision(choice, decision, remove_postproc=True)
 
 
@@ -56,6 +56,8 @@ class MutateUnroll(TvmMutator):
 
     def apply(self, trace: Trace, rng: random.Random, context: Context) -> Trace | None:
         # TVM's mutator aborts on an unroll hint that is a constant, or a choice of one.
-        sampled = {x.outputs[0] for x in trace.insts if x.kind.name == "SampleCategorical" and len(x.attrs[0]) > 1}
-        hints = [x for x in trace.insts if x.kind.name == "Annotate" and "unroll_" in str(x.attrs[0])]
-        return super().apply(trace, rng, context) if all(x.inputs[1] in sampled for x in hints) else None
+        sampled = {
+            step.outputs[0] for step in trace.insts if step.kind.name == "SampleCategorical" and len(step.attrs[0]) > 1
+        }
+        hints = [step for step in trace.insts if step.kind.name == "Annotate" and "unroll_" in str(step.attrs[0])]
+        return super().apply(trace, rng, context) if all(hint.inputs[1] in sampled for hint in hints) else None

@@ -29,8 +29,8 @@ class InlineElementwise(ScheduleRule):
             return Declined("is not elementwise")
         if is_output_block(sch, block.rv):
             return Declined("writes an output")
-        readers = [sch.get(x) for x in sch.get_consumers(block.rv)]
-        if any(not isinstance(x, Declined) and x.m and x.n for x in map(find_contraction, readers)):
+        readers = [sch.get(consumer) for consumer in sch.get_consumers(block.rv)]
+        if any(not isinstance(con, Declined) and con.m and con.n for con in map(find_contraction, readers)):
             return Declined("feeds a matrix product, whose rule decides how to stage it")
         recompute = context.target.is_gpu if self.recompute is None else self.recompute
         if len(readers) > 1 and not recompute and ir.find_all(block.stmt.body, Call):
@@ -59,8 +59,8 @@ class DefaultSchedule(ScheduleRule):
 
     def apply(self, sch: Schedule, block: Block, context: Context) -> Sequence[Schedule] | Declined:
         if context.target.is_gpu:
-            bindings = [sch.get(x).thread_binding for x in block.loops]
-            if any(x is not None and x.thread_tag.startswith("blockIdx") for x in bindings):
+            bindings = [sch.get(loop).thread_binding for loop in block.loops]
+            if any(binding is not None and binding.thread_tag.startswith("blockIdx") for binding in bindings):
                 return Declined("is already scheduled")
             bind_threads(sch, block, context.target, self.threads)
         elif block.is_scheduled:
@@ -90,10 +90,10 @@ class Unroll(ScheduleRule):
             raise ValueError("steps must hold at least one number, and none below 0")
 
     def apply(self, sch: Schedule, block: Block, context: Context) -> Sequence[Schedule] | Declined:
-        if any(x.kind == tirx.ForKind.UNROLLED for x in ir.find_all(block.stmt, tirx.For)):
+        if any(loop.kind == tirx.ForKind.UNROLLED for loop in ir.find_all(block.stmt, tirx.For)):
             return Declined("the anchor has chosen which loops to unroll")
-        axes = [x for stmt in ir.blocks_of(block.stmt) for x in stmt.iter_vars]
-        if all(x.iter_type == tirx.IterVar.DataPar for x in axes):
+        axes = [axis for stmt in ir.blocks_of(block.stmt) for axis in stmt.iter_vars]
+        if all(axis.iter_type == tirx.IterVar.DataPar for axis in axes):
             return Declined("has no reduction")
         sch.annotate(block.rv, "meta_schedule.unroll_explicit", choose(sch, self.steps, 16))
         return [sch]

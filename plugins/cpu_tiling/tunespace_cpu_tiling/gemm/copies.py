@@ -66,7 +66,7 @@ def pack_b(config: GemmConfig, packed: Var, stack: Expr, first_k: Expr, first_n:
                 *outer, last = value_at(quad * _QUAD, panel * width + vector * config.lanes + column).indices
                 return tirx.BufferLoad(b.buffer, [*outer, tirx.Ramp(last, tirx.const(1, ir.dtype_of(last)), _QUAD)])
 
-            for k, row in enumerate(_transposed([piece(x) for x in range(config.lanes)])):
+            for k, row in enumerate(_transposed([piece(lane) for lane in range(config.lanes)])):
                 start = (panel * depth + quad * _QUAD + k) * width + vector * config.lanes
                 T.buffer_store(packed, row, [tirx.Ramp(start, 1, config.lanes)])
         return
@@ -80,11 +80,13 @@ def _transposed(pieces: list[Expr]) -> list[Expr]:
     lanes = len(pieces)
 
     def shuffled(a: Expr, b: Expr, pattern: tuple[int, ...]) -> Expr:
-        picks = [x // _QUAD * lanes + start + x % _QUAD for start in range(0, lanes, _QUAD) for x in pattern]
+        picks = [
+            index // _QUAD * lanes + start + index % _QUAD for start in range(0, lanes, _QUAD) for index in pattern
+        ]
         return T.Bind(tirx.Shuffle([a, b], picks))
 
     rows = [
         T.Bind(tirx.Shuffle(pieces[i::_QUAD], list(range(lanes))) if lanes > _QUAD else pieces[i]) for i in range(_QUAD)
     ]
-    halves = [[shuffled(rows[i], rows[i + 1], x) for i in (0, 2)] for x in ((0, 4, 1, 5), (2, 6, 3, 7))]
-    return [shuffled(a, b, x) for a, b in halves for x in ((0, 1, 4, 5), (2, 3, 6, 7))]
+    halves = [[shuffled(rows[i], rows[i + 1], pattern) for i in (0, 2)] for pattern in ((0, 4, 1, 5), (2, 6, 3, 7))]
+    return [shuffled(a, b, pattern) for a, b in halves for pattern in ((0, 1, 4, 5), (2, 3, 6, 7))]

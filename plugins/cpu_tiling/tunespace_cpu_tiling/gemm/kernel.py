@@ -101,7 +101,7 @@ class _Block:
 
             def one_step(k: Expr) -> None:
                 at = [tirx.Ramp(in_b + k * b_stride + j * lanes, 1, lanes) for j in range(config.vectors)]
-                vectors = [T.Bind(tirx.BufferLoad(b, [x])) for x in at]
+                vectors = [T.Bind(tirx.BufferLoad(b, [index])) for index in at]
                 for i, start in enumerate(starts):
                     value = tirx.BufferLoad(self.a, [start + in_a + k * problem.k_strides[0]])
                     repeated = T.Bind(tirx.Broadcast(value, lanes))

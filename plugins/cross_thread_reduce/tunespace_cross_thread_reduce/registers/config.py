@@ -50,7 +50,7 @@ class RowsConfig(Config[RowProblem]):
         problem = self.problem
         readers = [*(reduction.term for reduction in problem.reductions), problem.output.value]
         uses = [stream for reader in readers for stream in problem.streams_of(reader)]
-        return [x for x in problem.streams if self.hold and uses.count(x) > 1]
+        return [stream for stream in problem.streams if self.hold and uses.count(stream) > 1]
 
     def check(self) -> bool | Declined:
         problem, target, block = self.problem, self.target, self.threads * self.stacked

@@ -36,7 +36,10 @@ def row_function(config: RowsConfig) -> tirx.PrimFunc:
 def _in_parts(config: RowsConfig) -> None:
     """One launch for each reduction, which leaves a part for each block, and a last launch for the output."""
     problem = config.problem
-    parts = {x: T.alloc_buffer((problem.rows, config.splits), ir.dtype_of(x.result)) for x in problem.reductions}
+    parts = {
+        reduction: T.alloc_buffer((problem.rows, config.splits), ir.dtype_of(reduction.result))
+        for reduction in problem.reductions
+    }
     for index, reduction in enumerate(problem.reductions):
         with _launch(config, config.splits) as thread:
             thread.fold_parts(problem.reductions[:index], parts)
@@ -72,7 +75,9 @@ class _Thread:
 
     def hold(self) -> None:
         lanes, size = self.config.problem.lanes, self.config.steps * self.config.problem.lanes
-        self.registers = {x: T.alloc_buffer((size,), ir.dtype_of(x.element), scope="local") for x in self.config.held}
+        self.registers = {
+            stream: T.alloc_buffer((size,), ir.dtype_of(stream.element), scope="local") for stream in self.config.held
+        }
         if self.registers:
             with self._vectors() as (step, first):
                 for stream, registers in self.registers.items():
@@ -131,7 +136,9 @@ class _Thread:
                 places[stream.element] = T.alloc_buffer((lanes,), ir.dtype_of(stream.element), scope="local"), 0
                 self._fetch(stream, first, *places[stream.element])
         with T.unroll(lanes) as i:
-            elements = {x: tirx.BufferLoad(registers, [start + i]) for x, (registers, start) in places.items()}
+            elements = {
+                stream: tirx.BufferLoad(registers, [start + i]) for stream, (registers, start) in places.items()
+            }
             yield i, self._at(ir.substitute([expr], elements), first + i)[0]
 
     def _fetch(self, stream: Stream, first: Expr, registers: Var, start: Expr | int) -> None:

@@ -18,8 +18,8 @@ def accumulator(reduction: Reduction, lanes: int = 1) -> Var:
 def share(reduction: Reduction, own: Var, thread: Var) -> Expr:
     """Fold `own` along `thread`, so that each has the result. Along x on CUDA, TVM does it with warp shuffles."""
     dtype = ir.dtype_of(reduction.result)
-    shared, (a, b) = T.alloc_buffer((1,), dtype, scope="local"), (Var(x, dtype) for x in "ab")
+    shared, (a, b) = T.alloc_buffer((1,), dtype, scope="local"), (Var(name, dtype) for name in "ab")
     with T.attr(te.CommReducer([a], [b], [reduction.fold(a, b)], [reduction.start]), "reduce_scope", 0):
-        mine, result = (tirx.BufferLoad(x, [0]) for x in (own, shared))
+        mine, result = (tirx.BufferLoad(buffer, [0]) for buffer in (own, shared))
         T.evaluate(tirx.tvm_thread_allreduce(tirx.const(1, "uint32"), mine, tirx.const(True), result, thread))
     return T.Bind(tirx.BufferLoad(shared, [0]))

@@ -53,18 +53,18 @@ class RowProblem:
         return self.column in ir.variables(list(self.output.indices))
 
     def streams_of(self, expr: Expr) -> list[Stream]:
-        return [x for x in self.streams if x.element in ir.variables([expr])]
+        return [stream for stream in self.streams if stream.element in ir.variables([expr])]
 
 
 def find_rows(func: tirx.PrimFunc) -> RowProblem | Declined:
     """A problem whose rows are contiguous in memory."""
     if isinstance(problem := _read(func), Declined):
         return problem
-    accesses = [(x.load.source, x.load.indices) for x in problem.streams]
+    accesses = [(stream.load.source, stream.load.indices) for stream in problem.streams]
     accesses += [(problem.output.buffer, problem.output.indices)] if problem.writes_rows else []
-    if not problem.streams or not all(_runs_along(x, problem.column, problem.length) for x in accesses):
+    if not problem.streams or not all(_runs_along(access, problem.column, problem.length) for access in accesses):
         return Declined("its rows are not contiguous in memory")
-    return replace(problem, lanes=gcd(problem.length, _widest(x for x, _ in accesses)))
+    return replace(problem, lanes=gcd(problem.length, _widest(tensor for tensor, _ in accesses)))
 
 
 def find_strided(func: tirx.PrimFunc) -> RowProblem | Declined:
@@ -73,23 +73,23 @@ def find_strided(func: tirx.PrimFunc) -> RowProblem | Declined:
         return problem
     if len(problem.reductions) > 1 or problem.writes_rows:
         return Declined("is not one reduction with one result for each row")
-    loads = [x.load for x in problem.streams if problem.row in ir.variables([x.load])]
-    if not loads or not all(_runs_across(x, problem) for x in loads):
+    loads = [stream.load for stream in problem.streams if problem.row in ir.variables([stream.load])]
+    if not loads or not all(_runs_across(load, problem) for load in loads):
         return Declined("the axis that it keeps is not the last in memory")
-    widths = (ir.shape_of(x.source)[-1] for x in loads)
-    return replace(problem, lanes=gcd(_widest(x.source for x in loads), *widths))
+    widths = (ir.shape_of(load.source)[-1] for load in loads)
+    return replace(problem, lanes=gcd(_widest(load.source for load in loads), *widths))
 
 
 def _read(func: tirx.PrimFunc) -> RowProblem | Declined:
     if isinstance(blocks := inlined_blocks(func), Declined):
         return blocks
-    sums = [x for x in blocks if any(a.iter_type == tirx.IterVar.CommReduce for a in x.iter_vars)]
+    sums = [block for block in blocks if any(a.iter_type == tirx.IterVar.CommReduce for a in block.iter_vars)]
     if not sums:
         return Declined("has no reduction")
-    row_extents, (length, *more) = ([int(a.dom.extent) for a in x] or [1] for x in _axes(sums[0]))
+    row_extents, (length, *more) = ([int(a.dom.extent) for a in group] or [1] for group in _axes(sums[0]))
     if more or length == 1:
         return Declined("does not reduce along exactly one axis")
-    reader = _Reader([x for x in row_extents if x > 1], length, func)
+    reader = _Reader([extent for extent in row_extents if extent > 1], length, func)
     for block in sums:
         if (declined := reader.add_reduction(block)) is not None:
             return declined
@@ -101,13 +101,15 @@ def _read(func: tirx.PrimFunc) -> RowProblem | Declined:
 
 
 def _widest(buffers: Iterable[Var]) -> int:
-    return _VECTOR_BYTES // max(ir.bytes_of(ir.dtype_of(x)) for x in buffers)
+    return _VECTOR_BYTES // max(ir.bytes_of(ir.dtype_of(buffer)) for buffer in buffers)
 
 
 def _axes(block: s_tir.SBlock) -> tuple[list[tirx.IterVar], list[tirx.IterVar]]:
     """Those that it keeps and those that it reduces, without the ones of extent 1."""
-    moving = [x for x in block.iter_vars if int(x.dom.extent) > 1]
-    return [x for x in moving if x.iter_type == x.DataPar], [x for x in moving if x.iter_type != x.DataPar]
+    moving = [axis for axis in block.iter_vars if int(axis.dom.extent) > 1]
+    return [axis for axis in moving if axis.iter_type == axis.DataPar], [
+        axis for axis in moving if axis.iter_type != axis.DataPar
+    ]
 
 
 def _runs_along(access: tuple[Var, Sequence[Expr]], column: Var, length: int) -> bool:
@@ -168,16 +170,18 @@ class _Reader:
     def _renamed(
         self, block: s_tir.SBlock, rows: list[tirx.IterVar], columns: list[tirx.IterVar], parts: list[Expr]
     ) -> list[Expr] | Declined:
-        shape = [int(x.dom.extent) for x in rows], [int(x.dom.extent) for x in columns]
+        shape = [int(row.dom.extent) for row in rows], [int(axis.dom.extent) for axis in columns]
         if shape[0] != self._extents or shape[1] not in ([self._length], []):
             return Declined(f"block {block.name_hint} has other rows than the first reduction")
-        values = {x.var: tirx.const(0, "int32") for x in block.iter_vars} | {x.var: self.column for x in columns}
+        values = {axis.var: tirx.const(0, "int32") for axis in block.iter_vars} | {
+            axis.var: self.column for axis in columns
+        }
         values |= zip((axis.var for axis in rows), unravel(self.row, self._extents, wrap=True), strict=True)
         return list(ir.substitute_cast(parts, values))
 
     def _with_names(self, value: Expr) -> Expr | Declined:
         """With names in place of the streams' elements and of the row's results."""
-        if any(ir.is_branch(x) and ir.loads(list(x.args[1:])) for x in ir.find_all([value], Call)):
+        if any(ir.is_branch(call) and ir.loads(list(call.args[1:])) for call in ir.find_all([value], Call)):
             return Declined("it reads under a condition")
         strays = []
 
@@ -191,9 +195,9 @@ class _Reader:
                 strays.append(load)
             if self.column not in ir.variables(list(load.indices)):
                 return load
-            if not any(tvm_ffi.structural_equal(x.load, load) for x in self.streams):
+            if not any(tvm_ffi.structural_equal(stream.load, load) for stream in self.streams):
                 self.streams.append(Stream(Var("element", ir.dtype_of(load)), load))
-            return next(x.element for x in self.streams if tvm_ffi.structural_equal(x.load, load))
+            return next(stream.element for stream in self.streams if tvm_ffi.structural_equal(stream.load, load))
 
         named = tvm_ffi.structural_map([value], (TensorLoad, name))[0]
         return Declined("it reads results of other rows than its own") if strays else named

@@ -104,7 +104,7 @@ def _fold_each_slice(problem: RowProblem, parts: Var, threads: int, slices: int,
                 with T.vectorized(lanes) as i:
                     T.buffer_store(registers[stream.element], ir.substitute([load], {problem.row: first + i})[0], [i])
             with T.unroll(lanes) as i:
-                elements |= {x: tirx.BufferLoad(held, [i]) for x, held in registers.items()}
+                elements |= {stream: tirx.BufferLoad(held, [i]) for stream, held in registers.items()}
                 (term,) = ir.substitute([reduction.term], {**elements, problem.row: first + i, problem.column: column})
                 T.buffer_store(own, reduction.fold(tirx.BufferLoad(own, [i]), term), [i])
 

@@ -28,7 +28,7 @@ class RegisterGemm(KernelRule[GemmProblem]):
 
     def __post_init__(self) -> None:
         require_positive(self, "tiles", "depths", "thread_tiles")
-        if any(x % LANES for x in (*self.depths, *self.thread_tiles)):
+        if any(size % LANES for size in (*self.depths, *self.thread_tiles)):
             raise ValueError(f"depths and thread_tiles must be multiples of {LANES}")
 
     def serves(self, target: Target) -> bool | Declined:

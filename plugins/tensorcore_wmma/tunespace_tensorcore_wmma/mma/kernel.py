@@ -100,7 +100,9 @@ class _Side:
             indices = ir.substitute_cast(list(self._operand.indices), values)
             inside = [*span.holds(offset), k < config.problem.extents[3]]
             if self._operand.is_padded:
-                inside += [x for i, n in zip(indices, self._operand.buffer.shape, strict=True) for x in (i >= 0, i < n)]
+                inside += [
+                    bound for i, n in zip(indices, self._operand.buffer.shape, strict=True) for bound in (i >= 0, i < n)
+                ]
             source = ptx.address(self._operand.buffer, *indices)
             T.evaluate(ptx.copy(self._address(step, row, vector), source, ir.all_of(inside)))
 
@@ -159,7 +161,7 @@ def _sums(config: MmaConfig, a: _Side, b: _Side) -> Var:
 
 def _write(place: _Place, sums: Var, m: _Span, n: _Span) -> None:
     problem = place.config.problem
-    lanes = next((x for x in (4, 2) if problem.c.has_vectors(n.axes[-1], x)), 1)
+    lanes = next((width for width in (4, 2) if problem.c.has_vectors(n.axes[-1], width)), 1)
     with T.unroll(m.fragments) as i, T.unroll(n.fragments) as j:
         T.evaluate(ptx.widen(problem.a.dtype, ptx.registers(sums, (i * n.fragments + j) * ptx.SUMS)))
         with T.unroll(2) as four, T.unroll(4 // lanes) as vector:

@@ -32,7 +32,7 @@ class PipelinedMma(KernelRule[GemmProblem]):
 
     def __post_init__(self) -> None:
         for name, least in (("tiles", ptx.FRAGMENT), ("warp_tiles", ptx.FRAGMENT), ("depth_bytes", 64)):
-            if not (values := getattr(self, name)) or any(x < least or x.bit_count() != 1 for x in values):
+            if not (values := getattr(self, name)) or any(value < least or value.bit_count() != 1 for value in values):
                 raise ValueError(f"{name} must be powers of two, from {least}")
         if min(self.stages, default=0) < 2:
             raise ValueError("stages must be at least 2")
