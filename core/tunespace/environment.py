@@ -24,7 +24,7 @@ def version_of(distribution: str) -> str | None:
 
 
 def unmet(requirement: Requirement) -> str | None:
-    """Why the installed version will not do and how to mend that, or None if it will."""
+    """Return why the installed version will not do and how to mend that, or None if it will do."""
     found = version_of(requirement.name)
     if found is not None and requirement.specifier.contains(found, prereleases=True):
         return None
@@ -42,7 +42,7 @@ def optional(module: str, purpose: str) -> Any:
 
 @cache
 def require_supported_tvm() -> None:
-    """Refuse early: outside the pin, tvm-ffi fails by segmentation fault, far from the cause."""
+    """Refuse an unsupported TVM at once. With a later tvm-ffi it would crash, far from the cause."""
     for requirement in SUPPORTED_TVM:
         if problem := unmet(requirement):
             raise TunespaceError(problem)

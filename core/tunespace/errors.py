@@ -48,7 +48,7 @@ def _nearest(name: str, names: list[str]) -> list[str]:
 
 
 def summary(error: BaseException, limit: int = 300) -> str:
-    """One line for an exception. TVM and compilers bury theirs among stack frames and source."""
+    """The one line of an exception that says what went wrong. TVM and compilers bury it among frames and source."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     if not lines:
         return type(error).__name__

@@ -27,7 +27,7 @@ def option_types(cls: type) -> dict[str, Any]:
 
 
 def options_of(instance: Any, *, all_of_them: bool = False) -> dict[str, Any]:
-    """As JSON and TOML hold them. By default, without those that stay outside a lock."""
+    """An instance's options as plain values for JSON and TOML. Those outside a lock come only with `all_of_them`."""
     outside = {
         field.name for field in dataclasses.fields(instance) if field.metadata.get("outside_lock") and not all_of_them
     }
@@ -60,7 +60,7 @@ def with_options(instance: T, options: Mapping[str, Any], owner: str) -> T:
 
 
 def _convert(value: Any, hint: Any) -> Any:
-    """Raises ValueError with what was expected."""
+    """Convert a value to the type `hint`. The ValueError says what was expected."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     text = value.strip().lower() if isinstance(value, str) else None
     if origin in (types.UnionType, typing.Union):

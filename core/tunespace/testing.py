@@ -132,7 +132,7 @@ def _candidate_problems(
 
 
 def _repeat(assignment: Assignment, samples: int) -> str | None:
-    """In a worker: open the family afresh, more than once, and compare."""
+    """In a worker: bind the family several times, and describe any way in which the results differ."""
     first, *others = (bind_family(assignment.bound.family, assignment.bound.func) for _ in range(3))
     for other in others:
         if other.size != first.size:

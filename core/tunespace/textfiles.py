@@ -16,7 +16,7 @@ MAX_BYTES = 16 << 20
 """The largest space file, target file or workload script that is read."""
 
 MAX_LINE = 64 << 20
-"""Characters in one line of an imported database, which may be of any size."""
+"""The most characters in one line of an imported database. The file itself may be of any size."""
 
 
 def read_text(path: Path, what: str) -> str:
@@ -57,7 +57,7 @@ def write_text(path: Path, text: str, what: str) -> None:
 
 @contextmanager
 def replacing(path: Path, what: str) -> Iterator[Path]:
-    """A draft to write, which then becomes `path`. A reader, or a crash, never meets half of the file."""
+    """Yield the path of a draft, which becomes `path` once it is written. Nobody ever meets half of the file."""
     require_writable(path, what)
     real = path.resolve()  # a link stays a link
     draft = real.with_name(f".{real.name[:100]}.{os.getpid()}.part")

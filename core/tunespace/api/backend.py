@@ -37,7 +37,7 @@ class Binary:
     library: bytes | None
     """A shared library for TVM's runtime; None if this machine cannot link one for the target."""
     digest: str
-    """Equal for kernels that compile to the same program."""
+    """A hash that is equal for kernels that compile to the same program."""
 
     def load(self) -> tvm.runtime.Module:
         with tempfile.TemporaryDirectory(prefix="tunespace-") as folder:
@@ -99,7 +99,7 @@ class Backend(Component):
         return call
 
     def cache_bytes(self, target: Target) -> int:
-        """The cache that timing must overflow, by rotating buffers, for its figures to be honest."""
+        """The bytes of cache that timing has to overflow, by rotating buffers, so that no input is found there."""
         return 0
 
     def build(self, lowered: Lowered, context: Context) -> Binary:

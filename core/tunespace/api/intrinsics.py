@@ -32,7 +32,9 @@ class IntrinGroup(FamilyMember):
     kind: ClassVar[str] = "intrinsic group"
 
     def intrinsics(self, read_scope: str, write_scope: str) -> Sequence[Intrinsics]:
-        """One entry for each operand layout. Loads read from `read_scope`; stores write to `write_scope`.
+        """Return the intrinsics for each operand layout.
+
+        Loads read from `read_scope`, and stores write to `write_scope`.
 
         This is called only when a workload needs the group, so make or import the intrinsics here.
         """

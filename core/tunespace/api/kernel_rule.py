@@ -59,7 +59,7 @@ class ExternalSource:
     flags: tuple[str, ...] = ()
     includes: tuple[Path, ...] = ()
     library: str = ""
-    """The name and version of what `includes` holds."""
+    """The name and version of the library whose headers are in `includes`."""
     cache: Path | None = None
     """A folder for the compiled object, in place of the usual cache."""
 

@@ -14,7 +14,7 @@ from tunespace.errors import TunespaceError, summary
 class Finding:
     name: str
     status: Literal["ok", "missing", "broken"]
-    """Missing is something optional; broken stops tunespace from working."""
+    """Something optional is `missing`. Something that stops tunespace from working is `broken`."""
     detail: str
 
 

@@ -108,7 +108,7 @@ def texts(result: object, **wanted: bool) -> dict[str, str]:
 
 
 def pairs(given: list[str] | None, flag: str, example: str) -> dict[str, str]:
-    """Names may hold `=` themselves, as `task@seq=128` does, so the value is what follows the last."""
+    """Read flags of the form NAME=VALUE. A name may hold `=` itself, as `task@seq=128` does."""
     found: dict[str, str] = {}
     for text in given or ():
         name, _, value = (part.strip() for part in text.rpartition("="))

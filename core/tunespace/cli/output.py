@@ -37,7 +37,7 @@ def note(text: str) -> None:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Aligned columns that never wrap or cut a name, so that it can be copied or searched for."""
+    """Print aligned columns. A name is never wrapped or cut, so that it can be copied or searched for."""
     cells = [list(header), *([printable(str(cell)).replace("\n", " ") for cell in row] for row in rows)]
     widths = [max(len(row[i]) for row in cells) for i in range(len(header))]
     for row in cells:

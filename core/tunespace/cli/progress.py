@@ -20,7 +20,7 @@ _QUIET_SECONDS = 10.0
 
 
 class SearchProgress:
-    """One task has a bar of its own. Many share one, whose status is their weighted time."""
+    """Shows one progress bar. Its status is the best time of a single task, or the weighted time of several."""
 
     def __init__(self, trials: int | None, tasks: int, started: float) -> None:
         console = Console(stderr=True)

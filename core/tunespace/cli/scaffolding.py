@@ -25,7 +25,7 @@ class Project:
     folder: Path
     files: list[str]
     workload: str
-    """One that the plugin has candidates for."""
+    """A workload that the new plugin has candidates for."""
 
 
 def write_project(folder: Path, kind: str) -> Project:

@@ -20,7 +20,7 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Expr:
-    """The arguments are those of `scaled_dot_product_attention`."""
+    """Emit attention. The arguments after `builder` are those of PyTorch's `scaled_dot_product_attention`."""
     if dropout_p:
         raise ValueError("attention has dropout; export the module after .eval()")
     op, dtype, shape = relax.op, dtype_of(query), shape_of(query) or []
@@ -40,7 +40,7 @@ def attention(
 
 
 def _softmax(scores: te.Tensor, is_causal: bool, dtype: str) -> te.Tensor:
-    """A row in which everything is masked gives zeros."""
+    """Softmax along the last axis. A row in which everything is masked gives zeros."""
     wide, rows = str(scores.dtype), scores.shape[:-1]
     k, n = (te.reduce_axis((0, scores.shape[-1]), "k") for _ in range(2))
 

@@ -33,7 +33,7 @@ class Graph:
         return value if operator_of(value) in names else None
 
     def only_call(self, expr: Expr, *names: str) -> Call | None:
-        """The same, if nothing else uses its result, so that changing it computes nothing twice."""
+        """Like `call`, but only if nothing else uses the result, so that changing the call computes nothing twice."""
         return self.call(expr, *names) if self._mentions[expr] == 2 else None
 
     def constant(self, expr: Expr) -> NDArray[Any] | None:
@@ -42,7 +42,7 @@ class Graph:
 
 
 Rewrite = Callable[[Expr, Graph], Expr | None]
-"""An equal expression for a binding's value, or None to leave it."""
+"""A function that returns an equal expression for a binding's value, or None to leave the binding alone."""
 
 
 def is_constant(value: Expr) -> bool:
@@ -50,12 +50,12 @@ def is_constant(value: Expr) -> bool:
 
 
 def operator_of(value: Expr) -> str:
-    """Without the `relax.` in front; empty for whatever is no call to an operator."""
+    """The name of the operator that `value` calls, without `relax.` in front; empty if it calls none."""
     return value.op.name.removeprefix("relax.") if isinstance(value, Call) and isinstance(value.op, Op) else ""
 
 
 def shape_of(expr: Expr) -> list[Expr] | None:
-    """None unless it is a tensor whose shape is known, if only in symbols."""
+    """The shape of a tensor, in numbers or symbols; None if it is unknown or `expr` is no tensor."""
     shape = expr.ty.shape if isinstance(expr.ty, relax.TensorType) else None
     return list(shape.values) if isinstance(shape, relax.ShapeExpr) else None
 
@@ -80,7 +80,7 @@ def relax_functions(mod: tvm.IRModule) -> dict[tvm.ir.GlobalVar, relax.Function]
 
 
 def rewrite_once(mod: tvm.IRModule, rewrites: Sequence[Rewrite]) -> tvm.IRModule | None:
-    """Offer each binding to the rewrites in turn. None if all of them left everything."""
+    """Offer each binding to the rewrites in turn. Returns the changed module, or None if nothing changed."""
     changed = {}
     for name, func in relax_functions(mod).items():
         graph, values = Graph(func), {}

@@ -11,7 +11,7 @@ _PREFIX = "__tvm_ffi_"  # TVM adds it to a definition, and not to a call from an
 _OPAQUE_PATTERN = 8  # TVM's kOpaque: FuseOps leaves such a function alone
 
 Case = tuple[Mapping[Var, int], str]
-"""The sizes that a kernel is for, and its symbol. The last case takes whatever the others leave."""
+"""The sizes that a kernel is for, and the kernel's symbol. The last case takes all the sizes that the others leave."""
 
 
 def dispatcher(func: tirx.PrimFunc, cases: Sequence[Case]) -> tirx.PrimFunc:

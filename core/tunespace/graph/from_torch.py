@@ -16,7 +16,7 @@ from tunespace.graph.rewrites import is_product, summing_in
 
 
 def load(path: Path) -> Any:
-    """PyTorch may unpickle parts of the file, so it is code."""
+    """Read a saved program. PyTorch may unpickle parts of the file, so it has to be trusted like code."""
     torch = optional("torch", "reading a .pt2 program")
     advice = "save it with torch.export.save(torch.export.export(module, example_inputs), path)"
     if not zipfile.is_zipfile(path):
@@ -32,7 +32,10 @@ def load(path: Path) -> Any:
 
 
 def convert(program: Any) -> tvm.IRModule:
-    """`main` takes the user's inputs and returns one tensor, or a flat tuple of them."""
+    """Convert a program to Relax.
+
+    Its `main` takes the user's inputs, and returns one tensor or a flat tuple of them.
+    """
     import torch
     from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 
@@ -65,7 +68,7 @@ def convert(program: Any) -> tvm.IRModule:
 
 
 class _TypeKeepingBuilder:
-    """TVM's importer gives every product a float32 result, whatever its operands are."""
+    """A block builder that keeps a product in its operands' type. TVM's importer would make every product float32."""
 
     def __init__(self, builder: Any) -> None:
         self.plain = builder
@@ -87,6 +90,6 @@ def _attention(node: Any, importer: Any) -> Any:
 
 
 def _cumsum(node: Any, importer: Any) -> Any:
-    """PyTorch sums booleans and small integers as int64. TVM's importer keeps their own type."""
+    """Convert `cumsum`. PyTorch sums booleans and small integers as int64, where TVM's importer keeps their type."""
     values = tvm.relax.op.astype(importer.env[node.args[0]], str(node.meta["val"].dtype).removeprefix("torch."))
     return importer.block_builder.emit(tvm.relax.op.cumsum(values, node.args[1]))

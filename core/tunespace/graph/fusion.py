@@ -16,7 +16,7 @@ _CHANNELS_LAST = {"relax.nn.conv2d": ["NHWC", "HWIO"]}  # the layout in which a 
 
 
 def fused(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:
-    """A module whose operators are all lowered already keeps the functions that it has."""
+    """Simplify, lower and fuse a module's operators. A module that is lowered already keeps its functions."""
     passes = relax.transform
     with target:
         if _has_operators(mod):
@@ -57,5 +57,5 @@ def _lower_own(mod: tvm.IRModule, *lowerings: Callable[[relax.BlockBuilder, Expr
 
 
 def _without_reshapes(mod: tvm.IRModule) -> tvm.IRModule:
-    """A function that only reshapes becomes a view of its argument."""
+    """Replace each function that only reshapes by a view of its argument."""
     return relax.transform.DeadCodeElimination()(relax.transform.RewriteDataflowReshape()(mod))

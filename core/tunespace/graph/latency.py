@@ -25,7 +25,10 @@ Input = tuple[tuple[int, ...], str]
 
 
 def measure_latency(model: Model, path: Path, backend: Backend, target: Target) -> float | None:
-    """At the first size given for each dimension. None without the device, or without known inputs for `main`."""
+    """Time one run of the library, at the first size given for each dimension.
+
+    The answer is None without the device, or if the inputs of `main` are unknown.
+    """
     main = next((func for name, func in relax_functions(model.mod).items() if name.name_hint == "main"), None)
     if main is None or not backend.device_name(target):
         return None

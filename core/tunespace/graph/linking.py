@@ -27,7 +27,7 @@ Linkable = tuple[str, Callable[[], tvm.runtime.Module]]
 @dataclass(frozen=True)
 class Applied:
     mod: tvm.IRModule
-    """Its kernels are among its `external_mods`."""
+    """The model, with its kernels among its `external_mods`."""
     kernels: list[tvm.runtime.Module]
 
 

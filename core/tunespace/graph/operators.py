@@ -19,7 +19,7 @@ _REDUCTIONS: dict[str, Callable[[te.Tensor, Call], te.Tensor]] = {
 
 
 def lower_matmul(builder: relax.BlockBuilder, value: Expr, graph: Graph) -> Expr | None:
-    """With the transpositions of its operands and of its result as indexing, so that nothing is copied for them."""
+    """Lower a matmul with the transpositions of its operands and result as indexing, so that nothing is copied."""
     transposed = operator_of(value) == "permute_dims"
     call = graph.only_call(value.args[0], "matmul") if transposed else graph.call(value, "matmul")
     if call is None or any(len(shape_of(tensor) or ()) < 2 for tensor in (call, *call.args)):
@@ -42,7 +42,7 @@ def lower_matmul(builder: relax.BlockBuilder, value: Expr, graph: Graph) -> Expr
 
 
 def lower_unaligned_matmul(builder: relax.BlockBuilder, value: Expr, graph: Graph) -> Expr | None:
-    """Before constants fold: the transpose of a weight with an odd number of rows could not be read in vectors."""
+    """Lower a matmul before its weight's transpose is folded, where the folded rows could not be read in vectors."""
     if operator_of(value) != "matmul" or (layout := graph.call(value.args[1], "permute_dims")) is None:
         return None
     if not is_constant(graph.value(layout.args[0])):
@@ -76,7 +76,7 @@ def _matmul(a: te.Tensor, b: te.Tensor, orders: Sequence[list[int]], result: lis
 
 
 def lower_narrow_reduction(builder: relax.BlockBuilder, value: Expr, graph: Graph) -> Expr | None:
-    """A sum of 16-bit floats is kept in 32 bits."""
+    """Lower a reduction of 16-bit floats so that it sums in 32 bits."""
     if (name := operator_of(value)) not in _REDUCTIONS or shape_of(value.args[0]) is None:
         return None
     if wide_type(dtype := dtype_of(value)) == dtype:

@@ -46,7 +46,7 @@ def permutation(call: Call) -> list[int]:
 
 
 def fold_known_shape(value: Expr, graph: Graph) -> Expr | None:
-    """ONNX asks a weight for its shape at run time, to wrap negative indices."""
+    """Replace the shape of a weight by a constant. ONNX asks for it at run time, to wrap negative indices."""
     if operator_of(value) != "shape_to_tensor" or (asked := graph.call(value.args[0], "shape_of")) is None:
         return None
     extents = [ir.constant(size) for size in shape_of(asked.args[0]) or [None]]
@@ -54,7 +54,7 @@ def fold_known_shape(value: Expr, graph: Graph) -> Expr | None:
 
 
 def expand_power(value: Expr, graph: Graph) -> Expr | None:
-    """A square or a cube, which would be a call to `pow` for each element."""
+    """Multiply out a square or a cube, which would otherwise be a call to `pow` for each element."""
     if operator_of(value) != "power" or shape_of(value.args[1]) != []:
         return None
     x, exponent = value.args[0], graph.constant(value.args[1])
@@ -62,7 +62,7 @@ def expand_power(value: Expr, graph: Graph) -> Expr | None:
 
 
 def scale_before_layout(value: Expr, graph: Graph) -> Expr | None:
-    """ONNX's attention scales its queries after transposing them. Before, it is in their projection's epilogue."""
+    """Move a scaling in front of a layout change, where it can join an epilogue. ONNX's attention needs this."""
     if operator_of(value) not in ("multiply", "divide") or shape_of(value.args[1]) != []:
         return None
     if (layout := graph.only_call(value.args[0], "reshape", "permute_dims")) is None:
@@ -71,7 +71,7 @@ def scale_before_layout(value: Expr, graph: Graph) -> Expr | None:
 
 
 def reshape_before_matmul(value: Expr, graph: Graph) -> Expr | None:
-    """PyTorch flattens a product's leading axes and restores them after it, in the middle of its epilogue."""
+    """Move a reshape in front of a matmul. PyTorch puts one between a product and the rest of its epilogue."""
     if operator_of(value) != "reshape" or not (shape := shape_of(value)):
         return None
 
@@ -104,7 +104,7 @@ def _reshaped_matmul(call: Call, a: list[Expr], b: list[Expr], shape: list[Expr]
 
 
 def fold_batch_norm(value: Expr, graph: Graph) -> Expr | None:
-    """Into the weights of the convolution before it, in float64."""
+    """Fold a batch norm into the weights of the convolution before it, computing them in float64."""
     if not isinstance(value, relax.TupleGetItem) or value.index != 0:
         return None
     if (norm := graph.call(value.tuple_value, "nn.batch_norm")) is None or norm.attrs.training:
@@ -124,7 +124,7 @@ def fold_batch_norm(value: Expr, graph: Graph) -> Expr | None:
 
 
 def widen_product(value: Expr, graph: Graph) -> Expr | None:
-    """TVM would sum 16-bit floats in 16 bits, which no framework does. We lower products of matrices ourselves."""
+    """Have a product of 16-bit floats sum in 32 bits, as frameworks do. `lower_matmul` sees to products of matrices."""
     if not is_product(value) or wide_type(dtype_of(value)) == dtype_of(value):
         return None
     if operator_of(value) == "matmul" and min(argument.ty.ndim for argument in value.args) > 1:
@@ -144,7 +144,7 @@ def summing_in(product: Call, dtype: str) -> Call:
 
 
 def drop_unit_permutation(value: Expr, graph: Graph) -> Expr | None:
-    """One that moves only axes of extent 1 moves no data."""
+    """Replace a permutation that moves only axes of extent 1 by a reshape, since it moves no data."""
     if operator_of(value) != "permute_dims" or (shape := shape_of(value.args[0])) is None:
         return None
     moved = [axis for axis in permutation(value) if ir.constant(shape[axis]) != 1]

@@ -12,7 +12,7 @@ from tunespace.errors import TunespaceError
 from tunespace.kit import ir
 
 Sizes: TypeAlias = Mapping[str, int | str | Sequence[int]]
-"""By name: one whole number or several, perhaps as text such as `1,128,512` or `1x3x224x224`."""
+"""Sizes by name. Each is one whole number or several, perhaps as text such as `1,128,512` or `1x3x224x224`."""
 
 MAX_COMBINATIONS = 256
 
@@ -29,7 +29,7 @@ def parse_sizes(sizes: Sizes | None, what: str) -> dict[str, tuple[int, ...]]:
 
 
 def symbols_of(func: tirx.PrimFunc) -> list[Var]:
-    """The variables in the shapes of its parameters."""
+    """The variables in the shapes of a function's parameters."""
     return ir.variables([list(parameter.shape) for parameter in func.params if ir.is_buffer(parameter)])
 
 
@@ -39,7 +39,7 @@ def evaluate(expr: Expr, values: Mapping[Var, int]) -> int | None:
 
 
 def specialized(func: tirx.PrimFunc, values: Mapping[Var, int]) -> tirx.PrimFunc:
-    """A scalar parameter that is one of `values` is no parameter of the result."""
+    """A function with these values for its symbols. A scalar parameter that has a value is dropped."""
     known: dict[Var, Expr] = {symbol: tirx.const(n, ir.dtype_of(symbol)) for symbol, n in values.items()}
     scalars = [symbol for symbol in known if symbol not in func.params]
     widened = tirx.PrimFunc([*func.params, *scalars], func.body, func.ret_type, attrs=func.attrs)

@@ -1,4 +1,4 @@
-"""Whatever a user calls a model."""
+"""Read a model from any of the forms in which users have one."""
 
 import re
 import sys
@@ -33,21 +33,21 @@ _SUFFIXES = (".onnx", ".pt2")
 class Model:
     name: str
     mod: tvm.IRModule
-    """Fused: its Relax functions, if it has any, only call TIR functions."""
+    """The fused module. Its Relax functions, if it has any, only call TIR functions."""
     dims: Mapping[str, tuple[int, ...]]
-    """Its symbolic dimensions, each with the sizes given for it, if any."""
+    """The model's symbolic dimensions, each with the sizes that the user gave for it, if any."""
     functions: list[Function]
 
 
 def is_model(given: ModelLike) -> bool:
-    """Whether it is a file or an object of a framework."""
+    """Whether `given` is a model's file or a framework's object, as opposed to a module or a workload."""
     if isinstance(given, str | Path):
         return str(given).strip().lower().endswith(_SUFFIXES)
     return isinstance(given, (_class("onnx", "ModelProto"), _class("torch.export", "ExportedProgram")))
 
 
 def load_model(given: ModelLike, target: Target, *, shapes: Sizes | None = None, dims: Sizes | None = None) -> Model:
-    """`shapes` fixes inputs for good. `dims` names sizes to tune for, and leaves the model general."""
+    """Read and fuse a model. `shapes` fixes inputs for good; `dims` names sizes to tune for, and keeps it general."""
     if isinstance(given, Model):
         return given
     fixed, sizes = parse_sizes(shapes, "shape of"), parse_sizes(dims, "sizes of")
@@ -125,5 +125,5 @@ def _symbol(name: str, known: Mapping[str, str]) -> str:
 
 
 def _class(module: str, name: str) -> Any:
-    """An object of a library that has not been imported cannot exist."""
+    """A library's class, without importing the library. If it has not been imported, no object of it can exist."""
     return getattr(sys.modules.get(module), name, type("Absent", (), {}))

@@ -24,24 +24,24 @@ class Variant:
     """A function at one size."""
 
     values: Mapping[Var, int]
-    """Of its own symbols; empty if it has none."""
+    """The value of each of the function's symbols; empty if it has none."""
     workload: Workload
     calls: float
-    """In one run of the model, averaged over the sizes given."""
+    """How often one run of the model calls the function at this size, averaged over the sizes given."""
 
 
 @dataclass(frozen=True)
 class Function:
     name: GlobalVar
     label: str
-    """Its name, with its model's in front."""
+    """The function's name, with its model's name in front."""
     func: tirx.PrimFunc
     calls: int
     variants: list[Variant]
     reason: str = ""
-    """Why some of its calls, or all, cannot be tuned."""
+    """Why some or all of the function's calls cannot be tuned."""
     is_kept: bool = False
-    """It has a schedule of its own."""
+    """If true, the function has a schedule of its own, and is left as it is."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class ModelTask:
     workload: Workload
     weight: float
     names: list[str] = field(default_factory=list)
-    """Of all the functions that it stands for."""
+    """The names of the model's functions that were merged into this task."""
 
     @property
     def name(self) -> str:
@@ -57,7 +57,10 @@ class ModelTask:
 
 
 def functions_of(mod: tvm.IRModule, model: str, dims: Mapping[str, Sequence[int]]) -> list[Function]:
-    """In the order of their first calls. Without a Relax function, each TIR function counts as called once."""
+    """The module's TIR functions, in the order of their first calls.
+
+    One that Relax never calls counts as called once.
+    """
     sites: dict[GlobalVar, list[Call | None]] = {}
     for func in relax_functions(mod).values():
         for binding in ir.find_all(func, relax.VarBinding):
@@ -131,7 +134,7 @@ def tasks_of(functions: Iterable[Function]) -> list[ModelTask]:
 
 
 def merged(tasks: Iterable[ModelTask]) -> list[ModelTask]:
-    """Those that compute the same become one, under the first one's name."""
+    """Merge the tasks that compute the same thing, under the first one's name."""
     found: dict[str, ModelTask] = {}
     for task in tasks:
         if (first := found.setdefault(task.workload.fingerprint, task)) is not task:
@@ -142,7 +145,7 @@ def merged(tasks: Iterable[ModelTask]) -> list[ModelTask]:
 
 
 def matching(tasks: Sequence[ModelTask], pattern: str) -> list[ModelTask]:
-    """By a name, with or without its model in front and its sizes behind, or by a pattern with `*`."""
+    """The tasks with a name that fits `pattern`, which may have `*`, and may leave out the model and the sizes."""
 
     def spellings(name: str) -> set[str]:
         return {y.lower() for whole in (name, name.rpartition(".")[2]) for y in (whole, whole.partition("@")[0])}
@@ -157,7 +160,7 @@ def matching(tasks: Sequence[ModelTask], pattern: str) -> list[ModelTask]:
 def select_tasks(
     tasks: Sequence[ModelTask], names: Iterable[str] | None, weights: Mapping[str, float | str] | None
 ) -> list[ModelTask]:
-    """Those named, or all, with the weights given. A weight of 0 leaves a task out."""
+    """The tasks that `names` match, or else all, with the weights given. A weight of 0 leaves a task out."""
     chosen = (
         {task.workload: task for name in names for task in matching(tasks, name)}
         if names

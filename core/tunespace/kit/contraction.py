@@ -35,7 +35,7 @@ class Operand:
         return max((self.position(axis) for axis in axes), default=-1)
 
     def has_vectors(self, axis: Axis, lanes: int) -> bool:
-        """Whether each `lanes` values of `axis`, from a multiple of `lanes` on, are aligned neighbours in memory."""
+        """Whether each run of `lanes` values of `axis`, starting at a multiple of `lanes`, is one aligned vector."""
         *outer, last = self.indices
         is_last = last.same_as(axis.var) and axis.var not in variables(outer)
         return is_last and axis.extent % lanes == shape_of(self.buffer)[-1] % lanes == 0

@@ -30,7 +30,7 @@ class CoreTensorization(ScheduleRule):
     rows: tuple[int, ...] = (1, 2, 4, 8)
     """Instruction tiles along M that are summed side by side."""
     columns: tuple[int, ...] = (1, 2, 4)
-    """The same along N."""
+    """Instruction tiles along N that are summed side by side."""
     k_unroll: tuple[int, ...] = (1, 2, 4)
 
     requires = ("split-init", "tensorize")

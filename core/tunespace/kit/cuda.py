@@ -45,7 +45,7 @@ __device__ __forceinline__ float sigmoid(float x) {
 }
 __device__ __forceinline__ double sigmoid(double x) { return 1.0 / (1.0 + exp(-x)); }
 """
-"""TIR's operations that C++ lacks. It goes before any translated expression."""
+"""Device functions for the operations of TIR that C++ lacks. Put this text before any translated expression."""
 
 _INFIX = {
     "Add": "+",
@@ -89,7 +89,10 @@ def value_type(dtype: str) -> str:
 
 
 def expression(value: Expr, names: Mapping[Var, str], load: Callable[[TensorLoad], str]) -> str:
-    """`load` gives the text of an element in its storage type."""
+    """Translate `value` to CUDA C++.
+
+    `names` has the variables' names, and `load` gives the text of a tensor's element.
+    """
 
     def text(x: Expr) -> str:
         kind, dtype = type(x).__name__, ir.dtype_of(x)

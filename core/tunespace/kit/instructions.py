@@ -35,7 +35,7 @@ class Fragment:
 
 @dataclass(frozen=True)
 class Instruction:
-    """One layout of a group, as inferred. `members` maps each role to the name that TVM knows it by."""
+    """One operand layout of an intrinsic group. `members` maps each role to the name that TVM knows it by."""
 
     group: str
     m: int

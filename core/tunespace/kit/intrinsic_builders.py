@@ -17,7 +17,7 @@ The buffers are views with symbolic `strides` and `elem_offset`.
 
 
 def fill_intrinsic(result: Fragment, emit: Emit) -> s_tir.TensorIntrin:
-    """An `init`: set `result` to zero."""
+    """Make an `init` intrinsic, which sets `result` to zero."""
 
     def meaning(axes: Sequence[Var], c: Var) -> None:
         T.buffer_store(c, tirx.const(0, result.dtype), axes)
@@ -26,7 +26,7 @@ def fill_intrinsic(result: Fragment, emit: Emit) -> s_tir.TensorIntrin:
 
 
 def copy_intrinsic(source: Fragment, result: Fragment, emit: Emit) -> s_tir.TensorIntrin:
-    """A load or a store: copy `source` to `result`."""
+    """Make a load or a store intrinsic, which copies `source` to `result`."""
 
     def meaning(axes: Sequence[Var], a: Var, c: Var) -> None:
         T.buffer_store(c, a[tuple(axes)], axes)
@@ -37,7 +37,7 @@ def copy_intrinsic(source: Fragment, result: Fragment, emit: Emit) -> s_tir.Tens
 def matmul_intrinsic(
     a: Fragment, b: Fragment, c: Fragment, emit: Emit, *, a_transposed: bool = False, b_transposed: bool = False
 ) -> s_tir.TensorIntrin:
-    """A `compute`: `c += a @ b`. A transposed operand's shape is given as it lies in memory.
+    """Make a `compute` intrinsic for `c += a @ b`. Give a transposed operand's shape as it lies in memory.
 
     `a` and `c` are both matrices, or both vectors.
     """

@@ -24,7 +24,7 @@ def _ask(program: str, flag: str) -> str:
 
 
 def version(program: str) -> str:
-    """All that it says of itself, down to the build."""
+    """The whole output of `nvcc --version`, which also names the build."""
     return _ask(program, "--version")
 
 

@@ -36,7 +36,7 @@ def resident_blocks(target: Target, threads: int, registers: int, shared_bytes: 
 
 
 def check_resources(mod: tvm.IRModule, target: Target) -> Declined | None:
-    """The first limit of `target` that a kernel of `mod` passes, or None if they all fit."""
+    """Name the first limit of `target` that a kernel of `mod` exceeds, or return None if all the kernels fit."""
     for launch in _launches(mod, target):
         threads = prod(n for axis, n in launch.extents.items() if axis.startswith("threadIdx"))
         static, dynamic = (launch.bytes_by_scope.get(scope, 0) for scope in ("shared", "shared.dyn"))
@@ -55,7 +55,7 @@ def check_resources(mod: tvm.IRModule, target: Target) -> Declined | None:
 
 
 def _launches(mod: tvm.IRModule, target: Target) -> list[_Launch]:
-    """Lower just far enough that buffers have their final sizes."""
+    """What each kernel of `mod` needs. It is lowered just far enough that its buffers have their final sizes."""
     passes = s_tir.transform
     lower = tvm.transform.Sequential(
         [

@@ -18,7 +18,10 @@ _GUESS_ODDS = 2.0  # how much more often than any other option a guess is drawn
 
 
 def choose(sch: Schedule, options: Sequence[int], guess: int | None = None) -> Choice:
-    """A decision among `options`. The search tries `guess` first, and draws it a little more often."""
+    """Sample one of `options`, as a decision for the search.
+
+    It tries `guess` first, and draws it a little more often.
+    """
     if len(options) == 1:
         return options[0]
     odds = [_GUESS_ODDS if option == guess else 1.0 for option in options]

@@ -1,4 +1,4 @@
-"""How wide a vector a block can load and store. TVM emits misaligned vector stores without a word."""
+"""How wide a vector a block can load and store. TVM would emit a misaligned vector store without any warning."""
 
 import tvm
 from tvm import s_tir, tirx

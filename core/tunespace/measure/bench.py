@@ -14,7 +14,7 @@ from tunespace.workloads.workload import Workload
 
 _HOPELESS = 3.0
 _STILL_IN_THE_RACE = (1.5, 1.25, 1.1, 1.0, 1.0, 1.0)
-"""A kernel gets another turn beside the leader while its time over the leader's is within the next of these."""
+"""For each further turn beside the leader: the largest ratio of times at which a kernel still gets that turn."""
 _CHECKER_SETS = 5  # about how many copies of a workload's buffers a checker holds
 
 
@@ -25,7 +25,7 @@ class _Bench:
     backend: Backend
     context: Context
     leader: dict[str, Timer] = field(default_factory=dict)
-    """By the digest of its code."""
+    """The timer of the fastest kernel so far, under the digest of its code."""
 
     @property
     def sample_seconds(self) -> float:
@@ -39,11 +39,11 @@ class _Bench:
 
 
 _benches: dict[str, _Bench] = {}
-"""By fingerprint."""
+"""What this process holds for each workload, by its fingerprint."""
 
 
 def load(workload: Workload, reference: Binary, backend: Backend, context: Context, kept: Collection[str]) -> int:
-    """Run the reference, and drop the other workloads but `kept`. Returns about how many bytes this one holds."""
+    """Run the reference, and drop the workloads that are not `kept`. Returns about how many bytes this one holds."""
     for fingerprint in _benches.keys() - kept:
         del _benches[fingerprint]
     target, nbytes = context.target, sum(parameter.nbytes for parameter in workload.parameters)
@@ -57,7 +57,7 @@ def load(workload: Workload, reference: Binary, backend: Backend, context: Conte
 
 
 def measure(fingerprint: str, binary: Binary, to_beat: float, leader: Binary | None) -> float | str:
-    """The kernel's time, or what it gets wrong."""
+    """Check a kernel and time it. Returns its seconds, or else a description of what it gets wrong."""
     bench = _benches[fingerprint]
     kernel = bench.kernel(binary)
     if (error := bench.checker.first_error(kernel)) is not None:

@@ -30,7 +30,7 @@ class _Expectation:
     relative: float = 0.0
     absolute: float = 0.0
     other_end: tvm.runtime.Tensor | None = None
-    """With ties broken the other way. An index from `want` to this one is right."""
+    """The reference's result with ties broken the other way. Any index from `want` to this one is right."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Checker:
         return _copies(self._cases[0].start)
 
     def first_error(self, kernel: Callable[..., object]) -> str | None:
-        """What `kernel` gets wrong, or None if it is right."""
+        """Describe the first thing that `kernel` gets wrong, or return None if it is right."""
         for case in self._cases:
             arguments = [
                 tensor.copyto(self._work[i].tensor) if i in self._work else tensor
@@ -83,7 +83,7 @@ class Checker:
         return None
 
     def _damage(self, case: _Case) -> str | None:
-        """What the kernel has written besides its outputs."""
+        """Describe what the kernel has written besides its outputs, or return None if it has written nothing else."""
         for index, work in self._work.items():
             if not work.is_intact():
                 return f"it writes past the end of {self._workload.parameters[index].name}"
@@ -93,7 +93,7 @@ class Checker:
         return None
 
     def _case(self, style: Style) -> tuple[_Case, float]:
-        """Also says what share of the reference's results is finite."""
+        """Run the reference on inputs of one style. Returns the case, and the share of its results that are finite."""
         values = make_inputs(self._workload, style)
         start = [
             tvm.runtime.tensor(value, self._device) if isinstance(value, np.ndarray) else value for value in values
@@ -116,7 +116,7 @@ class Checker:
         return _Case(style, start, expectations), finite
 
     def _users_results(self, values: list[Value]) -> dict[int, tvm.runtime.Tensor]:
-        """By parameter; nothing unless the user has given a reference."""
+        """The results of the user's own reference, by the position of the output; empty if the user gave none."""
         if (reference := self._workload.expected.reference) is None:
             return {}
         outputs = {i: parameter for i, parameter in enumerate(self._workload.parameters) if parameter.is_written}

@@ -43,7 +43,7 @@ class Devices:
         return self._threads.submit(self._run, workload, reference, action)
 
     def _run(self, workload: Workload, reference: Binary, action: Callable[[Runner], T]) -> T:
-        """A remote crash is tried once more: only if it comes again is it the kernel's, and not the machine's."""
+        """Run `action`. After a crash on a remote device it is tried once more, in case the machine was at fault."""
         crashed = False
         while True:
             runner = self._take(workload)

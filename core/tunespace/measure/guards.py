@@ -1,4 +1,7 @@
-"""A tensor with a pattern after it, which shows a write past its end. Kernels refuse an offset, so none is before."""
+"""A tensor followed by a known pattern, which shows a write past its end.
+
+No pattern precedes the tensor, because kernels refuse a tensor that starts at an offset.
+"""
 
 import numpy as np
 import tvm
@@ -19,7 +22,7 @@ class Guarded:
         self._restore()
 
     def is_intact(self) -> bool:
-        """It is made whole again if not."""
+        """Whether the pattern is unchanged. A damaged pattern is written again."""
         if not (intact := np.array_equal(self._guard.copyto(self._staging).numpy(), _PATTERN)):
             self._restore()
         return intact

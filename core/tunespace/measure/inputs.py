@@ -12,7 +12,7 @@ from tunespace.kit import ir
 from tunespace.workloads.workload import Parameter, Workload
 
 Style = Literal["normal", "positive", "sparse"]
-"""Normal values; values for functions that are undefined below zero; or sparse small integers."""
+"""The kinds of input: normally distributed, positive for functions such as `log`, or small whole numbers and zeros."""
 
 Value = NDArray[Any] | int | float
 
@@ -29,7 +29,7 @@ def spacing(dtype: str) -> float:
 
 
 def coarsest_spacing(workload: Workload) -> float:
-    """That of the narrowest float that the workload computes or stores, or 0 if it has none."""
+    """The spacing of the narrowest float that the workload computes in, or 0 if it computes in none."""
     results = ir.find_all(workload.func, tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Cast)
     results += [
         store.value for store in ir.find_all(workload.func, tirx.BufferStore) if ir.find_all(store.value, tirx.Add)
@@ -38,7 +38,7 @@ def coarsest_spacing(workload: Workload) -> float:
 
 
 def longest_float_sum(workload: Workload) -> int:
-    """Its number of terms, or 0 if the workload sums no floats."""
+    """The number of terms in the workload's longest sum of floats, or 0 if it has none."""
     sums = [block for block in ir.blocks_of(workload.func) if isinstance(block.body, tirx.BufferStore)]
     sums = [
         block
@@ -52,7 +52,7 @@ def longest_float_sum(workload: Workload) -> int:
 
 
 def make_inputs(workload: Workload, style: Style) -> list[Value]:
-    """A value for every parameter. An output is poisoned, so that an element left unwritten shows."""
+    """A value for every parameter. Outputs start as NaN or an unlikely number, so that an unwritten element shows."""
     rng, bounds = np.random.default_rng(0), _index_bounds(workload)
     # Dense enough to use every term somewhere, and sparse enough that sums stay exact in the narrowest type.
     variance = 0.25 / max(coarsest_spacing(workload), 2**-16)

@@ -1,4 +1,4 @@
-"""Which site a user has asked for."""
+"""Open the site that the user asks for: this machine, an RPC tracker, or a Ray cluster."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +16,7 @@ from tunespace.space.space import Space
 
 @dataclass(frozen=True)
 class Remote:
-    """With nothing set, this machine."""
+    """Where to measure. With nothing set, it is this machine."""
 
     rpc: str | None = None
     rpc_key: str | None = None

@@ -46,7 +46,7 @@ class Pool:
             worker.close()
 
     def submit(self, timeout: float, function: Callable[..., T], *arguments: Any) -> Future[T]:
-        """The future raises WorkerError, or a TunespaceError that the job raised."""
+        """Run `function` in a worker. The future raises WorkerError, or a TunespaceError that the job raised."""
         request = pickle.dumps((sys.path, cloudpickle.dumps((function, arguments))))
         future = self._threads.submit(self._run, request, timeout)
         self._futures.add(future)

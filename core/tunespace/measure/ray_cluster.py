@@ -47,7 +47,7 @@ def ray_site(space: Space, address: str, jobs: int | None, run_timeout: float) -
 
 
 def one_model(answers: list[str | Declined], target: Target) -> str:
-    """The model that all the devices are. Times from different ones cannot be compared."""
+    """The one model that all the devices are. Several are refused, because their times cannot be compared."""
     for answer in answers:
         if isinstance(answer, Declined):
             raise TunespaceError(f"a node of the Ray cluster cannot measure for {target.name}: {answer.reason}")

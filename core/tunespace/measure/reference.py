@@ -74,7 +74,7 @@ def _backwards(func: tirx.PrimFunc) -> tirx.PrimFunc:
 
 
 def scanners(parameter: Parameter, target: Target) -> int:
-    """How many parts a comparison has. Each reports its first wrong index."""
+    """Into how many parts the comparison of a tensor is split. Each part reports its first wrong index."""
     return min(parameter.elements, _GPU_SCANNERS if target.is_gpu else _CPU_SCANNERS)
 
 
@@ -160,7 +160,7 @@ def _in_parallel(sch: Schedule, block: Block, target: Target) -> None:
 def _on_gpu(
     sch: Schedule, block: Block, loops: list[s_tir.schedule.LoopRV], target: Target, *, share_loads: bool
 ) -> None:
-    """A thread for each element; in a large reduction, for a few rows' elements, which share their loads."""
+    """Give each element a thread. In a large reduction a thread takes a few rows' elements, which share their loads."""
     loops = loops or [sch.add_unit_loop(block.loops[0] if block.loops else block.rv)]
     if share_loads and len(loops) > 1 and extent_of(sch, *block.loops) > _LARGE_REDUCTION:
         loops[-2], rows = sch.split(loops[-2], [None, _GPU_ROWS])

@@ -100,17 +100,17 @@ class _RpcRunner(Runner):
 
 
 _session: list[tvm.rpc.RPCSession] = []
-"""In a runner's process."""
+"""In a runner's process, this holds the session with its server."""
 
 
 def _open_session(tracker: Tracker, lease: float, target: Target) -> bool:
-    """Whether the server has a device for `target`."""
+    """Lease a server, and return whether it has a device for `target`."""
     _session[:] = [tvm.rpc.connect_tracker(*tracker.address).request(tracker.key, session_timeout=lease, max_retry=1)]
     return bool(_SessionBackend().device(target).exist)
 
 
 class _RemoteModule:
-    """Its functions know where they come from, which timing them on the server needs."""
+    """A module on a server. Its functions remember their module and name, which timing on the server needs."""
 
     def __init__(self, module: tvm.runtime.Module) -> None:
         self._module = module
@@ -147,6 +147,6 @@ class _SessionBackend(Backend):
         return _RemoteModule(module)
 
     def stopwatch(self, calls: Sequence[Any], target: Target) -> Stopwatch:
-        """On the server's own clock, so that the network is not counted."""
+        """Time the calls by the server's own clock, so that the network is not counted."""
         kernel, arguments, device = calls[0].func, calls[0].args, self.device(target)
         return lambda repeats: kernel.module.time_evaluator(kernel.name, device, repeats * len(calls))(*arguments).mean

@@ -19,7 +19,7 @@ _KEPT_BYTES = 2 << 30  # of earlier workloads' inputs and results, which spare t
 
 class Runner:
     is_remote = False
-    """If so, what looks like a kernel's crash may be the loss of the machine."""
+    """If true, what looks like a kernel's crash may be the loss of the machine."""
 
     def __init__(
         self, backend: Backend, context: Context, timeout: float, make_worker: Callable[[], Worker] = LocalWorker
@@ -27,7 +27,8 @@ class Runner:
         self._backend, self._context, self._timeout = backend, context, timeout
         self._pool = Pool(1, make_worker)
         self._loaded: dict[Workload, tuple[int, float]] = {}
-        """The bytes that each holds and the seconds that its reference took, the latest last."""
+        """For each loaded workload, the latest last: the bytes that it holds, and the seconds that its reference took.
+        """
 
     def __enter__(self) -> Self:
         return self
@@ -94,7 +95,7 @@ class Runner:
         return next(reversed(self._loaded)).fingerprint
 
     def _limit(self, kernels: int) -> float:
-        """A large workload gets longer: a kernel is not hanging while the reference would still be at work."""
+        """The time limit for this many kernels. It grows with the reference's time, so a large workload gets longer."""
         return kernels * (self._timeout + 2 * next(reversed(self._loaded.values()))[1])
 
 

@@ -1,4 +1,4 @@
-"""What every site has, and what each checks before work starts."""
+"""A site is where a search builds and measures. These are its parts, and the checks that every kind of site makes."""
 
 import socket
 from dataclasses import dataclass
@@ -17,11 +17,11 @@ CONNECT_SECONDS = 3.0
 @dataclass(frozen=True)
 class Site:
     device: str
-    """The model of its devices. Records compete only on the same one."""
+    """The model of the site's devices. Records compete only with those from the same model."""
     builders: Pool
     devices: Devices
     shares_host: bool
-    """Kernels run on the CPUs that build them."""
+    """If true, kernels run on the CPUs that build them."""
 
     def __enter__(self) -> Self:
         return self
@@ -52,7 +52,7 @@ def split_address(text: str, what: str, default_port: str = "") -> tuple[str, in
 
 
 def connect(address: tuple[str, int], what: str) -> socket.socket:
-    """TVM's and Ray's own clients retry a dead address for a minute or more."""
+    """Connect with a short timeout. TVM's and Ray's own clients retry a dead address for a minute or more."""
     try:
         return socket.create_connection(address, CONNECT_SECONDS)
     except (OSError, UnicodeError) as error:

@@ -10,7 +10,7 @@ from tunespace.api import Backend, Stopwatch, Target
 Call = Callable[[], object]
 
 SLOW_SECONDS = 0.01
-"""Beyond this, a warm cache and the cost of a launch hardly matter."""
+"""For a kernel slower than this, a warm cache and the cost of a launch hardly matter."""
 
 _MAX_BUFFER_SETS = 64
 _SEQUENCE_SECONDS = 5e-4  # long enough that starting a sequence costs little beside it
@@ -49,7 +49,7 @@ class Timer:
 
 
 def interleaved(timers: Sequence[Timer], seconds: float, rounds: int) -> list[float]:
-    """Medians from taking turns, so that drifting clocks and neighbours touch every contender alike."""
+    """The median time of each timer. They take turns, so that a drifting clock affects them all alike."""
     samples: list[list[float]] = [[] for _ in timers]
     for turn in range(rounds):
         for index in range(len(timers)):

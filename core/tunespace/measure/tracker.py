@@ -18,7 +18,10 @@ class Tracker:
 
     @staticmethod
     def named(address: str | None, key: str | None) -> "Tracker":
-        """Whatever is left out, or given as `env`, comes from the variables that TVM's own tools read."""
+        """The tracker at `address`.
+
+        What is left out, or given as `env`, comes from the variables that TVM's tools read.
+        """
         host, port, default_key = (
             os.environ.get(f"TVM_TRACKER_{part}", "").strip() for part in ("HOST", "PORT", "KEY")
         )
@@ -32,7 +35,7 @@ class Tracker:
         return f"the RPC tracker at {self.address[0]}:{self.address[1]}"
 
     def servers(self) -> Counter[str]:
-        """How many are registered under each key."""
+        """The number of servers that are registered under each key."""
         return self._summary()[0]
 
     def free_servers(self) -> int:

@@ -39,7 +39,7 @@ def best(
 
 @dataclass(frozen=True)
 class Lookup:
-    """Which of a store's records may answer."""
+    """A question to a store: the file, the target, and which spaces' records may answer."""
 
     db: Path
     target: Target
@@ -63,7 +63,7 @@ class Lookup:
         return self.space.backend if self.space else backend_for(self.target, installed())
 
     def results(self, workloads: Sequence[Workload]) -> dict[str, Result]:
-        """By fingerprint, for those that have one."""
+        """The best result of each workload that has one, by the workload's fingerprint."""
         if not self.db.exists():
             return {}
         here, found = self.backend.device_name(self.target), {}
@@ -87,7 +87,7 @@ class Lookup:
 def result_of(
     store: Store, provenance: Provenance, key: Key, workload: Workload, record: Record, binary: Binary | None = None
 ) -> Result:
-    """The result no longer needs the store. It needs the record's plugin only to rebuild."""
+    """Make the result of a record. It no longer needs the store, and needs the record's plugin only to rebuild."""
     recipe = store.recipe(key, record.candidate)
     return Result(workload, record, recipe, lambda: (provenance.space_of(record), provenance.family_of(record)), binary)
 

@@ -31,7 +31,7 @@ class Checked:
 class CheckReport:
     candidates: list[Checked]
     faults: list[str]
-    """Rules that raised or returned nonsense."""
+    """A message for each rule that raised, or returned nonsense."""
     reasons: list[str]
     """Why samples were rejected, and why families offered nothing."""
 

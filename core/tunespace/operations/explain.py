@@ -23,7 +23,7 @@ class RuleAnswer:
     rule: str
     plugin: str
     block: str
-    """`*` for a rule that is not in the space at all."""
+    """The block's name, or `*` for a rule that is not in the space at all."""
     applied: bool
     reason: str | None
 
@@ -44,7 +44,7 @@ class FamilyAnswer:
     plugin: str
     size: int
     exact: bool
-    """If not, `size` is an upper bound."""
+    """If false, `size` is an upper bound."""
     samples: int
     postprocessors: list[Rejections]
 
@@ -58,7 +58,7 @@ class Explanation:
 def explain(
     workload: Workload, space: Space, *, samples: int = 12, seed: int = 0, jobs: int | None = None
 ) -> Explanation:
-    """Postprocessors are judged on the first `samples` of each family."""
+    """Explain a space for one workload. Postprocessors are judged on the first `samples` candidates of each family."""
     if samples < 1:
         raise TunespaceError(f"samples must be at least 1, not {samples}")
     with Pool(worker_count(jobs)) as pool:

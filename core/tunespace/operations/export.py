@@ -30,14 +30,14 @@ from tunespace.textfiles import require_writable
 class Export:
     path: Path
     calls: float
-    """Of TIR functions, in one run of the model."""
+    """The calls of TIR functions in one run of the model."""
     tuned_calls: float
     tuned_share: float
-    """Of the model's arithmetic, as far as its sizes are known."""
+    """The share of the model's arithmetic that tuned kernels do, as far as its sizes are known."""
     fallbacks: list[Untuned]
-    """What has no measured kernel, each with its `name` and `reason`."""
+    """The functions that have no measured kernel, each with its `name` and `reason`."""
     seconds: float | None
-    """One run of the library's `main`; None without the device, or for inputs of unknown size."""
+    """The time of one run of the library's `main`; None without the device, or for inputs of unknown size."""
 
 
 def export(
@@ -71,7 +71,10 @@ def export_model(
     jobs: int | None,
     guesses: Mapping[str, Result] | None = None,
 ) -> Export:
-    """`guesses`, by fingerprint, stand in for the default schedule. They do not count as tuned."""
+    """Export a loaded model.
+
+    `guesses`, by fingerprint, stand in for the default schedule, and do not count as tuned.
+    """
     tasks = plan([loaded]).tasks
     results = lookup.results([task.workload for task in tasks])
     fallbacks = _fallbacks(loaded, tasks, results, lookup, refuse=require_tuned)
@@ -96,7 +99,7 @@ def export_model(
 
 
 def require_exportable(lookup: Lookup, path: Path) -> None:
-    """Before any long work."""
+    """Refuse a path or a target that no library can be written for. Call it before any long work."""
     require_writable(path, "library")
     if path.resolve() == lookup.db.resolve() or path.suffix.lower() in (".onnx", ".pt2", ".py", ".db", ".tar", ".wasm"):
         raise TunespaceError(f"the output {path} would be a shared library; name it so, as in {path.stem}.so")

@@ -93,7 +93,10 @@ def _record_lines(
 
 
 def _for_stock(recipe: dict[str, Any], mod: tvm.IRModule) -> Any:
-    """Raises ValueError with the reason. One trace that does not replay would block stock's whole database."""
+    """A recipe's trace as stock TVM reads it. Raises ValueError, with the reason, if it has no such form.
+
+    The trace is replayed here, because one that fails would block stock TVM's whole database.
+    """
     if "trace" not in recipe:
         raise ValueError("a kernel rule writes its kernel itself, and MetaSchedule holds only traces")
     instructions, decisions = recipes.untyped(recipe["trace"])

@@ -1,4 +1,4 @@
-"""MetaSchedule's JSON database into a store."""
+"""Import MetaSchedule's JSON database into a store."""
 
 import hashlib
 import json
@@ -42,7 +42,7 @@ class Imported:
 
 
 def import_database(path: Path, db: Path, target: TargetLike | None = None) -> Imported:
-    """All or nothing. Nothing is built or run: an imported kernel is checked when it is first used."""
+    """Import a database in one transaction. Nothing is built or run: a kernel is checked when it is first used."""
     folder = path.parent if path.is_file() else path
     files = {path.name.lower(): path for path in folder.iterdir()} if folder.is_dir() else {}
     if missing := [name for name in (WORKLOADS, RECORDS) if name not in files]:
@@ -105,7 +105,7 @@ class _Importer:
                 yield workload
 
     def _target(self, described: Any) -> tuple[Target, str]:
-        """With the hash of a space that has no components, which is where imported records come from."""
+        """A record's target, and the hash of the space without components that its imported records are filed under."""
         if (text := json.dumps(described)) not in self._targets:
             if not isinstance(described, dict) and self._override is None:
                 raise ValueError("it has no target; name one with --target")
@@ -130,7 +130,7 @@ class _Importer:
     def _drop_broken_leaders(
         self, workload: Workload, target: Target, key: Key, records: list[tuple[int, Record]], file: str
     ) -> None:
-        """Replaying every trace would take hours. The fastest is the one that will be used, so that one must."""
+        """Replay the fastest traces until one works, and drop those that fail. Replaying them all would take hours."""
         family = TraceFamily(given_family(IMPORTED, Context(target)), workload.func)
         for line, record in sorted(records, key=lambda record: record[1].rank):
             try:

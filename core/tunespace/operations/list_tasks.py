@@ -1,4 +1,4 @@
-"""What would be tuned."""
+"""List the tasks of a model: what would be tuned, and what cannot be."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -80,7 +80,7 @@ def nothing_to_tune(planned: Plan) -> TunespaceError:
 
 
 def with_expectation(planned: Plan, inputs: Path | None, reference: Any, tolerance: float | None) -> Plan:
-    """`inputs` is an `.npz` file of arrays by parameter name."""
+    """Give the tasks the user's own inputs, reference and tolerance. `inputs` is an `.npz` file of arrays by name."""
     if (inputs or reference) and len(planned.tasks) > 1:
         raise TunespaceError(
             f"--inputs and --reference are for one task, not {len(planned.tasks)}; choose it with --task"

@@ -1,4 +1,4 @@
-"""Finding things in a store by what people call them. TVM is loaded only where a name will not do."""
+"""Find things in a store by the names that people give them. TVM is loaded only where a name is not enough."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _SHORTEST_PREFIX = 4
 
 
 def find_summaries(store: Store, workload: str | None, target: str | None) -> list[Summary]:
-    """`workload` is a stored name, the start of a fingerprint, or a workload to load."""
+    """The summaries of one workload or all. `workload` is a stored name, the start of a fingerprint, or a workload."""
     found = everything = store.summaries()
     if workload is not None:
         prefix = workload.lower() if len(workload) >= _SHORTEST_PREFIX else "?"
@@ -67,7 +67,7 @@ def best_result(store: Store, summary: Summary) -> Result:
 
 
 def write_stored_lock(store: Store, prefix: str, path: Path) -> str:
-    """Needs none of the space's plugins. Returns its whole hash."""
+    """Write the lock of a stored space, and return the space's whole hash. It needs none of the space's plugins."""
     from tunespace.space.locks import lock_text
 
     spaces = store.spaces()

@@ -49,10 +49,10 @@ class TaskReport:
     trials: int
     new_trials: int
     failures: dict[str, int]
-    """By class."""
+    """The number of failed trials in each class, such as `build` or `wrong`."""
     best: Result | None
     reasons: list[str]
-    """Why there is no best, commonest first."""
+    """Why there is no best kernel, the commonest reason first."""
 
     @property
     def name(self) -> str:
@@ -67,7 +67,7 @@ class Run:
     interrupted: bool
     not_tuned: list[Untuned] = field(default_factory=list)
     spent: dict[str, float] = field(default_factory=dict)
-    """Its seconds, by what it was waiting for: starting, proposing, building, measuring or finals."""
+    """The run's seconds, by what it was waiting for: starting, proposing, building, measuring or finals."""
 
 
 def tune(

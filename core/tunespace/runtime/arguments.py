@@ -25,7 +25,7 @@ class Argument:
     """DLPack's device type and number."""
     address: int
     strides: tuple[int, ...]
-    """In bytes."""
+    """The strides, in bytes."""
 
     @staticmethod
     def of(value: Any, name: str) -> "Argument":
@@ -63,14 +63,14 @@ class Argument:
         return self.address + low, self.address + high + ir.bytes_of(self.dtype)
 
     def view(self) -> Any:
-        """For the kernel: the caller's own memory."""
+        """The caller's own memory, as a tensor that the kernel takes."""
         if not isinstance(self.value, np.ndarray):
             return tvm_ffi.from_dlpack(self.value)
         raw = tvm.runtime.from_dlpack(self.value.view(f"uint{8 * self.value.itemsize}"))
         return raw._create_view(self.shape, self.dtype)
 
     def copy_to(self, device: tvm.runtime.Device, name: str) -> Any:
-        """For the kernel: a compact, aligned copy of its own."""
+        """A compact, aligned copy on `device`, as a tensor that the kernel takes."""
         if _is_torch(self.value):  # by torch, so that the copy is ordered on torch's stream
             where = "cpu" if device.dlpack_device_type() == 1 else f"cuda:{device.index}"
             return self.value.to(where, copy=True, memory_format=sys.modules["torch"].contiguous_format)

@@ -131,7 +131,10 @@ class Result:
             ) from error
 
     def _require_checked(self, binary: Binary) -> None:
-        """The record may be imported or a guess, or TVM, a plugin or a flag may have changed its code since."""
+        """Check a binary on the device, unless it is the very code that the record's trial checked.
+
+        The record may be imported or a guess, or TVM, a plugin or a flag may have changed its code since.
+        """
         if binary.digest == self._record.code:
             return
         space, _ = self._origin

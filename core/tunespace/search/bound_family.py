@@ -18,7 +18,7 @@ from tunespace.space.outcomes import Failure, Verdict
 class Candidate:
     family: str
     recipe: str
-    """JSON: a trace, or knob settings. With the workload, it rebuilds the kernel."""
+    """A trace or the knobs' values, as JSON. Together with the workload it rebuilds the kernel."""
     variant: str = ""
     """Whatever else decides the code: the numerics, and a kernel rule's options."""
 
@@ -70,7 +70,7 @@ class BoundFamily(ABC):
 
     @abstractmethod
     def adapt(self, recipe: str) -> Candidate | Failure:
-        """The candidate that is most like one of this family for the same computation at other sizes."""
+        """The candidate that is most like `recipe`, which this family made for the same computation at other sizes."""
 
     @abstractmethod
     def lower(self, recipe: str) -> Lowered: ...

@@ -1,4 +1,4 @@
-"""Candidates on their way through the builders. Those that are slow to compile get only some of them."""
+"""Submits candidates to the builders. Those that are slow to compile get only some of the builders."""
 
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
@@ -25,13 +25,13 @@ class Builds:
         return self._slow
 
     def room(self, cost: BuildCost, *, sharing: bool = False) -> int:
-        """How many more of this cost may start. If `sharing`, quicker families want builders too."""
+        """How many more builds of this cost may start. `sharing` says that quicker families want builders too."""
         builders = self._pool.size // 2 if sharing else self._pool.size
         most = min(builders, cost.at_once or builders, int(self._memory // max(1, cost.memory)))
         return max(0, max(1, most) - len(self.slow))
 
     def submit(self, assignment: Assignment, recipe: str, cost: BuildCost | None = None) -> Future[Binary | Failure]:
-        """It waits for room, if there is none."""
+        """Start to build a candidate. A slow build first waits until there is room for it."""
         if cost is None:
             return self._pool.submit(self._timeout, jobs.build, assignment, recipe)
         while not self.room(cost):

@@ -14,7 +14,7 @@ from tunespace.api import Target
 from tunespace.kit import tune_context
 
 Features = NDArray[np.float32]
-"""One row for each store in a schedule."""
+"""The features of one schedule, with a row for each of its stores."""
 
 _ROUNDS = 40  # TVM's own model boosts until it stalls, which takes seconds and fits the noise
 
@@ -28,7 +28,7 @@ def features_of(schedules: Sequence[Schedule], target: Target) -> list[Features]
 
 @derived_object
 class ScheduleModel(ms.cost_model.PyCostModel):
-    """MetaSchedule's XGBoost model: a schedule's score is the sum of its stores', and the best scores 1."""
+    """An XGBoost model like MetaSchedule's. A schedule's score is the sum of its stores' scores, and the best is 1."""
 
     def __init__(self, features: Sequence[Features], seconds: Sequence[float], target: Target) -> None:
         import xgboost

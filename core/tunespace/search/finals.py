@@ -23,7 +23,7 @@ def confirm(task: Task, site: Site, store: Store, provenance: Provenance, option
         task.amend(records)
 
     def rebuild(records: Sequence[Record]) -> None:
-        """The kernels of earlier runs. One whose code has changed since is checked again."""
+        """Build the kernels of earlier runs again. A kernel whose code has changed since is also checked again."""
         futures = {}
         for record in (record for record in records if record.candidate not in task.binaries):
             assignment = assign(provenance.family_of(record), task.workload, provenance.space_of(record).backend)

@@ -40,7 +40,7 @@ def build(assignment: Assignment, recipe: str) -> Binary | Failure:
 
 
 def built(future: Future[Binary | Failure], component: str) -> Binary | Failure:
-    """In the parent: the outcome of a `build`, even if it killed its worker."""
+    """The outcome of a `build`, in the parent process. A build that killed its worker is a failure too."""
     try:
         return future.result()
     except WorkerError as error:

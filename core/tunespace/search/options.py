@@ -8,15 +8,15 @@ class SearchOptions:
     """The options of the search: `[search]` in a space file, or keyword arguments of `tune`."""
 
     trials: int | None = None
-    """Records in all, over every task; those already stored count. 0 only guesses. By default, until it flattens."""
+    """The records wanted over all tasks, counting those stored. 0 only guesses. By default, until gains end."""
     time: float | None = None
     """Seconds after which no further candidate is started."""
     trials_per_task: int | None = None
-    """The most that one task may have."""
+    """The most trials that one task may have."""
     trials_per_iteration: int | None = None
     """Candidates measured between two updates of the cost model. By default 16, or two for each job."""
     patience: int = 64
-    """Without `trials`, a task ends after this many that have not gained 1%."""
+    """Without `trials`, a task ends after this many trials in a row that have not gained 1%."""
     population: int | None = None
     """Schedules in each generation, shared among families. By default, three times the trials per iteration."""
     init_measured_ratio: float = 0.4

@@ -21,13 +21,13 @@ _MAX_CRASHES = 3
 
 
 class Sampler:
-    """What comes out depends on the seed alone, and not on how many workers draw."""
+    """Draws one family's candidates. Their order depends on the seed alone, and not on how many workers draw."""
 
     def __init__(self, family: Family, assignment: Assignment, pool: Pool, seed: int) -> None:
         self.family = family
         self.assignment = assignment
         self.rejections: Counter[tuple[str, str]] = Counter()
-        """By component and reason."""
+        """The number of rejected draws, by component and reason."""
         self.draws = 0
         self._pool, self._seed = pool, seed
         self._surveying = pool.submit(RULE_TIMEOUT, jobs.survey, self.assignment)
@@ -101,7 +101,7 @@ def faults_of(samplers: Sequence[Sampler]) -> list[str]:
 
 
 def reasons_of(samplers: Sequence[Sampler], failures: Counter[tuple[str, str]] | None = None) -> list[str]:
-    """The commonest failures and rejections, then why each family that offers nothing does not."""
+    """Say why there is no valid candidate: the commonest failures and rejections, and then the rules' refusals."""
     counts = Counter(failures)
     for sampler in samplers:
         counts.update({(who, f"rejected: {why}"): n for (who, why), n in sampler.rejections.items()})
@@ -117,7 +117,7 @@ def reasons_of(samplers: Sequence[Sampler], failures: Counter[tuple[str, str]] |
 
 
 def commonest(reasons: Counter[tuple[str, str]], limit: int = 5) -> list[tuple[str, str, int]]:
-    """Component, reason and count. Reasons that differ only in their numbers count as one, with an example."""
+    """The commonest reasons, each with its component and count. Those that differ only in numbers count as one."""
     groups: dict[tuple[str, str], tuple[str, int]] = {}
     for (component, reason), count in reasons.most_common():
         key = component, re.sub(r"-?\d[\d.e+-]*", "N", reason)

@@ -39,7 +39,7 @@ class Strategy(ABC):
         self.sampler = sampler
         self.records: list[Record] = []
         self.pending = 0
-        """Candidates that are being built or measured."""
+        """The number of its candidates that are being built or measured."""
         self._pool, self._options, self._recipe_of = pool, options, recipe_of
         self._rng = random.Random(f"{seed}/{sampler.family.name}")
         self._rankings: list[Future[Ranking]] = []
@@ -64,7 +64,7 @@ class Strategy(ABC):
         self._hints.append(self._pool.submit(RULE_TIMEOUT, jobs.adapt, self.sampler.assignment, recipe))
 
     def first(self, known: set[str]) -> list[Candidate]:
-        """The family's own first guess, unless it is `known`, to which it is added."""
+        """Return the family's own first guess, unless it is in `known`, and add it there."""
         fresh = [candidate for candidate in self.sampler.take(1) if candidate.id not in known]
         known.update(candidate.id for candidate in fresh)
         return fresh
@@ -84,7 +84,7 @@ class Strategy(ABC):
         """
 
     def propose(self, count: int, known: set[str]) -> list[Candidate]:
-        """Up to `count` candidates that are not `known`, to which they are added."""
+        """Return up to `count` candidates that are not in `known`, and add them to it."""
         hints = [hint.result() for hint in self._hints if hint.exception() is None]
         ranking: Ranking = [(-inf, hint) for hint in hints if isinstance(hint, Candidate)]
         for future in self._rankings:

@@ -29,16 +29,16 @@ class Task:
     strategies: list[Strategy]
     build_reference: Callable[[], Future[Binary]]
     known: set[str] = field(default_factory=set)
-    """Candidates that are stored, on their way, or duplicates of another's code."""
+    """The ids of the candidates that are stored, on their way, or duplicates of another's code."""
     codes: set[str] = field(default_factory=set)
-    """Digests of the programs that have been measured, or are being."""
+    """The digests of the programs that have been measured, or are being measured."""
     records: list[Record] = field(default_factory=list)
-    """Those that count for this search, stored or new, in order."""
+    """The records that count for this search, stored or new, in order."""
     new_trials: int = 0
     obstacle: str = ""
-    """Why none of its candidates can be checked."""
+    """Why none of the task's candidates can be checked; empty if they can."""
     binaries: dict[str, Binary] = field(default_factory=dict)
-    """The fastest of this run, by candidate."""
+    """The binaries of this run's fastest candidates, by candidate."""
     _credit: defaultdict[Strategy, float] = field(default_factory=lambda: defaultdict(float))
 
     def add(self, record: Record) -> None:
@@ -70,7 +70,7 @@ class Task:
 
     @cached_property
     def reference(self) -> Future[Binary]:
-        """Not built until a candidate needs it."""
+        """The reference that candidates are checked against. It is not built until a candidate needs it."""
         return self.build_reference()
 
     @property
@@ -79,7 +79,7 @@ class Task:
 
     @property
     def trials(self) -> int:
-        """Measured or on their way."""
+        """The number of trials that are measured or on their way."""
         return len(self.records) + self.pending
 
     @property
@@ -105,7 +105,10 @@ class Task:
 
     @property
     def expected_gain(self) -> float:
-        """Seconds of weighted time that its next trial may save: less for each trial that it has had in vain."""
+        """An estimate of the weighted seconds that the next trial may save.
+
+        It falls with each trial that gains nothing.
+        """
         return self.weight * self.best / (self.trials + self.trials_since_gain + 1)
 
     def share(self, batch: int, builds: Builds) -> list[tuple[Strategy, int]]:
@@ -133,7 +136,7 @@ class Task:
         return max(_LEAST_SHARE, (min(strategy.best for strategy in active) / strategy.best) ** _SHARPNESS) / slowness
 
     def reasons(self) -> list[str]:
-        """Why there is no valid schedule, commonest first."""
+        """Why the task has no valid schedule, the commonest reason first."""
         failures = Counter(
             (record.component, f"{record.outcome}: {record.reason}")
             for record in self.records

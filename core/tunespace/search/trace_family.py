@@ -63,7 +63,9 @@ class TraceFamily(BoundFamily):
         return self._finished(trace, rng.randrange(1, 2**31 - 1))
 
     def adapt(self, recipe: str) -> Candidate | Failure:
-        """The sketch that shares most instructions with it, with each choice as near to its own as there is."""
+        """Take the sketch that shares most instructions with `recipe`, and make each choice as near to its own as can
+        be.
+        """
         instructions, decisions = recipes.untyped(json.loads(recipe)["trace"])
 
         def likeness(trace: Trace) -> int:

@@ -1,4 +1,4 @@
-"""From what was built for a candidate to its record."""
+"""Check and time what was built for a candidate, to make its record."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 def on_device(task: Task, site: Site, action: Callable[[Runner], T]) -> Future[T]:
-    """The future raises CannotRun if the reference fails."""
+    """Run `action` on a device that has the task loaded. The future raises CannotRun if the reference fails."""
     if isinstance(error := task.reference.exception(), WorkerError):
         failed: Future[T] = Future()
         failed.set_exception(CannotRun(f"{task.workload.name} does not compile even unscheduled: {error}"))
@@ -26,7 +26,7 @@ def on_device(task: Task, site: Site, action: Callable[[Runner], T]) -> Future[T
 
 
 def measure(task: Task, record: Record, built: Binary | Failure, site: Site) -> Future[Record]:
-    """`record`, with the outcome of checking and timing `built`."""
+    """A future of `record`, filled in with the outcome of checking and timing `built`."""
     result: Future[Record] = Future()
     if isinstance(built, Failure):
         result.set_result(_with_outcome(record, built))

@@ -48,7 +48,7 @@ def _merged(earlier: Mapping[str, Any], later: Any, what: str) -> dict[str, Any]
 
 
 def read_toml(path: Path, what: str, newest: int) -> dict[str, Any]:
-    """The top-level table, without its `format`, which has been checked."""
+    """Read a TOML file and check its `format`. Returns the rest of its top-level table."""
     try:
         table = {key(k): v for k, v in tomllib.loads(read_text(path, what)).items()}
     except RecursionError:

@@ -10,7 +10,7 @@ _BUILT_HERE = {".pyc", ".pyo", ".so", ".dylib", ".dll", ".pyd", ".o", ".a", ".cu
 
 
 def source_digest(*modules: ModuleType) -> str:
-    """Covers each module's file, or every source and template file of a package."""
+    """A hash of each module's file, or of every source and template file of a package."""
     digest = hashlib.sha256()
     for module in modules:
         file = Path(module.__file__ or "")
@@ -24,7 +24,7 @@ def source_digest(*modules: ModuleType) -> str:
 
 
 def class_digest(classes: Iterable[type]) -> str:
-    """For classes that have no file, as in a notebook: covers the compiled code of their own methods."""
+    """A hash of the compiled methods of classes that have no file, such as those of a notebook."""
 
     def parts(code: CodeType) -> list[object]:
         # A set's order follows the hash seed.

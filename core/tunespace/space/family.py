@@ -17,7 +17,7 @@ class Family:
     name: str
     plugin: str
     rules: tuple[Rule, ...]
-    """In order of application. A kernel rule stands alone."""
+    """The rules in the order in which they apply. A kernel rule is the only rule of its family."""
     postprocs: tuple[Postproc, ...]
     mutators: tuple[Mutator, ...]
     context: Context
@@ -29,6 +29,6 @@ class Family:
         return next(rule for rule in self.rules if is_anchor(rule))
 
     def fault(self, component: Component, error: BaseException, where: str = "") -> str:
-        """Say who raised what. TVM's own exceptions name no component."""
+        """A message that names the component that raised `error`. TVM's own exceptions name none."""
         what = summary(error) if isinstance(error, TunespaceError) else f"{type(error).__name__}: {summary(error)}"
         return f"{component.kind} {component.name} of plugin {self.owners[component.name]} failed{where}: {what}"

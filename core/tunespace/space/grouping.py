@@ -18,7 +18,7 @@ from tunespace.space.registry import Registry
 
 
 def family_name(anchor: FamilyMember, registry: Registry) -> str:
-    """`plugin` or `plugin/suffix`. Where that would be ambiguous, the anchor's own name is the suffix."""
+    """Name an anchor's family `plugin` or `plugin/suffix`. Where that is ambiguous, the suffix is the anchor's name."""
     plugin = registry.owner(anchor)
     suffix = getattr(anchor, "family_suffix", "")
     rivals = [other for other in filter(is_anchor, plugin.components) if not other.opt_in and other.name != anchor.name]
@@ -39,7 +39,7 @@ def joins(shared: FamilyMember, anchor: FamilyMember, registry: Registry) -> boo
 def competing_families(
     components: Sequence[FamilyMember], registry: Registry, target: Target, numerics: Numerics
 ) -> list[Family]:
-    """One for each anchor, with the shared components that apply to it."""
+    """Make one family for each anchor, with the shared components that apply to it."""
     families = []
     for anchor in filter(is_anchor, components):
         members = [component for component in components if component is anchor or joins(component, anchor, registry)]

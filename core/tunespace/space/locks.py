@@ -33,7 +33,7 @@ _COMPONENT = {"name": str, "kind": str, "plugin": str, "options": dict}
 
 
 def tools_of(space: Space) -> dict[str, str]:
-    """What shapes a search's results but not its space. A lock notes these, and a change only warns."""
+    """The versions of the tools that shape results but not the space. A lock notes them, and a change only warns."""
     compiler = space.backend.compiler(space.target)
     xgboost = version_of("xgboost-cpu") or version_of("xgboost")
     return {

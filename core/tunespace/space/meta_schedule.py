@@ -20,7 +20,10 @@ FamilyOf = Callable[[Trace], Family]
 
 
 def space_generator(families: Sequence[Family], seed: int | None = None) -> ms.SpaceGenerator:
-    """MetaSchedule has one list of postprocessors for all sketches, so each sketch names its family."""
+    """One generator for all the families.
+
+    MetaSchedule has one list of postprocessors for all sketches, so each sketch is annotated with its family.
+    """
     by_name = {family.name: family for family in families}
 
     def family_of(trace: Trace) -> Family:

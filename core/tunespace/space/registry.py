@@ -35,17 +35,17 @@ class Plugin:
     version: str
     digest: str = ""
     libraries: Mapping[str, str] = field(default_factory=dict)
-    """The versions of the distributions that it generates code from."""
+    """The versions of the distributions that the plugin generates code from."""
     components: tuple[api.Component, ...] = ()
     error: str | None = None
-    """Why it did not load."""
+    """Why the plugin did not load; None if it did."""
 
     def __str__(self) -> str:
         return f"plugin {self.name} ({self.distribution} {self.version})"
 
 
 def spelling(name: str) -> str:
-    """Names match whatever their case, and whether written with hyphens or underscores."""
+    """The form in which names are compared: in lower case, and with hyphens in place of underscores."""
     return name.strip().lower().replace("_", "-")
 
 
@@ -66,7 +66,7 @@ class Registry:
                 self._components[spelling(component.name)] = component, plugin
 
     def with_local(self, components: Iterable[api.Component]) -> "Registry":
-        """With components that belong to no package, as the plugin `local`."""
+        """This registry with further components that belong to no package. They form the plugin `local`."""
         given = tuple(components)
         try:
             for component in given:
@@ -88,7 +88,7 @@ class Registry:
         return self._components[spelling(component.name)][1]
 
     def of_type(self, kind: type[C]) -> list[C]:
-        """By plugin name, then in the order that the plugin gave."""
+        """The components of one type, by plugin name and then in the order that their plugin gave."""
         return [component for component, _ in self._components.values() if isinstance(component, kind)]
 
 
@@ -123,7 +123,7 @@ def _load(entry: metadata.EntryPoint) -> Plugin:
 
 
 def _ask(module: ModuleType) -> tuple[api.Component, ...]:
-    """Each plugin has a manager of its own, so that every component, and every fault, has a known owner."""
+    """Call a plugin's hooks. It has a manager of its own, so that every component and every fault has a known owner."""
     manager = pluggy.PluginManager("tunespace")
     manager.add_hookspecs(api.hooks)
     manager.register(module)

@@ -13,7 +13,7 @@ from tunespace.space.family import Family
 from tunespace.space.outcomes import Verdict
 
 MAX_SKETCHES = 32
-"""Sketches multiply with each block that has several; the first ones, each rule's favourites, are kept."""
+"""The most sketches of a family. They multiply with each block that has several, and the first ones are kept."""
 
 
 def new_schedule(func: PrimFunc, seed: int = 1) -> Schedule:
@@ -66,7 +66,7 @@ def _visit(
 
 
 def _is_alive(sch: Schedule, rv: SBlockRV) -> bool:
-    """False for a block that has been inlined."""
+    """Whether a block still exists, and has not been inlined."""
     try:
         sch.get(rv)
     except ValueError:
@@ -95,7 +95,7 @@ def _apply(
 
 
 def _require_continuation(before: Schedule, after: Schedule) -> None:
-    """Candidates are replayed from traces, so a schedule must be all that its trace says, and no more."""
+    """Refuse a schedule that its trace does not fully describe, since candidates are replayed from their traces."""
     earlier, later = before.trace.insts, () if after.trace is None else after.trace.insts
     if len(later) < len(earlier) or not later[len(earlier) - 1].same_as(earlier[-1]):
         raise ValueError("it returned a schedule that does not continue the one that it was given")

@@ -37,9 +37,9 @@ class Space:
     search: Mapping[str, Any] = field(default_factory=dict)
     """Search options from the rule set and the space file. They are no part of the space's identity."""
     left_out: Mapping[str, str] = field(default_factory=dict)
-    """Why each installed component that is not here is not."""
+    """For each installed component that is not in the space, the reason."""
     is_locked: bool = False
-    """It comes from a lock, and so only its own records count."""
+    """If true, the space comes from a lock, and only its own records count."""
 
     def __repr__(self) -> str:
         return f"<Space {self.hash[:12]} for {self.target.name}: {', '.join(family.name for family in self.families)}>"

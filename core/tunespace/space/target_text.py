@@ -23,7 +23,7 @@ def from_json(text: str, source: str) -> dict[str, Any]:
 
 
 def from_flags(text: str) -> tuple[str, dict[str, Any]]:
-    """`cuda -arch=sm_80` or `llvm -num-cores 4`: the name in front, and the attributes after it."""
+    """Split a target such as `cuda -arch=sm_80` or `llvm -num-cores 4` into its name and its attributes."""
     try:
         name, *words = shlex.split(text)
     except ValueError as error:
@@ -41,7 +41,7 @@ def from_flags(text: str) -> tuple[str, dict[str, Any]]:
 
 
 def typed(kind: str, attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """The attributes under TVM's own keys and types. Flags give text, and people quote numbers."""
+    """Convert attributes to TVM's own keys and types. Flags give text, and people quote numbers."""
     types = {**tvm.target.TargetKind.options_from_name(kind), "multiprocessors": "int"}
     keys = {dtype.replace("_", "-"): dtype for dtype in types}
     result = {}
@@ -75,7 +75,7 @@ def _convert(key: str, kind: str, value: Any) -> Any:
 
 
 def _require_triple(triple: str) -> None:
-    """TVM crashes on a processor that LLVM lacks. A triple also names the cross-compiler that is run."""
+    """Refuse a triple that LLVM does not know. TVM would crash on it, and it also names the cross-compiler to run."""
     known = (*map(str, tvm.target.codegen.llvm_get_targets()), "amd64", "i586", "i686", "ppc64", "ppc64le")
     processor = re.sub(
         r"^(arm|thumb)(64|v[4-9](?:a|l|m|r|s|k|em|hl|m\.main|m\.base|\.\d[am])?)$", r"\1", triple.partition("-")[0]

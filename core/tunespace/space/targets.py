@@ -19,7 +19,10 @@ TargetLike: TypeAlias = str | Path | Mapping[str, Any] | Sequence[Any] | tvm.tar
 
 
 def split_rule_options(given: TargetLike, registry: Registry) -> tuple[TargetLike, dict[str, dict[str, Any]]]:
-    """TVM's users name an offload as a target: `{"kind": "cutlass", "sm": 80}`, alone or in a list after the device."""
+    """Split a target into the device and the options of any kernel rules that it names.
+
+    TVM's users name an offload as a target: `{"kind": "cutlass", "sm": 80}`, alone or in a list after the device.
+    """
     if isinstance(given, str | Path) and str(given).strip().lower().endswith(".json"):
         given = from_json(read_text(path := Path(str(given).strip()), "target file"), f"target file {path}")
     if isinstance(given, str) and given.strip().startswith("["):
@@ -130,7 +133,7 @@ def _described(description: Mapping[str, Any], registry: Registry, name: str = "
 
 
 def _completed(name: str, attributes: Mapping[str, Any], registry: Registry) -> Target:
-    """With the back end's defaults and TVM's, so that two spellings of one target have one identity."""
+    """Make a target with the back end's defaults and TVM's, so that two spellings of it have one identity."""
     try:
         draft = Target(name, _stated(attributes))
         filled = Target(name, backend_for(draft, registry).complete(draft.attributes))
@@ -140,6 +143,6 @@ def _completed(name: str, attributes: Mapping[str, Any], registry: Registry) -> 
 
 
 def _stated(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """Without what TVM derives from the rest."""
+    """The attributes without those that TVM derives from the rest."""
     stated = {k: v for k, v in attributes.items() if k != "tag" and not k.startswith("feature.")}
     return {k: _stated(v) if isinstance(v, Mapping) else v for k, v in stated.items()}

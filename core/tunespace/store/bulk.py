@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 Reader = Callable[[str], Iterator[Any]]
-"""The rows of a query on another store."""
+"""A function that runs a query on another store, and returns its rows."""
 
 _SHARED = {
     "workloads": "fingerprint, name, operations, weight, function, kin, sizes",
@@ -35,7 +35,10 @@ def merge(into: sqlite3.Connection, read: Reader) -> int:
 
 
 def _merge_table(into: sqlite3.Connection, read: Reader, table: str, columns: str) -> dict[int, int]:
-    """Each row's id here, by its id in the other store. The first column is the row's identity."""
+    """Copy a table's missing rows, by the first of `columns`.
+
+    Returns each row's id here, by its id in the other store.
+    """
     names, ids = columns.split(", "), {}
     for theirs, *values in read(f"SELECT id, {columns} FROM {table}"):
         into.execute(f"INSERT OR IGNORE INTO {table} ({columns}) VALUES ({', '.join('?' * len(names))})", values)
@@ -44,7 +47,10 @@ def _merge_table(into: sqlite3.Connection, read: Reader, table: str, columns: st
 
 
 def prune(db: sqlite3.Connection, keep: int) -> int:
-    """Each set of numerics keeps its own best, or a fast-math record would push out the only exact one."""
+    """Delete all but the best records.
+
+    Each set of numerics keeps its own, so that fast math pushes out no exact one.
+    """
     return db.execute(
         """DELETE FROM records WHERE seconds IS NULL OR id IN (
                SELECT id FROM (

@@ -22,14 +22,14 @@ _FAILED = 1e9  # stock records a candidate that did not build or run as taking 1
 @dataclass(frozen=True)
 class StockRecord:
     workload: int
-    """Its place in the other file, from 0."""
+    """The position of the record's workload in the workloads' file, from 0."""
     instructions: Any
     seconds: float
     target: Any
 
 
 def read_workload(line: str) -> tvm.tirx.PrimFunc:
-    """Raises ValueError with the cause."""
+    """Read a line of the workloads' file. The ValueError for a bad line names the cause."""
     try:
         _, encoded = _parsed(line)
         text = base64.b64decode(encoded, validate=True)[8:].decode()  # its length comes first
@@ -48,7 +48,7 @@ def read_workload(line: str) -> tvm.tirx.PrimFunc:
 
 
 def read_record(line: str) -> StockRecord:
-    """Raises ValueError with the cause."""
+    """Read a line of the records' file. The ValueError for a bad line names the cause."""
     value = _parsed(line)
     try:
         workload, ((instructions, decisions), times, target, _) = value

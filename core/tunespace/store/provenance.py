@@ -21,9 +21,9 @@ class Provenance:
         self._current = current
 
     def allowed_spaces(self, numerics: frozenset[str] | None = None) -> set[str]:
-        """Those that lose no precision that `numerics`, by default the current space's, does not allow.
+        """The hashes of the stored spaces that lose no more precision than `numerics`, or the current space, allows.
 
-        Under a lock, only the locked one.
+        Under a lock, only the locked space is allowed.
         """
         if self._current is not None and self._current.is_locked:
             return {self._current.hash}
@@ -60,7 +60,7 @@ class Provenance:
         return self._spaces[record.space]
 
     def family_of(self, record: Record) -> Family:
-        """With the options that it had when the record was made."""
+        """The family that made a record, with the options that it had then."""
         if record.family in (HAND_WRITTEN, IMPORTED):
             return given_family(record.family, self.space_of(record).context)
         for family in self.space_of(record).families:

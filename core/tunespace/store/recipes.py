@@ -20,9 +20,9 @@ from tunespace.workloads.names import names_of, with_names
 
 
 def encode(trace: Trace, func: tirx.PrimFunc) -> str:
-    """The whole trace, postprocessing included, so that replaying it needs no rule.
+    """Write the whole trace, postprocessing included, so that replaying it needs no rule.
 
-    It has the names of `func` beside it, and so replays on any function of the same fingerprint.
+    The recipe also has the names in `func`, and so replays on any function of the same fingerprint.
     """
     return from_instructions(instructions_of(trace), names_of(func))
 
@@ -32,7 +32,7 @@ def from_instructions(instructions: Any, names: list[str]) -> str:
 
 
 def instructions_of(trace: Trace) -> Any:
-    """Plain JSON values. A number that has a type is a table of `dtype` and `value`."""
+    """A trace as plain JSON values. A number that has a type becomes a table of `dtype` and `value`."""
 
     def typed_number(value: Any) -> dict[str, Any]:
         return {"dtype": ir.dtype_of(value), "value": value.value}
@@ -41,7 +41,7 @@ def instructions_of(trace: Trace) -> Any:
 
 
 def untyped(instructions: Any) -> Any:
-    """As MetaSchedule's database has them: numbers without their types."""
+    """The instructions as MetaSchedule's database has them, where numbers have no types."""
     if isinstance(instructions, dict) and instructions.keys() == {"dtype", "value"}:
         return instructions["value"]
     return [untyped(instruction) for instruction in instructions] if isinstance(instructions, list) else instructions

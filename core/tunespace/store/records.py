@@ -6,12 +6,12 @@ from math import inf
 
 @dataclass(frozen=True)
 class Key:
-    """Records answer only for the same workload and target, and compete only on the same device."""
+    """What records are filed under. They answer only for this workload and target, and compete only on this device."""
 
     workload: str
-    """Its fingerprint."""
+    """The workload's fingerprint."""
     target: str
-    """Its attributes, as canonical JSON."""
+    """The target's attributes, as canonical JSON."""
     device: str
     """The model of the device that measured."""
 
@@ -28,24 +28,30 @@ class Record:
     """`ok`, or the class of the failure."""
     seconds: float | None = None
     standing: str = "trial"
-    """`trial` until its search ends. Then `finalist`, with `seconds` timed again beside the others, or `beaten`."""
+    """The record's place in the ranking: `trial` until its search ends, and then `finalist` or `beaten`.
+
+    A finalist's `seconds` were timed again, in turns with the other finalists.
+    """
     reason: str = ""
     component: str = ""
     """The component at fault."""
     code: str = ""
     """The digest of the program that was checked and timed."""
     elapsed: float = 0.0
-    """Seconds from the start of its run."""
+    """When the trial ended, in seconds from the start of its run."""
 
     @property
     def rank(self) -> tuple[bool, float]:
-        """Less is better. A beaten record's one brief timing does not outrank a finalist's many."""
+        """The key that records are sorted by, the best first.
+
+        A beaten record's one brief timing outranks no finalist.
+        """
         return self.standing == "beaten", inf if self.seconds is None else self.seconds
 
 
 @dataclass(frozen=True)
 class Summary:
-    """The records under one key."""
+    """The count and the best time of the records under one key."""
 
     key: Key
     name: str

@@ -63,7 +63,7 @@ CREATE TABLE recipes (
 
 
 def connect(path: Path, *, writable: bool) -> sqlite3.Connection:
-    """A file that is not a store of a format that we know is refused before anything is written to it."""
+    """Open a store. A file that is no store of a known format is refused before anything is written to it."""
     if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
         raise TunespaceError(f"this Python has SQLite {sqlite3.sqlite_version}; a store needs 3.37 or later")
     if path.is_dir():

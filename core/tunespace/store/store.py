@@ -64,7 +64,7 @@ class Store:
         self._query(query, weight, shape_family, json.dumps(sizes), fingerprint)
 
     def neighbours(self, key: Key, shape_family: str, sizes: Sequence[int]) -> list[Key]:
-        """The same computation at other sizes, with records from the same target and device. The nearest first."""
+        """The keys of the same computation at other sizes, on the same target and device, the nearest first."""
 
         def distance(other: str) -> float:
             return sum(abs(log(a / b)) for a, b in zip(json.loads(other), sizes, strict=True))
@@ -87,7 +87,10 @@ class Store:
             self._query("INSERT OR IGNORE INTO spaces VALUES (NULL, ?, ?)", space, json.dumps(description, default=str))
 
     def add(self, key: Key, record: Record, recipe: str) -> bool:
-        """Commit one record. False if the store has it already, as when another process has just measured it."""
+        """Commit one record.
+
+        Returns False if the store has it already, as when another process has just measured it.
+        """
         with self.transaction():
             added = self._query(
                 """INSERT OR IGNORE INTO records VALUES (NULL,
@@ -118,7 +121,7 @@ class Store:
         self._query(f"DELETE FROM records WHERE {_ONE_RECORD}", *astuple(key), record.candidate, record.space)
 
     def records(self, key: Key) -> list[Record]:
-        """In the order of measuring."""
+        """The records under a key, in the order of measuring."""
         return [Record(*row) for row in self._query(f"{_RECORDS} ORDER BY records.id", *astuple(key))]
 
     def fastest(self, key: Key, spaces: Collection[str] | None = None, limit: int = 1) -> list[Record]:
@@ -154,7 +157,7 @@ class Store:
             return spaces
 
     def summaries(self, fingerprint: str | None = None) -> list[Summary]:
-        """One for each key that has records: of one workload, or of all."""
+        """A summary for each key that has records: those of one workload, or of all."""
         one = "" if fingerprint is None else "WHERE workload = (SELECT id FROM workloads WHERE fingerprint = ?)"
         rows = self._query(
             f"""SELECT fingerprint, attributes, device, workloads.name, targets.name, operations, weight, trials, best
@@ -188,7 +191,7 @@ class Store:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """All or nothing. One inside another is part of it."""
+        """Commit all the changes inside, or none. A transaction inside another is part of the outer one."""
         if self._db.in_transaction:
             yield
             return

@@ -1,7 +1,7 @@
-"""A trace may come from a stranger. This refuses every way that we know for one to bring code along.
+"""Refuse the traces that could bring code along, since a trace may come from a stranger.
 
-A `pragma_import_c` or `pragma_import_llvm` annotation pastes source into the kernel. An index map or a padding
-value is an expression, which could call any C function. Scopes, axes and other words end up in generated source.
+A `pragma_import_c` or `pragma_import_llvm` annotation pastes source into the kernel. An index map or a padding value is
+an expression, which could call any C function. Scopes, axes and other words end up in generated source.
 """
 
 import json

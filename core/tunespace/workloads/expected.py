@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False)
 class Expected:
     inputs: Mapping[str, Any] | None = None
-    """By parameter name. Those left out are generated."""
+    """Inputs by parameter name. Those that are left out are generated."""
     reference: Callable[..., Any] | None = None
-    """Takes the parameters that the function reads, as NumPy arrays, and returns those that it writes."""
+    """A function from the parameters that the workload reads, as NumPy arrays, to those that it writes."""
     tolerance: float | None = None
-    """An element may be off by this much of its own size plus the typical size."""
+    """The error that an element may have, as a share of its own size plus the typical size."""
 
 
 def expecting(

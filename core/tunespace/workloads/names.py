@@ -1,4 +1,4 @@
-"""The names in a function. They mean nothing, but traces find blocks by them and code generators print them."""
+"""The names in a function. They do not change its meaning, but traces find blocks by them, and source prints them."""
 
 import re
 from collections.abc import Sequence
@@ -11,12 +11,12 @@ from tunespace.kit import ir
 
 
 def plain(name: str) -> str:
-    """Safe in generated source. TVM itself turns the punctuation that is left into underscores."""
+    """A name that is safe in generated source. TVM itself turns the punctuation that is left into underscores."""
     return re.sub(r"[^A-Za-z0-9_.:-]", "_", name)[:200]
 
 
 def names_of(func: tirx.PrimFunc) -> list[str]:
-    """Of its blocks and then its buffers, after which new blocks are named. Equal functions list them alike."""
+    """The names of a function's blocks, and then of its buffers. Equal functions list them in the same order."""
     return [block.name_hint for block in ir.blocks_of(func)] + [buffer.name for buffer in _buffers(func)]
 
 

@@ -67,7 +67,7 @@ def _require_tunable(func: tirx.PrimFunc, name: str) -> None:
 
 
 def _total_first(func: tirx.PrimFunc) -> tirx.PrimFunc:
-    """`c = x + c` becomes `c = c + x`, the only order that intrinsics match."""
+    """Rewrite `c = x + c` as `c = c + x`, the only order that intrinsics match."""
 
     def commute(store: tirx.BufferStore) -> tirx.BufferStore:
         value = store.value

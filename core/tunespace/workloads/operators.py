@@ -59,7 +59,7 @@ def batch_matmul(types: Types, batch: int, m: int, n: int, k: int, *, ta: int = 
 def conv2d(
     types: Types, n: int, h: int, w: int, c: int, k: int, r: int, s: int, *, stride: int = 1, pad: int | None = None
 ) -> Made:
-    """NHWC by HWIO. By default the padding is half the filter."""
+    """A convolution of an NHWC image by an HWIO filter. By default the padding is half the filter."""
     x, padded, (p, q) = _image(types, (n, h, w, c), (r, s), stride, pad)
     weight = te.placeholder((r, s, c, k), types.b, "W")
     dy, dx, channel = te.reduce_axis((0, r), "dy"), te.reduce_axis((0, s), "dx"), te.reduce_axis((0, c), "c")

@@ -31,7 +31,7 @@ _RENAMES = {
 
 
 def split_script(text: str) -> tuple[Path, str] | None:
-    """The file and the name, which may be empty, in `file.py:name`."""
+    """Split `file.py:name` into the path and the name, which may be empty. Other text gives None."""
     found = re.fullmatch(r"(.+\.py)(?::\s*(\w*))?", text.strip(), re.IGNORECASE)
     return found and (Path(found[1]).expanduser(), found[2] or "")
 
@@ -41,7 +41,7 @@ def script_names(path: Path) -> dict[str, Any]:
 
 
 def function_from_script(text: str) -> Any:
-    """Whatever `file.py:name` names."""
+    """Run the file of `file.py:name`, and return the object that has the name."""
     path, name = split_script(text) or (Path(), "")
     if not name:
         raise TunespaceError(f'cannot read "{text}"; write file.py:NAME')

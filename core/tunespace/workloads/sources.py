@@ -1,4 +1,4 @@
-"""Whatever a user calls a workload."""
+"""Load a workload from any of the forms in which users have one."""
 
 from pathlib import Path
 from typing import TypeAlias

@@ -39,7 +39,7 @@ class Spec:
     operator: str
     sizes: tuple[int, ...]
     dtypes: tuple[str, ...]
-    """IN, ACC and OUT, as far as they were given."""
+    """The types of the inputs, the sum and the output, as far as the spec gives them."""
     options: dict[str, int]
     epilogues: tuple[str, ...]
 

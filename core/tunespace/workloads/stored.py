@@ -15,7 +15,10 @@ _NOT_IR = ("ffi.Module", "ffi.Function", "ffi.OpaquePyObject")
 
 
 def read_ir(text: str) -> object:
-    """Raises ValueError, TypeError or RuntimeError for what is no IR. TVM's format can also hold compiled modules."""
+    """Read TVM's JSON, unless it holds a compiled module.
+
+    Text that is no IR raises ValueError, TypeError or RuntimeError.
+    """
     try:
         types = {node["type"] for node in json.loads(text)["nodes"]}
     except (KeyError, RecursionError):
@@ -26,7 +29,7 @@ def read_ir(text: str) -> object:
 
 
 def has_code(func: tirx.PrimFunc) -> bool:
-    """Whether it calls out by name or carries source, either of which would reach a compiler as it is."""
+    """Whether a function calls out by name or carries source, either of which would reach a compiler as it is."""
     annotations = [key for statement in ir.find_all(func, tirx.For, s_tir.SBlock) for key in statement.annotations]
     calls = [list(call.args) for call in ir.find_all(func, Call)]
     return bool(ir.find_all(calls, StringImm) or ir.find_all(func, tirx.AttrStmt)) or any(

@@ -19,9 +19,9 @@ class Parameter:
     name: str
     dtype: str
     shape: tuple[int, ...] | None
-    """None for a scalar."""
+    """The shape of a tensor, or None for a scalar."""
     is_read: bool
-    """Whether the value that it has on entry matters."""
+    """Whether the value that the parameter has on entry matters."""
     is_written: bool
 
     @property
@@ -38,7 +38,7 @@ class Workload:
     name: str
     func: tirx.PrimFunc
     original: tirx.PrimFunc | None = None
-    """As it was given, before normalising. Stock TVM finds a record only by this exact form."""
+    """The function as it was given, before normalising. Stock TVM finds a record only by this exact form."""
     expected: Expected = field(default_factory=Expected)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -51,7 +51,7 @@ class Workload:
 
     @property
     def texts(self) -> tuple[str, str | None]:
-        """`text`, and the same of the original."""
+        """The function and its original form, each in TVM's JSON."""
         return self.text, None if self.original is None else tvm.ir.save_json(self.original)
 
     @cached_property
@@ -76,7 +76,7 @@ class Workload:
 
     @property
     def symbol(self) -> str:
-        """Its kernel's name in a library. It is timed under this name too, so that the code that ships is the same."""
+        """The kernel's name in a library. It is timed under this name too, so that the code that ships is the same."""
         return f"tunespace_{self.fingerprint[:16]}"
 
     @property

@@ -63,7 +63,7 @@ class VectorLoops(ScheduleRule):
         return outer, inner
 
     def _across_results(self, sch: Schedule, block: Block, axis: LoopRV, lanes: int, target: Target) -> None:
-        """Each lane holds its own result."""
+        """Vectorise along an axis of the output, so that each lane holds a result of its own."""
         work = extent_of(sch, *block.loops)
         others = [loop for loop in block.spatial_loops if not loop.same_as(axis)]
         outer, vector = self._width(sch, axis, lanes)
@@ -77,7 +77,7 @@ class VectorLoops(ScheduleRule):
         sch.vectorize(vector)
 
     def _along_terms(self, sch: Schedule, block: Block, axis: LoopRV, lanes: int, target: Target) -> None:
-        """Each lane holds a partial result, and a last step folds the lanes."""
+        """Vectorise along the reduction, so that each lane holds a partial result. A last step folds the lanes."""
         work = extent_of(sch, *block.loops)
         _, vector = self._width(sch, axis, lanes)
         partial = sch.rfactor(vector, factor_axis=-1)
@@ -106,7 +106,7 @@ def _contiguous_loop(block: Block) -> LoopRV:
 
 
 def _vectorize_lanes(sch: Schedule, partial: SBlockRV) -> None:
-    """After compute_at, a block has one loop for each axis. The lanes are the partial results' last index."""
+    """Vectorise the partial results' lanes, which are their last index. After `compute_at`, each axis has one loop."""
     block = Block.of(sch, partial)
     own = block.loops[-len(block.stmt.iter_vars) :]
     lane = own[[axis.var for axis in block.stmt.iter_vars].index(block.stmt.body.indices[-1])]

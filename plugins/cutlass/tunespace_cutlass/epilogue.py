@@ -14,7 +14,7 @@ from tunespace_cutlass.product import is_by_rows
 @dataclass(frozen=True, eq=False)
 class Epilogue:
     value: str
-    """C++, in terms of `total` and `source`."""
+    """The C++ expression, in terms of `total` and `source`."""
     source: Tensor | None = None
     """A row that is broadcast, such as a bias, or a tensor like the output, such as a residual."""
     is_plain: bool = False

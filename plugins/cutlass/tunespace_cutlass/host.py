@@ -61,7 +61,7 @@ def _conv_sizes(config: CutlassConfig) -> list[int]:
 
 @contextmanager
 def _each(count: int, target: Target) -> Iterator[Expr]:
-    """A thread for each element. The same on a CPU lets the tests check this function's values without a GPU."""
+    """Loop over `count` elements with a thread for each. On a CPU it is a plain loop, so that tests need no GPU."""
     if not target.is_gpu:
         with T.serial(count) as position:
             yield position

@@ -57,7 +57,7 @@ class Cutlass(KernelRule[Match]):
     find_first_valid: bool = False
     """Stop at the first kernel that builds and gives the right values."""
     use_fast_math: bool = False
-    """It turns on the space's `fast_math`."""
+    """Compile with fast math. This turns on the space's `fast_math`."""
     use_multiprocessing: bool = field(default=True, metadata=OUTSIDE_LOCK)
     """Compile several kernels at once."""
     threads: int = field(default=-1, metadata=OUTSIDE_LOCK)
@@ -165,7 +165,7 @@ def _is_worth_folding(operation: Operation) -> bool:
 
 
 def _channel_counts(operation: Operation) -> tuple[int, ...]:
-    """An image with odd channels can be read as it is, or from a copy that is padded to whole vectors."""
+    """The channel counts to pad an image to. An odd count can be read as it is, or from a copy with whole vectors."""
     channels, size = operation.a.shape[-1], ir.bytes_of(operation.a.dtype)
     if operation.kind != "fprop" or channels * size % VECTOR_BYTES == 0:
         return (0,)

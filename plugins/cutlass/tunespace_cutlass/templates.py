@@ -42,9 +42,9 @@ class Tile:
     k: int
     stages: int
     schedule: str
-    """Empty before sm90."""
+    """The name of sm90's kernel schedule; empty for earlier generations."""
     spread: tuple[int, int]
-    """Warps along M and N; on sm90, the blocks of a cluster."""
+    """The warps along M and N. On sm90 they are the blocks of a cluster instead."""
 
     @staticmethod
     @cache
@@ -71,7 +71,7 @@ class Math:
 
 
 def maths_for(dtype: str, sm: int, numerics: Numerics) -> dict[str, Math] | Declined:
-    """By name. The oldest generation that `sm` runs natively, and sm90's beside sm80's."""
+    """The ways to multiply, by name: those of the oldest generation that `sm` runs natively, and sm90's too."""
 
     def tiles(text: str, k: int = 0) -> tuple[str, ...]:
         return tuple(text.format(k=k).split())

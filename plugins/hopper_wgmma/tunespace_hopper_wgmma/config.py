@@ -32,7 +32,7 @@ _PER_RASTER_DOUBLING = 0.02
 
 
 def _slowest(*times: float) -> float:
-    """The maximum, and a little more where others come close: units that are nearly saturated also stall."""
+    """The time of units that work side by side: the longest, and a little more where others come close to it."""
     return sum(seconds**5 for seconds in times) ** (1 / 5)
 
 

@@ -31,7 +31,7 @@ class Fetch:
     type: str
     index: str
     is_pair: bool
-    """The next column's element follows it in memory, and one aligned load brings both."""
+    """If true, the next column's element follows this one in memory, and one aligned load brings both."""
     by_row: bool
     by_column: bool
     size: int
@@ -42,17 +42,17 @@ class Epilogue:
     inputs: list[Input]
     fetches: list[Fetch]
     value: str
-    """In terms of `total`, `batch`, `m`, `n`, `in.pI` for input I, and `x.fI.at[side]` for fetch I."""
+    """The C++ expression. It names `total`, `batch`, `m`, `n`, `in.pI` for input I, and `x.fI.at[side]` for fetch I."""
     value_type: str
     headers: list[str]
 
     @property
     def streams(self) -> int:
-        """How many of its inputs are as large as the output."""
+        """How many of the epilogue's inputs are as large as the output."""
         return sum(fetch.by_row and fetch.by_column for fetch in self.fetches)
 
     def registers(self, columns: int) -> int:
-        """What a thread needs to hold the fetches for its two rows of a chunk."""
+        """The registers that a thread needs to hold the fetches for its two rows of a chunk."""
         return sum(
             -(-fetch.size * 2 // 4 if fetch.is_pair else -(1 + fetch.by_column) * max(1, fetch.size // 4))
             * (1 + fetch.by_row)
@@ -62,7 +62,7 @@ class Epilogue:
 
 
 def translate(form: Form) -> Epilogue:
-    """Raises Unsupported for an operation that has no translation."""
+    """Translate a product's epilogue to CUDA. Raises Unsupported for an operation that has no translation."""
     batch, m, n = (Var(name, "int32") for name in ("batch", "m", "n"))
     total = Var("total", "int32" if form.wgmma.is_integer else "float32")
     analyzer = tvm.sym.Analyzer()

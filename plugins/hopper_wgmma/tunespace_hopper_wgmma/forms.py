@@ -25,7 +25,7 @@ class Matrix:
     """An operand, with its rows along M or N and its columns along K; or the output. Strides are in elements."""
 
     buffer: Var | None
-    """None for the workspace that holds a convolution's gathered patches."""
+    """The tensor, or None for the workspace that holds a convolution's gathered patches."""
     dtype: str
     row_stride: int
     column_stride: int

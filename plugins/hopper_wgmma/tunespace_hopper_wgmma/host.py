@@ -45,7 +45,7 @@ def host_function(config: HopperConfig) -> tvm.IRModule:
 
 
 def _declare(name: str, parameter: Var) -> Expr:
-    """A tensor's address, or a scalar's value."""
+    """Declare a parameter of the launch function: a tensor's address, or a scalar's value."""
     if ir.is_buffer(parameter):
         return T.arg(name, T.buffer(ir.shape_of(parameter), ir.dtype_of(parameter))).data
     return T.arg(name, Var(name, ir.dtype_of(parameter)))

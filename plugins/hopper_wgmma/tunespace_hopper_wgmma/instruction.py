@@ -6,7 +6,7 @@ from tunespace.api import Declined, Numerics
 from tunespace.kit import ir
 
 ROW_BYTES = 128
-"""A stage holds this much of K for each row of a tile: one line of the widest swizzle."""
+"""The bytes of K that a stage holds for each row of a tile. It is one line of the widest swizzle."""
 
 _PTX = {
     "float16": "f16",
@@ -23,11 +23,11 @@ _MIXABLE = ({"e4m3", "e5m2"}, {"s8", "u8"})
 @dataclass(frozen=True)
 class Wgmma:
     a: str
-    """PTX's name for the type."""
+    """PTX's name for the type of operand A."""
     b: str
     element_bytes: int
     promotes: bool
-    """fp8 sums keep only about 14 bits, so each stage's sum is added to a true float32 one."""
+    """If true, each stage's sum is added to a true float32 one, because sums of fp8 keep only about 14 bits."""
 
     @property
     def is_integer(self) -> bool:

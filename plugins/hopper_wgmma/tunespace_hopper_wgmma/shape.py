@@ -12,7 +12,7 @@ from tunespace_hopper_wgmma.instruction import ROW_BYTES
 from tunespace_hopper_wgmma.patches import patch_counts, patch_for
 
 WARP_ROWS = 16
-"""Each warp of a warpgroup holds this many of wgmma's 64 rows."""
+"""The rows that each warp of a warpgroup holds, of wgmma's 64."""
 
 CLUSTERS = {"1x1": (1, 1), "2x1": (2, 1), "1x2": (1, 2), "2x2": (2, 2), "4x1": (4, 1), "1x4": (1, 4)}
 """The shapes of a cluster that shares its loads, in blocks along M and along N."""
@@ -109,7 +109,10 @@ class KernelShape(Config[Forms]):
 
     @property
     def blocks(self) -> int:
-        """A split tile takes a cluster of its own. Otherwise blocks persist: as few as need no further wave."""
+        """The blocks in the grid.
+
+        A split tile takes a cluster of its own; otherwise blocks persist from tile to tile.
+        """
         units = self.form.extents[0] * prod(self.units)
         return self.cluster_size * (units if self.split_k > 1 else ceil_div(units, self.waves))
 
@@ -124,7 +127,7 @@ class KernelShape(Config[Forms]):
 
     @cached_property
     def chunk(self) -> int:
-        """The epilogue works through this many columns at a time."""
+        """How many columns the epilogue works through at a time."""
         return gcd(self.columns, min(64, max(8, ROW_BYTES // self.out_bytes)))
 
     @cached_property

@@ -20,7 +20,7 @@ class Dimension:
     stride: int
     box: int
     coordinate: str
-    """The C++ for where a copy starts along it."""
+    """The C++ expression for where a copy starts along this dimension."""
     step: int = 1
 
 
@@ -28,7 +28,7 @@ class Dimension:
 class TensorMap:
     matrix: Matrix
     dimensions: list[Dimension]
-    """Innermost first."""
+    """The dimensions, innermost first."""
     is_operand: bool
 
     @property
@@ -51,7 +51,7 @@ class TensorMap:
 
 
 def tensor_maps(config: HopperConfig) -> dict[str, TensorMap]:
-    """`a`, `b` and, if results are staged, `out`. The blocks that share an operand each load a part of it."""
+    """The maps `a`, `b` and, if results are staged, `out`. The blocks that share an operand each load a part of it."""
     form = config.form
     _, m, n, k = form.extents
     window = form.window
@@ -102,7 +102,7 @@ def _image(config: HopperConfig) -> list[Dimension]:
 
 
 def _output(config: HopperConfig) -> list[Dimension]:
-    """Each warp stores its own rows of a chunk."""
+    """The output's map. Each warp stores its own rows of a chunk."""
     form = config.form
     _, m, n, _ = form.extents
     dimensions, stride = [Dimension(n, 1, config.chunk, "column")], form.out.row_stride

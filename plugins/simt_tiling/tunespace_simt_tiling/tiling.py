@@ -41,7 +41,7 @@ class SharedTiling(ScheduleRule):
     run: tuple[int, ...] = (1, 2, 4)
     """Consecutive results for a thread, along each of M and N."""
     repeats: tuple[int, ...] = (1, 2)
-    """Such runs for a thread. They lie a block's width apart, which keeps shared reads free of conflicts."""
+    """How many runs a thread has. They lie a block's width apart, which keeps shared reads free of conflicts."""
     k_tile: tuple[int, ...] = (8, 16, 32)
     """Steps of K in one fetch."""
     read_scope: str = "shared"

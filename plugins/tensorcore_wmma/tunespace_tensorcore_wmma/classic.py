@@ -154,9 +154,9 @@ class ParallelizeVectorizeUnroll(_ClassicRule):
 
     name: str = "classic-unroll"
     max_jobs_per_core: int = -1
-    """-1: do not parallelise."""
+    """The most parallel tasks for each core, or -1 not to parallelise."""
     max_vectorize_extent: int = -1
-    """-1: do not vectorise."""
+    """The longest loop to vectorise, or -1 not to vectorise."""
     unroll_steps: tuple[int, ...] = (0, 16, 64, 512, 1024)
     unroll_explicit: bool = True
 

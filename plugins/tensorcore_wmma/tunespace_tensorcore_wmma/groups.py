@@ -29,7 +29,7 @@ class WmmaGroup(IntrinGroup):
     """One WMMA instruction, with either operand transposed or not."""
 
     shape: tuple[int, ...] = (16, 16, 16)
-    """M, N and K."""
+    """The instruction's M, N and K."""
     input: str = "float16"
     accumulator: str = "float32"
 

@@ -7,7 +7,7 @@ from tunespace.api import NamedTarget
 _KIB, _MIB = 1 << 10, 1 << 20
 
 SHARED_KIB_BY_SM = {70: 96, 75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 120: 99}
-"""The most that one block may ask for, by compute capability (CUDA C++ Programming Guide)."""
+"""The most shared memory that one block may ask for, by compute capability (CUDA C++ Programming Guide)."""
 
 
 def cuda_attributes(sm: int, shared_bytes: int, l2_bytes: int, multiprocessors: int) -> dict[str, Any]:

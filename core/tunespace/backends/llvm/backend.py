@@ -82,7 +82,7 @@ class LlvmBackend(Backend):
 
 
 def _with_boolean_logic(mod: tvm.IRModule) -> tvm.IRModule:
-    """TVM compares two booleans with LLVM's instruction for floats, which LLVM refuses."""
+    """Turn comparisons of booleans into logic. TVM would emit LLVM's instruction for floats, which LLVM refuses."""
 
     def rewrite(test: tvm.tirx.EQ | tvm.tirx.NE) -> tvm.ir.Expr:
         if ir.dtype_of(test.a) != "bool":
@@ -97,7 +97,7 @@ def _with_boolean_logic(mod: tvm.IRModule) -> tvm.IRModule:
 
 
 def _computes(feature: str) -> bool:
-    """Whether generated arithmetic can use a feature. Hypervisors hide system ones, to no effect on it."""
+    """Whether generated arithmetic can use a feature. Hypervisors often hide the others, which does no harm."""
     return feature.startswith(("sse", "ssse", "avx", "fma", "f16c", "amx", "bmi", "sve", "sme", "dotprod", "i8mm"))
 
 

@@ -16,7 +16,7 @@ from tunespace.kit import ir
 _EXP = (0.499999934, 0.166665205, 0.0416683899, 0.00836873829, 0.00138145677)  # (e^r - 1 - r) / r^2
 _TANH = (-0.333332819, 0.13331442, -0.0537397019, 0.0206390418, -0.00570493391)  # (tanh x - x) / x^3, in x^2
 _ERF = (0.128379166, -0.376126258, 0.112835851, -0.0268538109, 0.00518832573, -0.000801017551, 7.85379805e-05)
-"""(erf x - x) / x, in x^2."""
+"""The coefficients of (erf x - x) / x, as a polynomial in x squared."""
 _ERFC = (-1.12848004, -0.635831458, -0.105116163, 0.022798476, -0.0031869503, 0.000210643603)  # ln(erfc x) / x
 
 _LN2_HIGH = 0.693359375  # so few bits that its product with an exponent is exact
@@ -24,7 +24,7 @@ _ROUNDER = 1.5 * 2**23  # added to a float, it leaves the nearest integer in the
 _ROUNDER_BITS = 0x4B400000
 
 Keep = Callable[[Expr], Expr]
-"""Computes a value once, and gives its name."""
+"""A function that has a value computed once, and returns the variable that holds it."""
 
 
 def with_vector_math(mod: tvm.IRModule) -> tvm.IRModule:
@@ -37,7 +37,10 @@ def with_vector_math(mod: tvm.IRModule) -> tvm.IRModule:
 
 
 def _expanded(store: tirx.BufferStore) -> tirx.Stmt:
-    """Named values go before the store. TVM's vectoriser fails on a `Let` that another pass has repeated."""
+    """Replace the functions in a store by arithmetic.
+
+    Intermediate values are bound before the store, because TVM's vectoriser fails on a `Let` that a pass has repeated.
+    """
     steps: list[tirx.Stmt] = []
 
     def keep(value: Expr) -> Expr:
@@ -70,7 +73,7 @@ def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
 
 
 def _at_most(x: Expr, limit: float) -> Expr:
-    """Unlike TVM's `min`, it keeps a NaN."""
+    """The smaller of a value and a limit. Unlike TVM's `min`, it keeps a NaN."""
     return tirx.Select(x > _number(limit), _number(limit), x)
 
 
@@ -79,7 +82,7 @@ def _power_of_two(exponent: Expr) -> Expr:
 
 
 def _reduced_exp(x: Expr, keep: Keep) -> tuple[Expr, Expr]:
-    """e^r and n, where x is n ln 2 + r."""
+    """Write x as n ln 2 + r, and return e to the r, and n."""
     whole = keep(tirx.reinterpret("int32", x * _number(1 / log(2)) + _number(_ROUNDER)) - _ROUNDER_BITS)
     n = keep(whole.astype("float32"))  # not by subtracting the rounder again, which TVM would simplify away
     r = keep(n * _number(_LN2_HIGH - log(2)) + keep(n * _number(-_LN2_HIGH) + x))

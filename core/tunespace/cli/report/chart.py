@@ -16,11 +16,11 @@ _MOST_TICKS = 6
 @dataclass(frozen=True)
 class Chart:
     line: str
-    """An SVG path."""
+    """The best time so far, as an SVG path."""
     dots: list[tuple[float, float, float, str]]
-    """Position, seconds and family."""
+    """For each trial shown: its x and y on the chart, its time, and its family."""
     x_ticks: list[Point]
-    """Position and value."""
+    """For each tick: its position on the chart, and its value."""
     y_ticks: list[Point]
     is_log: bool
 

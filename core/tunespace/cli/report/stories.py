@@ -17,9 +17,9 @@ Point = tuple[float, float]
 class Trial:
     record: Record
     at: float
-    """Seconds of tuning on its target and device, over all runs."""
+    """When the trial ended, in seconds of tuning on its target and device over all runs."""
     took: float
-    """Since the record before it."""
+    """The seconds between the record before it and this one."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class TaskStory:
     summary: Summary
     trials: Sequence[Trial]
     code: Mapping[str, str]
-    """The winner's texts, by heading."""
+    """The winning kernel's trace, script and source, by their headings."""
 
     @property
     def weighted(self) -> float:
@@ -91,7 +91,7 @@ class TaskStory:
 
 
 def total_gains(stories: Sequence[TaskStory]) -> list[Point]:
-    """The weighted time of all tasks, from the moment that each has a kernel."""
+    """How the weighted time of all the tasks fell, from the moment when each of them had a kernel."""
     events = sorted(
         (at, i, story.summary.weight * seconds) for i, story in enumerate(stories) for at, seconds in story.gains
     )
@@ -105,6 +105,6 @@ def total_gains(stories: Sequence[TaskStory]) -> list[Point]:
 
 
 def failures(stories: Sequence[TaskStory], limit: int) -> list[tuple[str, str, int]]:
-    """Component, class with reason, and count."""
+    """The commonest failures, each as its component, its class with its reason, and its count."""
     records = (trial.record for story in stories for trial in story.trials if trial.record.outcome != "ok")
     return commonest(Counter((record.component, f"{record.outcome}: {record.reason}") for record in records), limit)

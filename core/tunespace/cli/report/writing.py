@@ -12,11 +12,11 @@ from tunespace.store.store import Store
 from tunespace.textfiles import write_text
 
 MAX_REBUILT = 200
-"""Tasks whose winning code is shown, the costliest first. Each is compiled for it."""
+"""The most tasks whose winning code is shown, the costliest first. Showing it means compiling it."""
 
 
 def write_report(db: Path, path: Path, target: str | None = None) -> int:
-    """Returns how many tasks the page shows."""
+    """Write the report of a store, and return how many tasks it shows."""
     if path.resolve() == db.expanduser().resolve():
         raise TunespaceError(f"{path} is the store itself; name another file for the report")
     with Store(db) as store:

@@ -25,11 +25,11 @@ _CLUSTER_SHARE = 0.05
 @dataclass(frozen=True)
 class RowsConfig(Config[RowProblem]):
     threads: int
-    """Threads along a row."""
+    """The threads along one row."""
     stacked: int
     """Rows in a block."""
     splits: int
-    """Blocks along a row. With several, each reduction is a launch, and the next one folds its parts."""
+    """The blocks along one row. With several, each reduction is a launch, and the next launch folds its parts."""
     cluster: bool
     """If true, a row's blocks form a cluster instead, and fold their parts within one launch."""
     hold: bool

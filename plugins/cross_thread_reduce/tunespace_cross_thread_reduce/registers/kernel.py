@@ -117,7 +117,7 @@ class _Thread:
 
     @contextmanager
     def _vectors(self) -> Iterator[tuple[Expr, Expr]]:
-        """Each of the thread's vectors: its number, and its first column."""
+        """Loop over the thread's vectors, and yield each one's number and first column."""
         config, problem = self.config, self.config.problem
         unrolled = config.steps <= _MOST_UNROLLED or self.registers
         with T.unroll(config.steps) if unrolled else T.serial(config.steps, unroll=4) as step:
@@ -127,7 +127,7 @@ class _Thread:
 
     @contextmanager
     def _elements(self, expr: Expr, step: Expr, first: Expr) -> Iterator[tuple[Expr, Expr]]:
-        """Each lane of a vector, and `expr` there."""
+        """Loop over the lanes of a vector, and yield each lane with the value of `expr` there."""
         lanes, places = self.config.problem.lanes, {}
         for stream in self.config.problem.streams_of(expr):
             if stream in self.registers:

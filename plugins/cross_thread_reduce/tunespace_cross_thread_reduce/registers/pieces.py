@@ -16,7 +16,7 @@ def accumulator(reduction: Reduction, lanes: int = 1) -> Var:
 
 
 def share(reduction: Reduction, own: Var, thread: Var) -> Expr:
-    """Fold `own` along `thread`, so that each has the result. Along x on CUDA, TVM does it with warp shuffles."""
+    """Reduce `own` over the threads of an axis, so that each has the result. Along x, CUDA does it by warp shuffles."""
     dtype = ir.dtype_of(reduction.result)
     shared, (a, b) = T.alloc_buffer((1,), dtype, scope="local"), (Var(name, dtype) for name in "ab")
     with T.attr(te.CommReducer([a], [b], [reduction.fold(a, b)], [reduction.start]), "reduce_scope", 0):

@@ -19,7 +19,7 @@ _FOLDS = (tirx.Add, tirx.Max, tirx.Min)
 @dataclass(frozen=True, eq=False)
 class Reduction:
     result: Var
-    """Stands for the row's result in later expressions."""
+    """The variable that stands for the row's result in later expressions."""
     fold: type
     start: Expr
     term: Expr
@@ -35,7 +35,7 @@ class Stream:
 
 @dataclass(frozen=True, eq=False)
 class RowProblem:
-    """Its expressions are in terms of `row`, `column`, the streams' elements and the reductions' results."""
+    """Reductions along rows, in expressions of `row`, `column`, the streams' elements and the reductions' results."""
 
     row: Var
     column: Var
@@ -57,7 +57,7 @@ class RowProblem:
 
 
 def find_rows(func: tirx.PrimFunc) -> RowProblem | Declined:
-    """A problem whose rows are contiguous in memory."""
+    """Describe a function as work on rows that are contiguous in memory, or say why it is none."""
     if isinstance(problem := _read(func), Declined):
         return problem
     accesses = [(stream.load.source, stream.load.indices) for stream in problem.streams]
@@ -68,7 +68,9 @@ def find_rows(func: tirx.PrimFunc) -> RowProblem | Declined:
 
 
 def find_strided(func: tirx.PrimFunc) -> RowProblem | Declined:
-    """One reduction whose neighbouring rows are neighbours in memory, as in a sum over a matrix's first axis."""
+    """Describe a function as one reduction over an outer axis, as a sum of a matrix's columns is, or say why it is
+    none.
+    """
     if isinstance(problem := _read(func), Declined):
         return problem
     if len(problem.reductions) > 1 or problem.writes_rows:
@@ -105,7 +107,7 @@ def _widest(buffers: Iterable[Var]) -> int:
 
 
 def _axes(block: s_tir.SBlock) -> tuple[list[tirx.IterVar], list[tirx.IterVar]]:
-    """Those that it keeps and those that it reduces, without the ones of extent 1."""
+    """The axes that a block keeps and those that it reduces, without any of extent 1."""
     moving = [axis for axis in block.iter_vars if int(axis.dom.extent) > 1]
     return [axis for axis in moving if axis.iter_type == axis.DataPar], [
         axis for axis in moving if axis.iter_type != axis.DataPar
@@ -180,7 +182,7 @@ class _Reader:
         return list(ir.substitute_cast(parts, values))
 
     def _with_names(self, value: Expr) -> Expr | Declined:
-        """With names in place of the streams' elements and of the row's results."""
+        """An expression with variables in place of the streams' elements and of the row's results."""
         if any(ir.is_branch(call) and ir.loads(list(call.args[1:])) for call in ir.find_all([value], Call)):
             return Declined("it reads under a condition")
         strays = []

@@ -8,7 +8,7 @@ from tunespace.kit import Config, GemmProblem, ir, resident_blocks
 
 LANES = 4  # float32 values in a 128-bit vector
 WARP_ROWS, WARP_COLUMNS = 4, 8
-"""A warp's threads are laid out so that together they read few distinct vectors from shared memory."""
+"""How a warp's threads are laid out, so that together they read few distinct vectors from shared memory."""
 _OTHER_REGISTERS = 32  # of a thread, for addresses and counters
 _MOVE_INSTRUCTIONS = 3  # to bring one element from global to shared memory
 _STEP_INSTRUCTIONS = 20  # of a thread in each step, for its barrier and its counters

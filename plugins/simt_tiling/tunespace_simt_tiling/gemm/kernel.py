@@ -38,7 +38,7 @@ def gemm_function(config: GemmConfig) -> tirx.PrimFunc:
 
 @dataclass(frozen=True)
 class _Span:
-    """A block's part of M or N. A thread's part of that is in evenly spread vectors, so neighbours share no bank."""
+    """A block's part of M or N. A thread's part of that is evenly spread vectors, so that neighbours share no bank."""
 
     axes: Axes
     first: Expr
@@ -96,7 +96,9 @@ class _Side:
 
     @contextmanager
     def _slots(self) -> Iterator[tuple[Expr, Expr, Expr]]:
-        """Each vector that the thread moves: its number, and where it starts in the span and in the step."""
+        """Loop over the vectors that the thread moves, and yield each one's number and its start in the span and the
+        step.
+        """
         threads, across = self._config.threads, self._config.depth if self._along_k else self._span.size
         with T.unroll(ceil(self._vectors / threads)) as slot:
             vector = slot * threads + self._thread

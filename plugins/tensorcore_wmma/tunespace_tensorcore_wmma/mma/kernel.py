@@ -118,14 +118,17 @@ class _Side:
         return ptx.registers(self._registers, (k_slice % 2 * self.span.fragments + index) * ptx.OPERAND_REGISTERS)
 
     def _address(self, step: Expr, row: Expr, vector: Expr) -> Expr:
-        """A row's vectors are permuted, so that the same one of eight neighbouring rows covers every bank."""
+        """The address of a vector. A row's vectors are permuted, so that eight neighbouring rows cover every bank."""
         turn = row % _BANK_VECTORS // max(1, _BANK_VECTORS // self._width)
         offset = self._start + (row * self._width + (vector ^ turn)) * VECTOR_BYTES
         return ptx.address(self._place.shared, step % self._place.config.stages, offset)
 
 
 def _sums(config: MmaConfig, a: _Side, b: _Side) -> Var:
-    """While a slice of K multiplies, the next one's fragments load, and later steps' tiles are being copied."""
+    """The main loop.
+
+    While a slice of K multiplies, the next slice's fragments load, and later tiles are being copied.
+    """
     sum_type, slices = ptx.SUM_TYPES[config.problem.a.dtype], config.depth_bytes // FRAGMENT_K_BYTES
     rows, columns, ahead = a.span.fragments, b.span.fragments, config.stages - 1
     sums = T.alloc_buffer((rows, columns, ptx.SUMS), sum_type, scope="local")

@@ -94,7 +94,7 @@ def widen(dtype: str, sums: Expr) -> Expr:
 
 
 def four_of(lane: Expr, four: Expr) -> tuple[Expr, Expr]:
-    """After `widen`: the row and first column of the lane's pairs `four` and `four + 2`."""
+    """The row and first column of a lane's pairs `four` and `four + 2`, after `widen` has swapped them."""
     return four * 8 + lane // 4, lane % 2 * 8 + lane % 4 // 2 * 4
 
 
@@ -108,17 +108,17 @@ def commit() -> Expr:
 
 
 def wait(pending: int) -> Expr:
-    """For the whole block's copies, but for those of the last `pending` commits."""
+    """Wait for the whole block's copies, except those of the last `pending` commits."""
     return _call(f"await_all_but_{pending}", _WAIT.replace("PENDING", str(pending)))
 
 
 def address(buffer: Var, *indices: Expr) -> Expr:
-    """TVM takes this for no access, and so puts no barrier around it."""
+    """The address of an element. TVM does not count this as an access, and so puts no barrier around it."""
     return tirx.address_of(tirx.BufferLoad(buffer, list(indices)))
 
 
 def registers(buffer: Var, offset: Expr | int = 0) -> Expr:
-    """Given only addresses within an array, TVM would shrink it to the elements that they name."""
+    """A pointer into an array of registers. Given a plain address, TVM would shrink the array to that element."""
     return buffer.access_ptr("rw", ptr_type=ir.dtype_of(buffer), offset=offset)
 
 
