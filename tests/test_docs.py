@@ -23,12 +23,14 @@ def pages_with(language):
     return pytest.mark.parametrize("page", [x for x in PAGES if blocks(x, language)], ids=lambda x: x.name)
 
 
+@pytest.mark.slow
 @pages_with("python")
 def test_python_runs(page, tmp_path):
     done = subprocess.run([sys.executable, "-c", "\n".join(blocks(page, "python"))], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
 
 
+@pytest.mark.slow
 @pages_with("sh")
 def test_commands_run(page, cli):
     for line in "".join(blocks(page, "sh")).splitlines():

@@ -15,6 +15,7 @@ from tunespace.testing import check_plugin
 H100 = "nvidia/nvidia-h100"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plugin", "workloads", "target"),
     [

@@ -28,9 +28,8 @@ def option_types(cls: type) -> dict[str, Any]:
 
 def options_of(instance: Any, *, all_of_them: bool = False) -> dict[str, Any]:
     """An instance's options as plain values for JSON and TOML. Those outside a lock come only with `all_of_them`."""
-    outside = {
-        field.name for field in dataclasses.fields(instance) if field.metadata.get("outside_lock") and not all_of_them
-    }
+    fields = () if all_of_them else dataclasses.fields(instance)
+    outside = {field.name for field in fields if field.metadata.get("outside_lock")}
 
     def plain(value: Any) -> Any:
         if isinstance(value, Mapping):
@@ -75,9 +74,8 @@ def _convert(value: Any, hint: Any) -> Any:
     if origin is tuple:
         items = [item.strip() for item in value.strip("[] ").split(",") if item.strip()] if text is not None else value
         try:
-            return tuple(
-                _convert(item, arguments[0]) for item in (items if isinstance(items, list | tuple) else [items])
-            )
+            items = items if isinstance(items, list | tuple) else [items]
+            return tuple(_convert(item, arguments[0]) for item in items)
         except ValueError as error:
             raise ValueError(f"a list, each item {error}") from None
     if hint not in _NOUNS:

@@ -1,6 +1,7 @@
 """The conformance kit. A plugin's tests call `check_plugin` with workloads that it should have candidates for."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import product, starmap
 from typing import Any
 
 from tunespace.api import Component, Declined
@@ -57,33 +58,22 @@ def check_plugin(
     require_compiler(space)
     registry = installed().with_local(local)
     owner = registry.plugin(name)
-    problems = [
-        problem
-        for component in (owner.components if owner else ())
-        for each in _TARGETS
-        if (problem := _serves_problem(component, find_target(each, registry)))
-    ]
+    targets, components = [find_target(each, registry) for each in _TARGETS], owner.components if owner else ()
+    problems = list(filter(None, starmap(_serves_problem, product(components, targets))))
     given, offering = [load_workload(workload) for workload in workloads], set()
     with Pool(worker_count(None)) as pool, Runner(space.backend, space.context, SearchOptions().run_timeout) as runner:
         for workload in (*given, *map(load_workload, _STRANGERS)):
             samplers = samplers_for(space.families, workload, space.backend, pool, seed=0)
             found = faults_of(samplers)
-            found += [
-                f"{verdict.rule} declines block {verdict.block} without a reason"
-                for sampler in samplers
-                for verdict in sampler.survey.verdicts
-                if not verdict.applied and not str(verdict.reason or "").strip()
-            ]
+            declines = (verdict for sampler in samplers for verdict in sampler.survey.verdicts if not verdict.applied)
+            silent = (verdict for verdict in declines if not str(verdict.reason or "").strip())
+            found += [f"{verdict.rule} declines block {verdict.block} without a reason" for verdict in silent]
             if workload in given:
                 drawn = [(sampler, candidate) for sampler in samplers for candidate in sampler.take(samples)]
                 offering |= {sampler.family.name for sampler, _ in drawn}
                 found += [] if drawn else ["there is no candidate: " + "; ".join(reasons_of(samplers))]
-                found += [
-                    why
-                    for sampler in samplers
-                    for _, why in sampler.rejections
-                    if " of plugin " in why or "replay" in why
-                ]
+                rejections = (why for sampler in samplers for _, why in sampler.rejections)
+                found += [why for why in rejections if " of plugin " in why or "replay" in why]
                 found += _candidate_problems(space, workload, drawn, samples, pool, runner)
             problems += [f"{workload.name}: {problem}" for problem in dict.fromkeys(found)]
     idle = [family.name for family in space.families if family.name not in offering]
@@ -106,10 +96,8 @@ def _candidate_problems(
     space: Space, workload: Workload, drawn: list[tuple[Sampler, Candidate]], samples: int, pool: Pool, runner: Runner
 ) -> Iterator[str]:
     queue = Builds(pool, SearchOptions().build_timeout)
-    repeats = {
-        sampler: pool.submit(RULE_TIMEOUT, _repeat, sampler.assignment, samples)
-        for sampler in dict.fromkeys(sampler for sampler, _ in drawn)
-    }
+    samplers = dict.fromkeys(sampler for sampler, _ in drawn)
+    repeats = {sampler: pool.submit(RULE_TIMEOUT, _repeat, sampler.assignment, samples) for sampler in samplers}
     builds = [
         queue.submit(sampler.assignment, candidate.recipe, sampler.survey.build_cost) for sampler, candidate in drawn
     ]

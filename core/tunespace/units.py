@@ -4,10 +4,10 @@
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return "-"
-    scale, unit = next((unit for unit in ((1.0, "s"), (1e-3, "ms")) if seconds >= unit[0]), (1e-6, "us"))
+    scale, unit = next((pair for pair in ((1.0, "s"), (1e-3, "ms")) if seconds >= pair[0]), (1e-6, "us"))
     return f"{seconds / scale:.4g} {unit}"
 
 
 def rate(per_second: float, unit: str) -> str:
-    scale, prefix = next((unit for unit in ((1e12, "T"), (1e9, "G")) if per_second >= unit[0]), (1e6, "M"))
+    scale, prefix = next((pair for pair in ((1e12, "T"), (1e9, "G")) if per_second >= pair[0]), (1e6, "M"))
     return f"{per_second / scale:.4g} {prefix}{unit}/s"

@@ -19,6 +19,7 @@ def test_help_does_not_import_tvm(cli):
     assert not imported & {"tvm", "tvm_ffi", "numpy"}
 
 
+@pytest.mark.slow
 def test_tune_reports_resumes_and_fills_the_store(cli):
     done = cli("tune", SPEC, "--trials", 3, "--without", "cpu-gemm", "--script", "--trace", "--source")
     for part in ("GFLOP/s", "family cpu_tiling", "@T.prim_func", "sch.split(", "define ", "3 trials (3 new)"):
@@ -61,6 +62,7 @@ def test_nothing_valid_exits_with_1_and_the_reason(cli):
     assert "has no reduction" in done.stderr
 
 
+@pytest.mark.slow
 def test_check_gives_the_same_candidates_at_any_worker_count(cli):
     def candidates(jobs):
         done = cli("check", SPEC, "--samples=6", f"--jobs={jobs}", "--json", env={"PYTHONHASHSEED": str(jobs)})

@@ -19,6 +19,7 @@ def ids(length):
     return np.random.default_rng(length).integers(-5, 5, (1, length))
 
 
+@pytest.mark.slow
 def test_one_command_tunes_and_ships_a_model_and_a_second_measures_nothing(cli, tmp_path):
     onnx.save(encoder(), tmp_path / "model.onnx")
     command = "tune", "model.onnx", "--dim", "seq=4,16", "--trials", 12, "--require-tuned", "-o", "lib.so", "--json"
@@ -34,6 +35,7 @@ def test_one_command_tunes_and_ships_a_model_and_a_second_measures_nothing(cli, 
     assert [(x["new_trials"], x["best"]) for x in second["tasks"]] == [(0, x["best"]) for x in first["tasks"]]
 
 
+@pytest.mark.slow
 def test_what_is_not_tuned_gets_a_default_schedule_or_is_refused(db, tmp_path):
     library, shapes = tmp_path / "lib.so", {"image": (2, 3, 13, 13)}
     ts.tune_model(convnet(), shapes=shapes, tasks="*conv*", trials=2, db=db)
@@ -47,6 +49,7 @@ def test_what_is_not_tuned_gets_a_default_schedule_or_is_refused(db, tmp_path):
     np.testing.assert_allclose(run_alone(library, [image])[0], onnxruntime_result(convnet(), image), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_saved_pytorch_program_with_a_dynamic_length_agrees_with_pytorch(torch, db, tmp_path):
     layer, length = attention_block(torch), {1: torch.export.Dim("length", min=2, max=64)}
     torch.export.save(
@@ -110,6 +113,7 @@ def test_a_model_is_cross_compiled_for_another_processor(tool, db, tmp_path):
     assert (tmp_path / "lib.so").read_bytes()[18:20] == b"\xb7\x00"  # ELF's number for AArch64
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:without an NVIDIA driver")
 def test_kernel_rules_link_beside_scheduled_functions_for_a_gpu(nvcc, torch, db, tmp_path):
     layer = attention_block(torch, width=128).half()
@@ -129,6 +133,7 @@ def test_the_output_is_refused_before_any_tuning(cli, tmp_path):
     assert not (tmp_path / "tunespace.db").exists()
 
 
+@pytest.mark.slow
 def test_a_hand_written_schedule_competes_and_is_checked(cli, tmp_path):
     (tmp_path / "mine.py").write_text(
         "def good(sch):\n"

@@ -12,6 +12,8 @@ from tunespace.measure.open_site import Remote
 from tunespace.operations.list_tasks import list_tasks
 from tunespace.operations.tune import search_options, tune_tasks
 
+pytestmark = pytest.mark.slow
+
 # Ray reads these as it is imported. With them it stays on loopback and reports nothing.
 os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
 

@@ -17,6 +17,8 @@ from tunespace.operations.list_tasks import list_tasks
 from tunespace.operations.tune import search_options, tune_tasks
 from tunespace.store.store import Store
 
+pytestmark = pytest.mark.slow
+
 _LAUNCH = """
 import sys, time
 sys.modules["torch"] = sys.modules["tunespace"] = None

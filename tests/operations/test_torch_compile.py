@@ -4,6 +4,7 @@ from tests.support.models import attention_block
 from tunespace.store.store import Store
 
 
+@pytest.mark.slow
 def test_torch_compile_tunes_and_agrees_with_eager_at_each_shape(torch, db, recwarn):
     layer = attention_block(torch)
     compiled = torch.compile(layer, backend="tunespace", options={"db": db, "trials": 2, "tasks": "*gelu*"})

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.venvs import ROOT, Environment, build_wheel
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_root_wheel_tunes_and_each_plugin_comes_and_goes_alone(tmp_path):
     env = Environment(tmp_path / "env")

@@ -41,6 +41,7 @@ def choices(workload, target=A100, **options):
     return [CutlassConfig.of(family._match, space.target, knobs) for _, knobs in family.table.ranked]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "spec", "instruction"),
     [
@@ -211,6 +212,7 @@ def test_missing_headers_or_nvcc_are_declined_with_the_remedy(monkeypatch):
     assert "pip install nvidia-cutlass" in opened("dense:64x64x64:f16")[1].verdicts[0].reason
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:without an NVIDIA driver")
 def test_shapes_share_one_compiled_object_which_an_export_links_once(nvcc, db, tmp_path):
     funcs = {name: load_workload(f"dense:{m}x4096x512:f16").func for name, m in (("first", 4096), ("second", 8192))}

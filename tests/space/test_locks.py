@@ -112,6 +112,7 @@ def test_under_a_lock_only_its_own_records_answer(lock, db):
     assert ts.tune(add_one(), trials=1, db=db, lock=lock).seconds == ts.best(add_one(), db=db, lock=lock).seconds
 
 
+@pytest.mark.slow
 def test_the_commands_lock_check_reproduce_and_write_it_out_again(cli, tmp_path, install):
     space = json.loads(cli("lock", "-o", "a.lock", "--set", "unroll.steps=0,8", "--json").stdout)["hash"]
 

@@ -2,6 +2,8 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
+
 # In a process of its own: stock MetaSchedule imports every tensor intrinsic, and sets up logging for good.
 SCRIPT = """
     import sys
@@ -28,6 +30,7 @@ SCRIPT = """
 """
 
 
+@pytest.mark.slow
 def test_stock_tune_tir_searches_a_resolved_space(tmp_path):
     done = subprocess.run([sys.executable, "-c", textwrap.dedent(SCRIPT), tmp_path], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]

@@ -89,7 +89,7 @@ class Backend(Component):
         return (device.device_name or target.kind) if device.exist else Declined(f"no {target.kind} device")
 
     def device(self, target: Target) -> tvm.runtime.Device:
-        return tvm.device(target.tvm.get_target_device_type(), 0)
+        return tvm.runtime.Device(target.tvm.get_target_device_type(), 0)
 
     def prepare(self, target: Target) -> None:
         """Set up the process that is about to run kernels."""

@@ -29,9 +29,8 @@ class Block:
     def of(sch: Schedule, rv: SBlockRV) -> Block:
         stmt, loops = sch.get(rv), tuple(sch.get_loops(rv))
         kinds = [_loop_kind(sch, loop) for loop in loops]
-        scheduled = "meta_schedule.tiling_structure" in stmt.annotations or any(
-            sch.get(loop).kind != tirx.ForKind.SERIAL for loop in loops
-        )
+        is_tiled = "meta_schedule.tiling_structure" in stmt.annotations
+        scheduled = is_tiled or any(sch.get(loop).kind != tirx.ForKind.SERIAL for loop in loops)
         spatial = tuple(loop for loop, kind in zip(loops, kinds, strict=True) if kind == "S")
         reduction = tuple(loop for loop, kind in zip(loops, kinds, strict=True) if kind == "R")
         return Block(rv, stmt, loops, spatial, reduction, scheduled)

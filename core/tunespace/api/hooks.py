@@ -1,5 +1,6 @@
 """The hooks through which a plugin contributes. Each returns all that the plugin has, for every target."""
 
+# mypy: disable-error-code="empty-body"
 from collections.abc import Sequence
 
 import pluggy
@@ -22,40 +23,33 @@ Rule = ScheduleRule | KernelRule
 @_hookspec
 def tunespace_rules() -> Sequence[Rule]:
     """Schedule rules and kernel rules."""
-    return ()
 
 
 @_hookspec
 def tunespace_postprocs() -> Sequence[Postproc]:
     """Postprocessors: they finish a sampled schedule, or reject it with a reason."""
-    return ()
 
 
 @_hookspec
 def tunespace_mutators() -> Sequence[Mutator]:
     """Mutators, each with its weight."""
-    return ()
 
 
 @_hookspec
 def tunespace_intrin_groups() -> Sequence[IntrinGroup]:
     """Tensor intrinsic groups."""
-    return ()
 
 
 @_hookspec
 def tunespace_targets() -> Sequence[NamedTarget]:
     """Named targets with true hardware limits."""
-    return ()
 
 
 @_hookspec
 def tunespace_rule_sets() -> Sequence[RuleSet]:
     """Named selections of components."""
-    return ()
 
 
 @_hookspec
 def tunespace_backends() -> Sequence[Backend]:
     """How a kind of device is detected, compiled for and timed."""
-    return ()

@@ -29,11 +29,8 @@ class PlainBackend(Backend):
         return ("tunespace-simt-tiling", "tunespace-cross-thread-reduce") if target.is_gpu else ()
 
     def accepts(self, func: PrimFunc, target: Target) -> bool | Declined:
-        return (
-            target.kind not in ("metal", "webgpu")
-            or "float64" not in ir.types_in(func)
-            or Declined(f"{target.kind} has no float64")
-        )
+        lacks_a_type = target.kind in ("metal", "webgpu") and "float64" in ir.types_in(func)
+        return not lacks_a_type or Declined(f"{target.kind} has no float64")
 
     def complete(self, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
         target = Target("", attributes).tvm

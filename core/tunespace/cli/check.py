@@ -10,7 +10,7 @@ from tunespace.cli.output import emit, note, say
 
 
 def check(
-    workload: Annotated[str, typer.Argument(metavar="WORKLOAD", help=flags.WORKLOAD_HELP)],
+    workload: flags.OneWorkload,
     target: flags.Target = None,
     lock: flags.Lock = None,
     samples: Annotated[int, typer.Option(metavar="N", help="Candidates in all, in turn from each plugin.")] = 16,

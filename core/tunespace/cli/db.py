@@ -17,12 +17,8 @@ app = typer.Typer(no_args_is_help=True, help="Look into a store, and share it.",
 
 
 def _describe(summary: Summary) -> dict[str, Any]:
-    identity = {
-        "name": summary.name,
-        "fingerprint": summary.key.workload,
-        "target": summary.target_name,
-        "device": summary.key.device,
-    }
+    identity = {"name": summary.name, "fingerprint": summary.key.workload, "target": summary.target_name}
+    identity["device"] = summary.key.device
     return {**identity, "records": summary.records, "best_seconds": summary.best_seconds}
 
 
@@ -34,17 +30,8 @@ def list_workloads(db: flags.Db = DEFAULT_PATH, json: flags.Json = False) -> Non
     if json:
         emit({"workloads": [_describe(summary) for summary in found]})
     else:
-        rows = [
-            (
-                summary.name,
-                summary.key.workload[:8],
-                summary.target_name,
-                summary.key.device,
-                summary.records,
-                duration(summary.best_seconds),
-            )
-            for summary in found
-        ]
+        described = (_describe(summary).values() for summary in found)
+        rows = [(name, fingerprint[:8], *middle, duration(best)) for name, fingerprint, *middle, best in described]
         table(("workload", "fingerprint", "target", "device", "records", "best"), rows)
 
 
@@ -53,9 +40,7 @@ def show(
     workload: Annotated[
         str | None, typer.Argument(metavar="[WORKLOAD]", help="A name or fingerprint from `db list`, or a workload.")
     ] = None,
-    target: Annotated[
-        str | None, typer.Option("--target", metavar="TARGET", help="Only this target's records.")
-    ] = None,
+    target: flags.OnlyTarget = None,
     top: Annotated[int, typer.Option(metavar="N", min=1, help="How many of the fastest records to show.")] = 10,
     db: flags.Db = DEFAULT_PATH,
     script: flags.Script = False,
@@ -71,20 +56,16 @@ def show(
         for summary in find_summaries(store, workload, target):
             fastest = [asdict(record) for record in store.fastest(summary.key, limit=top)]
             wants_text = fastest and (script or trace or source)
-            texts = (
-                flags.texts(best_result(store, summary), script=script, trace=trace, source=source)
-                if wants_text
-                else {}
-            )
-            documents.append(
-                {**_describe(summary), "fastest": fastest, "failures": failures_of(store, summary), **texts}
-            )
+            texts = flags.texts(wants_text and best_result(store, summary), script=script, trace=trace, source=source)
+            failures = failures_of(store, summary)
+            documents.append({**_describe(summary), "fastest": fastest, "failures": failures, **texts})
     if json:
         emit({"workloads": documents})
         return
     for document in documents:
         say(f"{document['name']} for {document['target']} on {document['device']}: {document['records']} records")
-        rows = [(duration(r["seconds"]), r["family"], r["candidate"], r["space"][:12]) for r in document["fastest"]]
+        fastest = document["fastest"]
+        rows = [(duration(row["seconds"]), row["family"], row["candidate"], row["space"][:12]) for row in fastest]
         table(("time", "family", "candidate", "space"), rows)
         for failure in document["failures"][:top]:
             say("{count} x {class}: {reason} ({component})".format_map(failure))
@@ -157,7 +138,8 @@ def import_database(
     if json:
         emit(asdict(done))
     else:
-        _show_skipped([f"{skip.file}, line {skip.line}: {skip.reason}" for skip in done.skipped])
+        for skip in done.skipped:
+            say(f"skipped {skip.file}, line {skip.line}: {skip.reason}")
         say(f"added {done.added} records to {db} ({done.present} were there), and skipped {len(done.skipped)}")
     if done.skipped and not done.added + done.present:
         raise typer.Exit(1)
@@ -166,9 +148,7 @@ def import_database(
 @app.command("export")
 def export_database(
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where to write MetaSchedule's two files.")],
-    target: Annotated[
-        str | None, typer.Option("--target", metavar="TARGET", help="Only this target's records.")
-    ] = None,
+    target: flags.OnlyTarget = None,
     top: Annotated[int, typer.Option(metavar="K", min=1, help="The most records for each workload.")] = 10,
     force: Annotated[bool, typer.Option("--force", help="Replace a database that is there.")] = False,
     db: flags.Db = DEFAULT_PATH,
@@ -182,14 +162,8 @@ def export_database(
     if json:
         emit(asdict(done))
     else:
-        _show_skipped(
-            [f"{skip.workload}, {skip.records} of family {skip.family}: {skip.reason}" for skip in done.skipped]
-        )
+        for skip in done.skipped:
+            say(f"skipped {skip.workload}, {skip.records} of family {skip.family}: {skip.reason}")
         say(f"wrote {done.records} records of {done.workloads} workloads to {folder}")
     if not done.records:
         raise typer.Exit(1)
-
-
-def _show_skipped(lines: list[str]) -> None:
-    for line in lines:
-        say(f"skipped {line}")

@@ -22,9 +22,8 @@ def diagnose() -> list[Finding]:
     findings = [Finding("python", "ok", f"{platform.python_version()} on {sys.platform}")]
     for requirement in SUPPORTED_TVM:
         problem = unmet(requirement)
-        findings.append(
-            Finding(requirement.name, "broken" if problem else "ok", problem or str(version_of(requirement.name)))
-        )
+        detail = problem or str(version_of(requirement.name))
+        findings.append(Finding(requirement.name, "broken" if problem else "ok", detail))
     boost = version_of("xgboost-cpu") or version_of("xgboost")
     findings.append(Finding("xgboost", "ok" if boost else "broken", boost or "not installed; run: pip install xgboost"))
     if not any(map(unmet, SUPPORTED_TVM)):

@@ -12,7 +12,7 @@ _REASONS_SHOWN = 3
 
 
 def explain(
-    workload: Annotated[str, typer.Argument(metavar="WORKLOAD", help=flags.WORKLOAD_HELP)],
+    workload: flags.OneWorkload,
     target: flags.Target = None,
     lock: flags.Lock = None,
     samples: Annotated[int, typer.Option(metavar="N", help="Samples of each family to postprocess.")] = 12,
@@ -45,10 +45,8 @@ def explain(
     for block in dict.fromkeys(rule.block for rule in answer.rules):
         say("\n" + {operation.EVERY_BLOCK: "not in the space", "root": "whole function"}.get(block, f"block {block}"))
         for verdict in (rule for rule in answer.rules if rule.block == block):
-            who, outcome = (
-                f"{verdict.rule} ({verdict.plugin})",
-                "applied" if verdict.applied else f"no: {verdict.reason}",
-            )
+            who = f"{verdict.rule} ({verdict.plugin})"
+            outcome = "applied" if verdict.applied else f"no: {verdict.reason}"
             say(f"  {who:{width}}  {outcome}")
     say()
     for family in answer.families:

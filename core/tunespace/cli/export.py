@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def export(
-    workload: Annotated[str, typer.Argument(metavar="WORKLOAD", help=flags.WORKLOAD_HELP)],
+    workload: flags.OneWorkload,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The shared library to write.")],
     target: flags.Target = None,
     lock: flags.Lock = None,
@@ -50,9 +50,8 @@ def export(
 
 def show_export(exported: Export) -> None:
     for function in exported.fallbacks:
-        say(f"{function.name} is not tuned: it {function.reason}")
-    share = (
-        f"{exported.tuned_calls:g} of {exported.calls:g} calls are tuned, {exported.tuned_share:.1%} of the arithmetic"
-    )
+        say(str(function))
+    calls = f"{exported.tuned_calls:g} of {exported.calls:g} calls"
+    share = f"{calls} are tuned, {exported.tuned_share:.1%} of the arithmetic"
     latency = "" if exported.seconds is None else f"; one run takes {duration(exported.seconds)}"
     say(f"wrote {exported.path}: {share}{latency}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -21,40 +21,31 @@ if TYPE_CHECKING:
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Db = Annotated[Path, typer.Option("--db", metavar="FILE", help="The store.")]
 Seed = Annotated[int, typer.Option(metavar="N", help="Decides which candidates are sampled.")]
-Jobs = Annotated[
-    int | None, typer.Option("--jobs", "-j", metavar="N", help="Builder processes; by default, one a core.")
-]
-Target = Annotated[
-    str | None,
-    typer.Option(
-        "--target", metavar="TARGET", help="A name from `tunespace targets` (host), JSON, or 'cuda -arch=sm_80'."
-    ),
-]
+Jobs = Annotated[int | None, typer.Option("--jobs", "-j", metavar="N", help="Builders; by default, one a core.")]
+_TARGET_HELP = "A name from `tunespace targets` (host), JSON, or 'cuda -arch=sm_80'."
+Target = Annotated[str | None, typer.Option("--target", metavar="TARGET", help=_TARGET_HELP)]
+OnlyTarget = Annotated[str | None, typer.Option("--target", metavar="TARGET", help="Only this target's records.")]
 Lock = Annotated[Path | None, typer.Option("--lock", metavar="FILE", help="Use exactly the space that a lock pins.")]
 RuleSet = Annotated[str | None, typer.Option(metavar="NAME", help="Start from a named selection of components.")]
 SpaceFile = Annotated[Path | None, typer.Option("--space", metavar="FILE", help="A space file (TOML).")]
 Only = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Keep only this plugin's or rule's families.")]
 Without = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Leave out a plugin or a component.")]
-Set = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="OWNER.OPTION=VALUE", help="Set an option of a component, of search or of numerics."),
-]
+_SET_HELP = "Set an option of a component, of search or of numerics."
+Set = Annotated[list[str] | None, typer.Option("--set", metavar="OWNER.OPTION=VALUE", help=_SET_HELP)]
 Script = Annotated[bool, typer.Option("--script", help="Show the best kernel as TVMScript.")]
 Trace = Annotated[bool, typer.Option("--trace", help="Show its trace, or its knobs.")]
 Source = Annotated[bool, typer.Option("--source", help="Show its generated source.")]
 
-Shape = Annotated[
-    list[str] | None, typer.Option("--shape", metavar="INPUT=1x128", help="Fix the shape of a model's input.")
-]
-Dim = Annotated[
-    list[str] | None, typer.Option("--dim", metavar="NAME=1,128", help="Sizes to tune a symbolic dimension for.")
-]
+Shape = Annotated[list[str] | None, typer.Option(metavar="INPUT=1x128", help="Fix the shape of a model's input.")]
+Dim = Annotated[list[str] | None, typer.Option(metavar="NAME=1,128", help="Sizes to tune a symbolic dimension for.")]
 Tasks = Annotated[list[str] | None, typer.Option("--task", metavar="NAME", help="Only these tasks; * is a wildcard.")]
 OneTask = Annotated[str | None, typer.Option("--task", metavar="NAME", help="Which of a model's tasks.")]
 Weight = Annotated[list[str] | None, typer.Option("--weight", metavar="TASK=W", help="Override a task's weight.")]
 RequireTuned = Annotated[bool, typer.Option("--require-tuned", help="Fail if a function would get no tuned kernel.")]
 
-WORKLOAD_HELP = "A spec such as matmul:512x512x512:f32, file.py:name, model.onnx or model.pt2."
+_WORKLOAD_HELP = "A spec such as matmul:512x512x512:f32, file.py:name, model.onnx or model.pt2."
+OneWorkload = Annotated[str, typer.Argument(metavar="WORKLOAD", help=_WORKLOAD_HELP)]
+Workloads = Annotated[list[str], typer.Argument(metavar="WORKLOAD...", help=_WORKLOAD_HELP)]
 
 
 def load_tvm() -> None:
@@ -87,24 +78,16 @@ def resolved(
     from tunespace.options import key
     from tunespace.space.resolver import resolve
 
-    found = resolve(
-        target,
-        rule_set=rule_set,
-        space=space,
-        lock=lock,
-        only=only,
-        without=without,
-        options=options,
-        numerics=numerics,
-    )
-    found = replace(found, search={**found.search, **{key(k): v for k, v in search.items()}})
+    choices: dict[str, Any] = {"only": only, "without": without, "options": options, "numerics": numerics}
+    found = resolve(target, rule_set=rule_set, space=space, lock=lock, **choices)
+    found = replace(found, search={**found.search, **{key(name): value for name, value in search.items()}})
     search_options(found, {})  # a mistake in them is reported by whichever command reads the file
     return found
 
 
 def texts(result: object, **wanted: bool) -> dict[str, str]:
     """Those of a result's script, trace and source that were asked for."""
-    return {name: getattr(result, name) for name, asked in wanted.items() if asked}
+    return {name: getattr(result, name) for name, asked in wanted.items() if asked and result}
 
 
 def pairs(given: list[str] | None, flag: str, example: str) -> dict[str, str]:

@@ -50,28 +50,22 @@ class SearchProgress:
 
     def __call__(self, task: Task, record: Record | None) -> None:
         failed = sum(record.outcome != "ok" for record in task.records)
-        status = (
-            "".join(f"best {duration(record.seconds)} ({record.family})" for record in task.fastest(1))
-            or "no result yet"
-        )
+        bests = (f"best {duration(best.seconds)} ({best.family})" for best in task.fastest(1))
+        status = next(bests, "no result yet")
         status += f", {failed} failed" if failed else ""
         self._states[task] = len(task.records), task.weight * task.best
         done = sum(trials for trials, _ in self._states.values())
         if self._count == 1:
-            self._bars.update(
-                self._bar, completed=done, description=printable(task.workload.name), status=printable(status)
-            )
+            name = printable(task.workload.name)
+            self._bars.update(self._bar, completed=done, description=name, status=printable(status))
         else:
             times = [best for _, best in self._states.values() if best < inf]
             overall = f"{len(times)} of {self._count} tasks have a kernel, {duration(sum(times))} in all"
             self._bars.update(self._bar, completed=done, status=overall)
         now = time.monotonic()
         improved = record is not None and (record.seconds or inf) <= task.best < inf
-        if (
-            self._bars.disable
-            and task.records
-            and ((record is None and self._count == 1) or improved or now > self._last_line + _QUIET_SECONDS)
-        ):
+        is_due = improved or (record is None and self._count == 1) or now > self._last_line + _QUIET_SECONDS
+        if self._bars.disable and task.records and is_due:
             self._last_line = now
             step = f"trial {len(task.records)}" if record else f"{len(task.records)} trials in the store"
             note(f"[{now - self._started:6.1f} s] {task.workload.name}: {step}, {status}")

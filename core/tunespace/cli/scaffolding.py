@@ -10,12 +10,8 @@ import jinja2
 
 from tunespace.errors import TunespaceError, unknown
 
-_WORKLOADS = {
-    "rule": "transpose:2048x2048:f32",
-    "cpp": "transpose:2048x2048:f32",
-    "intrinsic": "matmul:256x256x256:f32",
-    "kernel": "transpose:2048x2048:f32",
-}
+_TRANSPOSE = "transpose:2048x2048:f32"
+_WORKLOADS = {"rule": _TRANSPOSE, "cpp": _TRANSPOSE, "intrinsic": "matmul:256x256x256:f32", "kernel": _TRANSPOSE}
 _RESERVED = {"builtin", "local", "search", "numerics", "api"}
 
 

@@ -24,27 +24,15 @@ def space(
     if json:
         families = [{"name": family.name, "components": list(family.owners)} for family in found.families]
         search = options_of(search_options(found, {}))
-        emit(
-            {
-                "hash": found.hash,
-                **found.description,
-                "families": families,
-                "search": search,
-                "left_out": found.left_out,
-            }
-        )
+        outside_the_lock = {"families": families, "search": search, "left_out": found.left_out}
+        emit({"hash": found.hash, **found.description, **outside_the_lock})
         return
     say(f"space     {found.hash}")
     say(f"target    {found.target.name} {found.target.key}")
     say(f"numerics  {', '.join(sorted(found.numerics.enabled)) or 'exact'}")
     say(f"families  {', '.join(family.name for family in found.families)}\n")
-    rows = [
-        (
-            component["name"],
-            component["kind"],
-            component["plugin"],
-            " ".join(f"{k}={jsonlib.dumps(v, separators=(',', ':'))}" for k, v in component["options"].items()),
-        )
-        for component in found.description["components"]
-    ]
+    rows = []
+    for entry in found.description["components"]:
+        values = (f"{name}={jsonlib.dumps(value, separators=(',', ':'))}" for name, value in entry["options"].items())
+        rows.append((entry["name"], entry["kind"], entry["plugin"], " ".join(values)))
     table(("component", "kind", "plugin", "options"), rows)

@@ -1,16 +1,13 @@
 """`tunespace tasks`"""
 
 from dataclasses import asdict
-from typing import Annotated
-
-import typer
 
 from tunespace.cli import flags
 from tunespace.cli.output import emit, say, table
 
 
 def tasks(
-    workloads: Annotated[list[str], typer.Argument(metavar="WORKLOAD...", help=flags.WORKLOAD_HELP)],
+    workloads: flags.Workloads,
     target: flags.Target = None,
     shape: flags.Shape = None,
     dim: flags.Dim = None,
@@ -48,4 +45,4 @@ def tasks(
     if cells:
         table(("task", "weight", "MFLOP", "parameters"), cells)
     for function in planned.not_tuned:
-        say(f"{function.name} is not tuned: it {function.reason}")
+        say(str(function))

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def tune(
-    workloads: Annotated[list[str], typer.Argument(metavar="WORKLOAD...", help=flags.WORKLOAD_HELP)],
+    workloads: flags.Workloads,
     target: flags.Target = None,
     lock: flags.Lock = None,
     trials: Annotated[
@@ -79,42 +79,28 @@ def tune(
         if len(workloads) > 1:
             raise TunespaceError("--output makes a library of one model or workload; put several in one IRModule")
         exporting.require_exportable(lookup, output)
-    schedules = {
-        k: function_from_script(v) for k, v in flags.pairs(schedule, "--schedule", "TASK=file.py:name").items()
-    }
+    scripts = flags.pairs(schedule, "--schedule", "TASK=file.py:name")
+    schedules = {name: function_from_script(text) for name, text in scripts.items()}
     models = flags.models(workloads, found.target, shape, dim)
     planned = plan(models, task, flags.pairs(weight, "--weight", "TASK=2"))
     planned = with_expectation(planned, inputs, reference and function_from_script(reference), tolerance)
     with SearchProgress(options.trials, len(planned.tasks), started) as progress:
         run = tune_tasks(
-            planned,
-            found,
-            options,
-            seed=seed,
-            db=db,
-            jobs=jobs,
-            remote=Remote(rpc, rpc_key, ray),
-            schedules=schedules,
-            observer=progress,
-            started=started,
+            planned, found, options, seed, db, jobs, Remote(rpc, rpc_key, ray), schedules, progress, started
         )
     tasks = [_describe(task, script=script, trace=trace, source=source) for task in run.tasks]
     for each in tasks:
         if not json or each["best"] is None:  # under --json, `say` writes to stderr
             _show(each)
     for function in run.not_tuned:
-        say(f"{function.name} is not tuned: it {function.reason}")
+        say(str(function))
     if not json and options.trials != 0:
         ending = "Interrupted after" if run.interrupted else "Took"
         spent = ", ".join(f"{name} {seconds:.1f}" for name, seconds in run.spent.items())
         say(f"{ending} {run.seconds:.1f} s on {run.device} ({spent}); records are in {db}")
     document = {"target": found.target.name, "device": run.device, "space": found.hash, "seconds": run.seconds}
-    document |= {
-        "spent": run.spent,
-        "interrupted": run.interrupted,
-        "tasks": tasks,
-        "not_tuned": [asdict(skipped) for skipped in run.not_tuned],
-    }
+    not_tuned = [asdict(skipped) for skipped in run.not_tuned]
+    document |= {"spent": run.spent, "interrupted": run.interrupted, "tasks": tasks, "not_tuned": not_tuned}
     if output is not None and not run.interrupted and any(task.best for task in run.tasks):
         guesses = {task.workload.fingerprint: task.best for task in run.tasks if task.best}
         exported = exporting.export_model(models[0], output, lookup, require_tuned, jobs, guesses)
@@ -123,11 +109,8 @@ def tune(
             show_export(exported)
     if json:
         emit(document)
-    if (
-        run.interrupted
-        or any(task.best is None for task in run.tasks)
-        or (require_tuned and run.not_tuned and not output)
-    ):
+    is_incomplete = any(task.best is None for task in run.tasks) or (require_tuned and run.not_tuned and not output)
+    if run.interrupted or is_incomplete:
         raise typer.Exit(130 if run.interrupted else 1)
 
 
@@ -135,11 +118,8 @@ def _describe(task: TaskReport, **wanted: bool) -> dict[str, Any]:
     best: dict[str, Any] | None = None
     if task.best is not None:
         nbytes = sum(parameter.nbytes for parameter in task.workload.parameters)
-        speed = {
-            "seconds": task.best.seconds,
-            "throughput": task.best.throughput,
-            "bandwidth": nbytes / task.best.seconds,
-        }
+        seconds = task.best.seconds
+        speed = {"seconds": seconds, "throughput": task.best.throughput, "bandwidth": nbytes / seconds}
         best = {k: None if isnan(figure) else figure for k, figure in speed.items()}
         best |= {"family": task.best.family, **flags.texts(task.best, **wanted)}
     counts = {"trials": task.trials, "new_trials": task.new_trials, "failures": task.failures}

@@ -26,9 +26,7 @@ def attention(
     op, dtype, shape = relax.op, dtype_of(query), shape_of(query) or []
     wide, rank = wide_type(dtype), key.ty.ndim
     if enable_gqa:
-        key, value = (
-            op.repeat(tensor, int(shape[-3]) // int(tensor.ty.shape[-3]), axis=rank - 3) for tensor in (key, value)
-        )
+        key, value = (op.repeat(heads, int(shape[-3]) // int(heads.ty.shape[-3]), rank - 3) for heads in (key, value))
     scores = op.matmul(query, op.permute_dims(key, [*range(rank - 2), rank - 1, rank - 2]), out_dtype=wide)
     scores = scores * relax.const(int(shape[-1]) ** -0.5 if scale is None else scale, wide)
     if attn_mask is not None and dtype_of(attn_mask) == "bool":

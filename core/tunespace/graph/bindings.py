@@ -71,7 +71,7 @@ def wide_type(dtype: str) -> str:
 def same_extents(a: Sequence[Expr] | None, b: Sequence[Expr] | None) -> bool:
     if a is None or b is None or len(a) != len(b):
         return False
-    return all(left.same_as(y) or tvm.sym.Analyzer().can_prove_equal(left, y) for left, y in zip(a, b, strict=True))
+    return all(i.same_as(j) or tvm.sym.Analyzer().can_prove_equal(i, j) for i, j in zip(a, b, strict=True))
 
 
 def relax_functions(mod: tvm.IRModule) -> dict[tvm.ir.GlobalVar, relax.Function]:

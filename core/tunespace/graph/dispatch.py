@@ -16,13 +16,12 @@ Case = tuple[Mapping[Var, int], str]
 
 def dispatcher(func: tirx.PrimFunc, cases: Sequence[Case]) -> tirx.PrimFunc:
     def call(values: Mapping[Var, int], symbol: str) -> tirx.Stmt:
-        return tirx.Evaluate(
-            tirx.call_cpacked(_PREFIX + symbol, *(parameter for parameter in func.params if parameter not in values))
-        )
+        arguments = (parameter for parameter in func.params if parameter not in values)
+        return tirx.Evaluate(tirx.call_cpacked(_PREFIX + symbol, *arguments))
 
     body = call(*cases[-1])
     for values, symbol in reversed(cases[:-1]):
-        matches = tirx.all(*(tirx.EQ(symbol, tirx.const(n, ir.dtype_of(symbol))) for symbol, n in values.items()))
+        matches = tirx.all(*(tirx.EQ(dim, tirx.const(size, ir.dtype_of(dim))) for dim, size in values.items()))
         body = tirx.IfThenElse(matches, call(values, symbol), body)
     root = s_tir.SBlockRealize([], True, s_tir.SBlock([], [], [], "root", body))  # Relax's analyses expect one
     return func.with_body(root).with_attrs({"tirx.is_scheduled": True, "op_pattern": _OPAQUE_PATTERN})

@@ -44,9 +44,7 @@ def convert(model: Any, shapes: Mapping[str, Sequence[int]]) -> tvm.IRModule:
     try:
         with warnings.catch_warnings(), redirect_stdout(printed), muted():
             warnings.simplefilter("ignore")
-            return from_onnx(
-                model, {name: [sizes.get(size, size) for size in shape] for name, shape in declared.items()}
-            )
+            return from_onnx(model, {name: [sizes.get(dim, dim) for dim in dims] for name, dims in declared.items()})
     except Exception as error:
         where = printed.getvalue().partition(", with inputs")[0].replace("Error converting", " at").strip("\n")[:80]
         advice = "; it may take fixed shapes: give them with --shape INPUT=SIZES" if symbols else ""

@@ -12,14 +12,12 @@ def fixed_dimensions(declared: Declared, shapes: Mapping[str, Sequence[int]]) ->
     """The size of each symbol that `shapes` settles. Other inputs with the same symbol follow."""
     sizes: dict[str, int] = {}
     for given, shape in shapes.items():
-        if (
-            name := given if given in declared else {name.lower(): name for name in declared}.get(given.lower())
-        ) is None:
+        by_lower_case = {name.lower(): name for name in declared}
+        if (name := given if given in declared else by_lower_case.get(given.lower())) is None:
             raise unknown("input", given, declared)
         extents = declared[name]
-        if len(extents) != len(shape) or any(
-            isinstance(extent, int) and extent != n for extent, n in zip(extents, shape, strict=True)
-        ):
+        differs = any(isinstance(extent, int) and extent != size for extent, size in zip(extents, shape, strict=False))
+        if differs or len(extents) != len(shape):
             wanted, found = ("x".join(map(str, sizes)) for sizes in (extents, shape))
             raise TunespaceError(f"input {name} has the shape {wanted}, so it cannot be {found}")
         for extent, size in zip(extents, shape, strict=True):

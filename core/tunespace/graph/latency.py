@@ -36,9 +36,7 @@ def measure_latency(model: Model, path: Path, backend: Backend, target: Target) 
     for parameter in main.params:
         if (shape := shape_of(parameter)) is None:
             return None
-        sizes = {
-            variable: model.dims[variable.name][0] for variable in ir.variables(shape) if model.dims.get(variable.name)
-        }
+        sizes = {symbol: model.dims[symbol.name][0] for symbol in ir.variables(shape) if model.dims.get(symbol.name)}
         extents = tuple(evaluate(size, sizes) or 0 for size in shape)
         if 0 in extents:
             return None

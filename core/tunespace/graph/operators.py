@@ -57,10 +57,8 @@ def _matmul(a: te.Tensor, b: te.Tensor, orders: Sequence[list[int]], result: lis
     wide, rank = wide_type(dtype), len(result)
     a_shape, b_shape = ([operand.shape[i] for i in order] for operand, order in zip((a, b), orders, strict=True))
     padded = [[1] * (rank - len(shape)) + shape[:-2] for shape in (a_shape, b_shape)]
-    shape = [y if ir.constant(left) == 1 else left for left, y in zip(*padded, strict=True)] + [
-        a_shape[-2],
-        b_shape[-1],
-    ]
+    batch = [right if ir.constant(left) == 1 else left for left, right in zip(*padded, strict=True)]
+    shape = [*batch, a_shape[-2], b_shape[-1]]
     k = te.reduce_axis((0, a_shape[-1]), "k")
 
     def read(x: te.Tensor, order: list[int], axes: list[Expr]) -> Expr:

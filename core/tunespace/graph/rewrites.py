@@ -137,9 +137,8 @@ def is_product(value: Expr) -> bool:
 
 
 def summing_in(product: Call, dtype: str) -> Call:
-    attributes = {
-        field.name: getattr(product.attrs, field.name) for field in type(product.attrs).__tvm_ffi_type_info__.fields
-    }
+    names = (field.name for field in type(product.attrs).__tvm_ffi_type_info__.fields)
+    attributes = {name: getattr(product.attrs, name) for name in names}
     return attrgetter(operator_of(product))(relax.op)(*product.args, **{**attributes, "out_dtype": dtype})
 
 

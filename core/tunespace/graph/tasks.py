@@ -79,9 +79,8 @@ def functions_of(mod: tvm.IRModule, model: str, dims: Mapping[str, Sequence[int]
 def _function(
     name: GlobalVar, func: tirx.PrimFunc, sites: Sequence[Call | None], label: str, dims: Mapping[str, Sequence[int]]
 ) -> Function:
-    if func.attrs.get("tirx.is_scheduled") or any(
-        loop.kind != tirx.ForKind.SERIAL for loop in ir.find_all(func, tirx.For)
-    ):
+    is_serial = all(loop.kind == tirx.ForKind.SERIAL for loop in ir.find_all(func, tirx.For))
+    if func.attrs.get("tirx.is_scheduled") or not is_serial:
         return Function(name, label, func, len(sites), [], "is scheduled already, and is kept as it is", is_kept=True)
     symbols, reason = symbols_of(func), ""
     calls: Counter[tuple[int, ...]] = Counter()
@@ -122,15 +121,12 @@ def _arguments(func: tirx.PrimFunc, symbols: Sequence[Var], site: Call | None) -
             pairs += zip(parameter.shape, shape_of(argument) or (), strict=False)
         elif isinstance(argument.ty, tvm.ir.PrimType):
             pairs.append((parameter, argument))
-    return {symbol: y for symbol, y in reversed(pairs) if isinstance(symbol, Var) and symbol in symbols}
+    return {symbol: size for symbol, size in reversed(pairs) if isinstance(symbol, Var) and symbol in symbols}
 
 
 def tasks_of(functions: Iterable[Function]) -> list[ModelTask]:
-    return merged(
-        ModelTask(variant.workload, variant.calls, [variant.workload.name])
-        for func in functions
-        for variant in func.variants
-    )
+    variants = (variant for function in functions for variant in function.variants)
+    return merged(ModelTask(variant.workload, variant.calls, [variant.workload.name]) for variant in variants)
 
 
 def merged(tasks: Iterable[ModelTask]) -> list[ModelTask]:
@@ -138,9 +134,8 @@ def merged(tasks: Iterable[ModelTask]) -> list[ModelTask]:
     found: dict[str, ModelTask] = {}
     for task in tasks:
         if (first := found.setdefault(task.workload.fingerprint, task)) is not task:
-            found[task.workload.fingerprint] = replace(
-                first, weight=first.weight + task.weight, names=first.names + task.names
-            )
+            weight, names = first.weight + task.weight, first.names + task.names
+            found[task.workload.fingerprint] = ModelTask(first.workload, weight, names)
     return list(found.values())
 
 
@@ -148,10 +143,10 @@ def matching(tasks: Sequence[ModelTask], pattern: str) -> list[ModelTask]:
     """The tasks with a name that fits `pattern`, which may have `*`, and may leave out the model and the sizes."""
 
     def spellings(name: str) -> set[str]:
-        return {y.lower() for whole in (name, name.rpartition(".")[2]) for y in (whole, whole.partition("@")[0])}
+        return {way.lower() for whole in (name, name.rpartition(".")[2]) for way in (whole, whole.partition("@")[0])}
 
     wanted = pattern.strip().lower()
-    found = [task for task in tasks if any(fnmatchcase(y, wanted) for name in task.names for y in spellings(name))]
+    found = [task for task in tasks if any(fnmatchcase(way, wanted) for name in task.names for way in spellings(name))]
     if not found:
         raise unknown("task", pattern, [name for task in tasks for name in task.names], "tunespace tasks")
     return found
@@ -161,11 +156,8 @@ def select_tasks(
     tasks: Sequence[ModelTask], names: Iterable[str] | None, weights: Mapping[str, float | str] | None
 ) -> list[ModelTask]:
     """The tasks that `names` match, or else all, with the weights given. A weight of 0 leaves a task out."""
-    chosen = (
-        {task.workload: task for name in names for task in matching(tasks, name)}
-        if names
-        else {task.workload: task for task in tasks}
-    )
+    named = [task for name in names for task in matching(tasks, name)] if names else tasks
+    chosen = {task.workload: task for task in named}
     for pattern, given in (weights or {}).items():
         try:
             if not isfinite(weight := float(given)) or weight < 0:

@@ -22,9 +22,9 @@ from tunespace.kit.config import Config
 from tunespace.kit.contraction import Contraction, Operand, find_contraction
 from tunespace.kit.core_tensorization import CoreTensorization
 from tunespace.kit.cpu import parallelize
-from tunespace.kit.find_gemm import find_gemm
 from tunespace.kit.fused_contraction import FusedContraction, find_fused_contraction
 from tunespace.kit.gemm import GemmProblem, Slide, View
+from tunespace.kit.gemm_matching import find_gemm
 from tunespace.kit.gpu import (
     bind_threads,
     cooperative_fetch,

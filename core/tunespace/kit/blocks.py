@@ -1,6 +1,7 @@
 """Walks over the blocks of a schedule, and the inlining that rules share."""
 
 from contextlib import suppress
+from math import prod
 
 from tvm import s_tir, tirx
 from tvm.s_tir import Schedule, ScheduleError
@@ -13,10 +14,7 @@ from tunespace.kit.ir import blocks_of, constant, find_all, loads
 
 def extent_of(sch: Schedule, *loops: LoopRV) -> int:
     """The product of the loops' extents. A symbolic extent counts as 1."""
-    total = 1
-    for loop in loops:
-        total *= constant(sch.get(loop).extent) or 1
-    return total
+    return prod(constant(sch.get(loop).extent) or 1 for loop in loops)
 
 
 def leading_spatial_loops(sch: Schedule, block: Block) -> list[LoopRV]:

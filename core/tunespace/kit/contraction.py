@@ -9,7 +9,7 @@ from tvm_ffi import structural_equal
 
 from tunespace.api import Declined
 from tunespace.kit.axes import Axes, Axis, size_of
-from tunespace.kit.ir import constant, dtype_of, is_zero, loads, shape_of, variables
+from tunespace.kit.ir import constant, dtype_of, is_zero, loads, reduced_axes, shape_of, variables
 
 NO_PRODUCTS = Declined("does not sum products of two tensors' elements")
 
@@ -96,7 +96,7 @@ def find_contraction(block: s_tir.SBlock) -> Contraction | Declined:
 def factors_of(block: s_tir.SBlock) -> list[Expr] | Declined:
     """The two values whose products a block sums from zero, without their casts to the type of the sum."""
     store = block.body
-    if not any(axis.iter_type == tirx.IterVar.CommReduce for axis in block.iter_vars):
+    if not reduced_axes(block):
         return Declined("has no reduction")
     if not isinstance(store, tirx.BufferStore) or not isinstance(store.value, tirx.Add):
         return Declined("its reduction is not a sum")

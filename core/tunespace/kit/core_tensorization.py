@@ -46,9 +46,7 @@ class CoreTensorization(ScheduleRule):
         if isinstance(found := matching_instructions(block, context, "global", "global"), Declined):
             return found
         con, instructions = found
-        return sketch_each(
-            sch, instructions, lambda sketch, ins: self._tile(sketch, block.rv, con, ins, context.target)
-        )
+        return sketch_each(sch, instructions, lambda copy, ins: self._tile(copy, block.rv, con, ins, context.target))
 
     def _tile(
         self, sch: Schedule, block: SBlockRV, con: Contraction, ins: Instruction, target: Target
@@ -56,9 +54,7 @@ class CoreTensorization(ScheduleRule):
         _, m, n, k = con.extents
         (rows,), (columns,) = fit_levels(ceil(m / ins.m), [self.rows]), fit_levels(ceil(n / ins.n), [self.columns])
         multiples = ins.m * common_tile([rows]), ins.n * common_tile([columns]), ins.k
-        form = to_matmul(
-            sch, block, con, multiples=multiples, a_transposed=ins.a_transposed, b_transposed=ins.b_transposed
-        )
+        form = to_matmul(sch, block, con, multiples=multiples, **ins.layout)
         if isinstance(form, Declined):
             return form
         for read, fragment, k_first in ((form.a, ins.a, ins.a_transposed), (form.b, ins.b, not ins.b_transposed)):

@@ -22,12 +22,8 @@ STORAGE = {
     "float8_e5m2": "__nv_fp8_e5m2",
     **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
-HEADERS = {
-    "float16": "cuda_fp16.h",
-    "bfloat16": "cuda_bf16.h",
-    "float8_e4m3fn": "cuda_fp8.h",
-    "float8_e5m2": "cuda_fp8.h",
-}
+HEADERS = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
+HEADERS |= dict.fromkeys(("float8_e4m3fn", "float8_e5m2"), "cuda_fp8.h")
 
 HELPERS = """\
 template <class T> __device__ __forceinline__ T floor_div(T a, T b) {
@@ -47,26 +43,9 @@ __device__ __forceinline__ double sigmoid(double x) { return 1.0 / (1.0 + exp(-x
 """
 """Device functions for the operations of TIR that C++ lacks. Put this text before any translated expression."""
 
-_INFIX = {
-    "Add": "+",
-    "Sub": "-",
-    "Mul": "*",
-    "Div": "/",
-    "Mod": "%",
-    "And": "&&",
-    "Or": "||",
-    "EQ": "==",
-    "NE": "!=",
-    "LT": "<",
-    "LE": "<=",
-    "GT": ">",
-    "GE": ">=",
-    "LShift": "<<",
-    "RShift": ">>",
-    "BitwiseAnd": "&",
-    "BitwiseOr": "|",
-    "BitwiseXor": "^",
-}
+_INFIX = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "Mod": "%", "And": "&&", "Or": "||"}
+_INFIX |= {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": ">", "GE": ">="}
+_INFIX |= {"LShift": "<<", "RShift": ">>", "BitwiseAnd": "&", "BitwiseOr": "|", "BitwiseXor": "^"}
 _PREFIX = {"Not": "!", "BitwiseNot": "~"}
 _HELPERS = {"FloorDiv": "floor_div", "FloorMod": "floor_mod", "Min": "lesser", "Max": "greater"}
 _SAME_IN_CUDA = """acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf exp exp10 exp2 fabs floor fmod
@@ -94,28 +73,28 @@ def expression(value: Expr, names: Mapping[Var, str], load: Callable[[TensorLoad
     `names` has the variables' names, and `load` gives the text of a tensor's element.
     """
 
-    def text(x: Expr) -> str:
-        kind, dtype = type(x).__name__, ir.dtype_of(x)
-        if isinstance(x, Var):
-            return names[x]
-        if isinstance(x, tirx.IntImm | tirx.FloatImm):
-            return _literal(x.value, dtype)
-        if isinstance(x, TensorLoad):
-            return f"{value_type(dtype)}({load(x)})"
-        if isinstance(x, tirx.Cast):
-            return _rounded(f"{value_type(dtype)}({text(x.value)})", dtype)
-        if isinstance(x, tirx.Select) or ir.is_branch(x):
-            parts = x.args if isinstance(x, Call) else (x.condition, x.true_value, x.false_value)
+    def text(node: Expr) -> str:
+        kind, dtype = type(node).__name__, ir.dtype_of(node)
+        if isinstance(node, Var):
+            return names[node]
+        if isinstance(node, tirx.IntImm | tirx.FloatImm):
+            return _literal(node.value, dtype)
+        if isinstance(node, TensorLoad):
+            return f"{value_type(dtype)}({load(node)})"
+        if isinstance(node, tirx.Cast):
+            return _rounded(f"{value_type(dtype)}({text(node.value)})", dtype)
+        if isinstance(node, tirx.Select) or ir.is_branch(node):
+            parts = node.args if isinstance(node, Call) else (node.condition, node.true_value, node.false_value)
             return "({} ? {} : {})".format(*map(text, parts))
         if kind in _INFIX:
-            return _rounded(f"({text(x.a)} {_INFIX[kind]} {text(x.b)})", dtype)
+            return _rounded(f"({text(node.a)} {_INFIX[kind]} {text(node.b)})", dtype)
         if kind in _PREFIX:
-            return _rounded(f"{_PREFIX[kind]}({text(x.a)})", dtype)
+            return _rounded(f"{_PREFIX[kind]}({text(node.a)})", dtype)
         if kind in _HELPERS and (kind in ("Min", "Max") or not ir.is_float(dtype)):
-            return f"{_HELPERS[kind]}<{value_type(dtype)}>({text(x.a)}, {text(x.b)})"
-        name = getattr(x.op, "name", "").rpartition(".")[2] if isinstance(x, Call) else ""
+            return f"{_HELPERS[kind]}<{value_type(dtype)}>({text(node.a)}, {text(node.b)})"
+        name = getattr(node.op, "name", "").rpartition(".")[2] if isinstance(node, Call) else ""
         if name in _FUNCTIONS:
-            return _rounded(f"{_FUNCTIONS[name]}({', '.join(map(text, x.args))})", dtype)
+            return _rounded(f"{_FUNCTIONS[name]}({', '.join(map(text, node.args))})", dtype)
         raise Unsupported(name or kind)
 
     return text(value)

@@ -44,9 +44,8 @@ def _steps(nest: tirx.Stmt, block: s_tir.SBlock) -> tuple[int, ...] | None:
     if not isinstance(load, TensorLoad) or not ir.is_zero(fill) or len(load.indices) != len(axes):
         return None
     loops, (realize,) = ir.find_all(nest, tirx.For), ir.find_all(nest, s_tir.SBlockRealize)
-    whole = tuple(ir.constant(loop.extent) for loop in loops) == ir.shape_of(store.buffer) and ir.constant(
-        realize.predicate
-    )
+    extents = tuple(ir.constant(loop.extent) for loop in loops)
+    whole = extents == ir.shape_of(store.buffer) and ir.constant(realize.predicate)
     if not whole or not _same(store.indices, axes) or not _same(realize.iter_values, [loop.loop_var for loop in loops]):
         return None
     steps = tuple(ir.constant(index.b) or 0 if isinstance(index, tirx.FloorDiv) else 1 for index in load.indices)

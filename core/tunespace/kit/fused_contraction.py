@@ -10,8 +10,8 @@ from tunespace.api import Declined
 from tunespace.kit import ir
 from tunespace.kit.axes import Axis, Linear
 from tunespace.kit.contraction import Contraction, Operand
-from tunespace.kit.find_gemm import read_gemm
 from tunespace.kit.gemm import GemmProblem
+from tunespace.kit.gemm_matching import read_gemm
 
 
 @dataclass(frozen=True, eq=False)

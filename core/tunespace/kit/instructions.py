@@ -9,7 +9,6 @@ from tvm import s_tir, tirx
 from tvm.ir import StringImm, TensorLoad, Var
 
 from tunespace.api import Declined, IntrinGroup
-from tunespace.api.intrinsics import Intrinsic
 from tunespace.errors import TunespaceError
 from tunespace.kit.contraction import find_contraction
 from tunespace.kit.ir import blocks_of, dtype_of, find_all, shape_of
@@ -48,6 +47,11 @@ class Instruction:
     b_transposed: bool
     members: dict[str, str]
 
+    @property
+    def layout(self) -> dict[str, bool]:
+        """The keywords with which `to_matmul` lays the operands out as this instruction reads them."""
+        return {"a_transposed": self.a_transposed, "b_transposed": self.b_transposed}
+
 
 @cache
 def instructions_of(group: IntrinGroup, read_scope: str, write_scope: str) -> tuple[Instruction, ...]:
@@ -70,7 +74,7 @@ def origin_of_intrinsic(name: str) -> tuple[str, ...]:
     return tuple(name.split(_SEPARATOR)[:3]) if name.count(_SEPARATOR) > 2 else ()
 
 
-def _look_up(group: IntrinGroup, member: Intrinsic | None) -> s_tir.TensorIntrin | None:
+def _look_up(group: IntrinGroup, member: s_tir.TensorIntrin | str | None) -> s_tir.TensorIntrin | None:
     if not isinstance(member, str):
         return member
     if (found := s_tir.TensorIntrin.get(member, allow_missing=True)) is None:

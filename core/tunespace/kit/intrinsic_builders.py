@@ -7,6 +7,7 @@ from tvm import s_tir, tirx
 from tvm.ir import Expr, Var
 from tvm.script.ir_builder import IRBuilder
 
+from tunespace.kit import ir
 from tunespace.kit.instructions import Fragment
 
 Emit = Callable[..., Expr | None]
@@ -74,21 +75,12 @@ def _function(
     operands: list[Fragment], body: Callable[[list[Var]], None], *, accumulates: bool, strided: bool
 ) -> tirx.PrimFunc:
     with IRBuilder() as builder, T.prim_func(s_tir=True):
-        buffers = [
-            T.match_buffer(
-                T.arg(f"operand{i}", T.handle()),
-                operand.shape,
-                operand.dtype,
-                scope=operand.scope,
-                strides=[Var(f"stride{i}_{axis}", "int32") for axis in range(len(operand.shape))] if strided else None,
-                offset_factor=1,
-                align=16,
-            )
-            for i, operand in enumerate(operands)
-        ]
-        *inputs, output = (
-            buffer[tuple(slice(0, n) for n in f.shape)] for buffer, f in zip(buffers, operands, strict=True)
-        )
+        buffers = []
+        for i, operand in enumerate(operands):
+            strides = [Var(f"stride{i}_{axis}", "int32") for axis in range(len(operand.shape))] if strided else None
+            placement = {"scope": operand.scope, "strides": strides, "offset_factor": 1, "align": 16}
+            buffers.append(T.match_buffer(T.arg(f"operand{i}", T.handle()), operand.shape, operand.dtype, **placement))
+        *inputs, output = (buffer[tuple(slice(0, size) for size in ir.shape_of(buffer))] for buffer in buffers)
         with T.sblock("root"):
             T.reads(*([output] if accumulates else []), *inputs)
             T.writes(output)

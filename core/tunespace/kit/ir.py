@@ -126,6 +126,14 @@ def analyzer_for(root: Any) -> tvm.sym.Analyzer:
     return analyzer
 
 
+def spatial_axes(block: s_tir.SBlock) -> list[tirx.IterVar]:
+    return [axis for axis in block.iter_vars if axis.iter_type == tirx.IterVar.DataPar]
+
+
+def reduced_axes(block: s_tir.SBlock) -> list[tirx.IterVar]:
+    return [axis for axis in block.iter_vars if axis.iter_type == tirx.IterVar.CommReduce]
+
+
 def blocks_of(root: Any) -> list[s_tir.SBlock]:
     return find_all(root, s_tir.SBlock)
 

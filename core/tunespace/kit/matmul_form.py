@@ -9,11 +9,9 @@ from tvm.s_tir import Schedule
 from tvm.s_tir.schedule import LoopRV, SBlockRV
 
 from tunespace.api import Declined
-from tunespace.kit.axes import Axis
+from tunespace.kit.axes import Axes
 from tunespace.kit.contraction import Contraction, Operand
 from tunespace.kit.ir import dtype_of, loads
-
-Group = tuple[Axis, ...]
 
 
 @dataclass(frozen=True)
@@ -82,12 +80,12 @@ def _access_axes(sch: Schedule, block: SBlockRV, access: tuple[str, int], origin
     return [renamed.get(index, index) for index in indices]
 
 
-def _fusing(axes: Sequence[Var], groups: Sequence[Group]) -> tirx.IndexMap:
+def _fusing(axes: Sequence[Var], groups: Sequence[Axes]) -> tirx.IndexMap:
     """The map from `axes` to one index for each group."""
     fresh = {axis: Var(f"i{i}", dtype_of(axis)) for i, axis in enumerate(axes)}
     dtype = dtype_of(axes[0])
 
-    def fuse(group: Group) -> Expr:
+    def fuse(group: Axes) -> Expr:
         index = tirx.const(0, dtype)
         for axis in group:
             index = index * axis.extent + fresh[axis.var]

@@ -58,11 +58,7 @@ def matching_instructions(
         offered = fitting
     if not con.m or not con.n:
         return Declined("one operand is a vector, so a matrix instruction would mostly multiply padding")
-    offered.sort(
-        key=lambda instruction: (
-            (instruction.a_transposed != con.a_transposed) + (instruction.b_transposed != con.b_transposed)
-        )
-    )
+    offered.sort(key=lambda ins: (ins.a_transposed != con.a_transposed) + (ins.b_transposed != con.b_transposed))
     nearest: dict[str, Instruction] = {}
     for instruction in offered:
         nearest.setdefault(instruction.group, instruction)

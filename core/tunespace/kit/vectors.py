@@ -1,5 +1,7 @@
 """How wide a vector a block can load and store. TVM would emit a misaligned vector store without any warning."""
 
+from itertools import starmap
+
 import tvm
 from tvm import s_tir, tirx
 from tvm.ir import Call, Expr, Range, TensorLoad, Var
@@ -76,11 +78,6 @@ def _is_vector(block: s_tir.SBlock, axis: Var, lanes: int) -> bool:
 
     store = block.body
     conditions = [call.args[0] for call in find_all(store.value, Call) if is_branch(call)]
-    return (
-        is_contiguous(store.buffer, list(store.indices))
-        and all(map(is_uniform, conditions))
-        and all(
-            all(map(is_uniform, load.indices)) or is_contiguous(load.source, list(load.indices))
-            for load in loads(store.value)
-        )
-    )
+    varying = [load for load in loads(store.value) if not all(map(is_uniform, load.indices))]
+    accesses = [(store.buffer, store.indices), *((load.source, load.indices) for load in varying)]
+    return all(map(is_uniform, conditions)) and all(starmap(is_contiguous, accesses))

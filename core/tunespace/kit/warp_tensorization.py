@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import ceil, gcd, prod
+from operator import truediv
 
 from tvm.s_tir import Schedule
 from tvm.s_tir.schedule import LoopRV, SBlockRV
@@ -78,15 +79,13 @@ class WarpTensorization(ScheduleRule):
         self, sch: Schedule, block: SBlockRV, con: Contraction, ins: Instruction, target: Target
     ) -> Declined | None:
         batch, *extents = con.extents
-        m_tiles, n_tiles, k_tiles = (ceil(extent / y) for extent, y in zip(extents, (ins.m, ins.n, ins.k), strict=True))
+        m_tiles, n_tiles, k_tiles = map(ceil, map(truediv, extents, (ins.m, ins.n, ins.k)))
         m_levels, n_levels = (fit_levels(tiles, [self.fragments, self.warps]) for tiles in (m_tiles, n_tiles))
         # A fetch that stays within the innermost axis of K (a convolution's channels) is whole vectors.
         within = [count for count in self.k_fragments if len(con.k) > 1 and con.k[-1].extent % (count * ins.k) == 0]
         (k_level,) = fit_levels(k_tiles, [within or self.k_fragments])
         multiples = (ins.m * common_tile(m_levels), ins.n * common_tile(n_levels), ins.k * common_tile([k_level]))
-        form = to_matmul(
-            sch, block, con, multiples=multiples, a_transposed=ins.a_transposed, b_transposed=ins.b_transposed
-        )
+        form = to_matmul(sch, block, con, multiples=multiples, **ins.layout)
         if isinstance(form, Declined):
             return form
         levels = [*m_levels, *n_levels]
@@ -154,7 +153,9 @@ def _loads(ins: Instruction) -> float:
 
 def _padding(con: Contraction, ins: Instruction) -> float:
     """The factor by which padding M, N and K to the instruction's tile multiplies the work."""
-    return prod(ceil(extent / y) * y / extent for extent, y in zip(con.extents[1:], (ins.m, ins.n, ins.k), strict=True))
+    return prod(
+        ceil(size / tile) * tile / size for size, tile in zip(con.extents[1:], (ins.m, ins.n, ins.k), strict=True)
+    )
 
 
 def _guess(levels: list[tuple[int, ...]], tiles: int, target: Target) -> tuple[int, ...]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,7 @@ from tunespace.workloads.workload import Workload
 Arguments = list[Any]
 """Device tensors, and numbers for scalar parameters."""
 
-_SAMPLE = 1 << 18
+_SAMPLE = 1 << 18  # elements of a result from which its typical size and its rounding noise are estimated
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,8 @@ class Checker:
         self, workload: Workload, reference: tvm.runtime.Module, device: tvm.runtime.Device, context: Context
     ) -> None:
         self._workload, self._device, self._context = workload, device, context
-        self._module = reference
+        self._module, self._on_device = reference, partial(tvm.runtime.tensor, device=device)
+        self._outputs = {i: parameter for i, parameter in enumerate(workload.parameters) if parameter.is_written}
         case, finite = self._case("normal")
         self._cases = [case]
         if workload.expected.inputs is None:  # or else only the user knows which inputs are valid
@@ -56,11 +59,7 @@ class Checker:
             # A tolerance that covers a long sum's rounding also hides a dropped term. Small integers do not round.
             if longest_float_sum(workload):
                 self._cases.append(self._case("sparse")[0])
-        self._work = {
-            i: Guarded(parameter, device)
-            for i, parameter in enumerate(workload.parameters)
-            if parameter.shape is not None
-        }
+        self._work = {i: Guarded(each, device) for i, each in enumerate(workload.parameters) if each.shape is not None}
 
     def fresh_arguments(self) -> Arguments:
         """A new set of buffers that hold ordinary inputs."""
@@ -69,10 +68,8 @@ class Checker:
     def first_error(self, kernel: Callable[..., object]) -> str | None:
         """Describe the first thing that `kernel` gets wrong, or return None if it is right."""
         for case in self._cases:
-            arguments = [
-                tensor.copyto(self._work[i].tensor) if i in self._work else tensor
-                for i, tensor in enumerate(case.start)
-            ]
+            work = {index: case.start[index].copyto(guarded.tensor) for index, guarded in self._work.items()}
+            arguments = [work.get(index, value) for index, value in enumerate(case.start)]
             kernel(*arguments)
             self._device.sync()
             if case is self._cases[0] and (error := self._damage(case)) is not None:
@@ -87,7 +84,7 @@ class Checker:
         for index, work in self._work.items():
             if not work.is_intact():
                 return f"it writes past the end of {self._workload.parameters[index].name}"
-            is_input = not self._workload.parameters[index].is_written
+            is_input = index not in self._outputs
             if is_input and (change := self._compare(work.tensor, _Expectation(index, case.start[index]))) is not None:
                 return f"it changes its input: {change}"
         return None
@@ -95,9 +92,7 @@ class Checker:
     def _case(self, style: Style) -> tuple[_Case, float]:
         """Run the reference on inputs of one style. Returns the case, and the share of its results that are finite."""
         values = make_inputs(self._workload, style)
-        start = [
-            tvm.runtime.tensor(value, self._device) if isinstance(value, np.ndarray) else value for value in values
-        ]
+        start = [self._on_device(value) if isinstance(value, np.ndarray) else value for value in values]
         wide = plain = self._run("wide", start)
         single_sum = sum(block.init is not None for block in ir.blocks_of(self._workload.func)) == 1
         if longest_float_sum(self._workload) and not (style == "sparse" and single_sum and self._is_exact(wide)):
@@ -105,46 +100,36 @@ class Checker:
         theirs = self._users_results(values)
         backwards = self._run("backwards", start) if picks_an_index(self._workload) and not theirs else None
         expectations, finite = [], 1.0
-        for index, parameter in enumerate(self._workload.parameters):
-            if parameter.is_written:
-                want = _sample(wide[index])
-                rounded = want if plain is wide else _sample(plain[index])
-                finite = min(finite, float(np.isfinite(want).mean()))
-                limits = tolerance(self._workload, self._context.numerics, parameter.dtype, want, rounded, style)
-                other_end = backwards[index] if backwards and not ir.is_float(parameter.dtype) else None
-                expectations.append(_Expectation(index, theirs.get(index, wide[index]), *limits, other_end))
+        for index, parameter in self._outputs.items():
+            want = _sample(wide[index])
+            rounded = want if plain is wide else _sample(plain[index])
+            finite = min(finite, float(np.isfinite(want).mean()))
+            limits = tolerance(self._workload, self._context.numerics, parameter.dtype, want, rounded, style)
+            other_end = backwards[index] if backwards and not ir.is_float(parameter.dtype) else None
+            expectations.append(_Expectation(index, theirs[index] if theirs else wide[index], *limits, other_end))
         return _Case(style, start, expectations), finite
 
     def _users_results(self, values: list[Value]) -> dict[int, tvm.runtime.Tensor]:
         """The results of the user's own reference, by the position of the output; empty if the user gave none."""
         if (reference := self._workload.expected.reference) is None:
             return {}
-        outputs = {i: parameter for i, parameter in enumerate(self._workload.parameters) if parameter.is_written}
+        outputs = self._outputs
         try:
-            returned = reference(
-                *(value for value, p in zip(values, self._workload.parameters, strict=True) if p.is_read)
-            )
+            returned = reference(*compress(values, [parameter.is_read for parameter in self._workload.parameters]))
             arrays = [np.asarray(value) for value in (returned if isinstance(returned, tuple) else [returned])]
-            if (found := [array.shape for array in arrays]) != (
-                needed := [output.shape for output in outputs.values()]
-            ):
+            found, needed = [array.shape for array in arrays], [output.shape for output in outputs.values()]
+            if found != needed:
                 raise ValueError(f"it returns the shapes {found}, and the outputs have {needed}")
         except Exception as error:
             raise TunespaceError(f"the reference given for {self._workload.name} fails: {summary(error)}") from None
-        typed = (value.astype(numpy_dtype(p.dtype)) for value, p in zip(arrays, outputs.values(), strict=True))
-        return {index: tvm.runtime.tensor(value, self._device) for index, value in zip(outputs, typed, strict=True)}
+        paired = zip(outputs, arrays, strict=True)
+        return {index: self._on_device(array.astype(numpy_dtype(outputs[index].dtype))) for index, array in paired}
 
     def _is_exact(self, results: Arguments) -> bool:
-        outputs = [
-            _sample(result) for result, p in zip(results, self._workload.parameters, strict=True) if p.is_written
-        ]
-        return all(map(is_exact, outputs))
+        return all(is_exact(_sample(results[index])) for index in self._outputs)
 
     def _run(self, name: str, start: Arguments) -> Arguments:
-        written = [parameter.is_written for parameter in self._workload.parameters]
-        arguments = [
-            tensor.copyto(self._device) if changes else tensor for tensor, changes in zip(start, written, strict=True)
-        ]
+        arguments = [value.copyto(self._device) if i in self._outputs else value for i, value in enumerate(start)]
         self._module[name](*arguments)
         self._device.sync()
         return arguments
@@ -166,10 +151,7 @@ class Checker:
 
 
 def _copies(arguments: Arguments) -> Arguments:
-    return [
-        argument.copyto(argument.device) if isinstance(argument, tvm.runtime.Tensor) else argument
-        for argument in arguments
-    ]
+    return [value.copyto(value.device) if isinstance(value, tvm.runtime.Tensor) else value for value in arguments]
 
 
 def _sample(tensor: tvm.runtime.Tensor) -> NDArray[np.float64]:

@@ -3,7 +3,8 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Self, TypeVar
+from contextlib import AbstractContextManager
+from typing import TypeVar
 
 from tunespace.api import Binary
 from tunespace.errors import TunespaceError
@@ -18,15 +19,12 @@ class DeviceLost(Exception):
     """Raised by a remote runner whose device has gone for good."""
 
 
-class Devices:
+class Devices(AbstractContextManager["Devices"]):
     def __init__(self, runners: Sequence[Runner]) -> None:
         self._all, self._alive, self._idle = list(runners), list(runners), list(runners)
         self._threads = ThreadPoolExecutor(len(runners))
         self._changed = threading.Condition()
         self._last_loss = ""
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *details: object) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

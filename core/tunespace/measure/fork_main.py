@@ -94,9 +94,8 @@ def _answer(request: bytes) -> bytes:
             if os.environ.get("TUNESPACE_DEBUG"):
                 sys.excepthook(type(error), error, error.__traceback__)
             outcome, value = "error", summary(error)
-    return pickle.dumps(
-        (outcome, value, [str(warning.message) for warning in caught if warning.category is UserWarning])
-    )
+    notes = [str(warning.message) for warning in caught if warning.category is UserWarning]
+    return pickle.dumps((outcome, value, notes))
 
 
 if __name__ == "__main__":

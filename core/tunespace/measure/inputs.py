@@ -18,6 +18,12 @@ Value = NDArray[Any] | int | float
 
 _PERIOD = 1_048_573  # a prime: a large input repeats after it, and no wrong offset is likely to be its multiple
 
+# Sparse inputs are zeros and draws from -2, -1, 1 and 2. The variance of a sum of their products is held to a share
+# of the largest whole number that the narrowest type holds exactly, which leaves room to square the sum.
+_EXACT_SHARE, _FINEST_SPACING = 0.25, 2**-16
+_PRODUCT_VARIANCE = 6.25  # of the product of two draws
+_DENSEST = 0.9
+
 
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
     return np.dtype(getattr(ml_dtypes, dtype, None) or dtype)
@@ -31,32 +37,27 @@ def spacing(dtype: str) -> float:
 def coarsest_spacing(workload: Workload) -> float:
     """The spacing of the narrowest float that the workload computes in, or 0 if it computes in none."""
     results = ir.find_all(workload.func, tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Cast)
-    results += [
-        store.value for store in ir.find_all(workload.func, tirx.BufferStore) if ir.find_all(store.value, tirx.Add)
-    ]
+    stored = (store.value for store in ir.find_all(workload.func, tirx.BufferStore))
+    results += [value for value in stored if ir.find_all(value, tirx.Add)]
     return max((spacing(dtype) for dtype in set(map(ir.dtype_of, results)) if ir.is_float(dtype)), default=0.0)
 
 
 def longest_float_sum(workload: Workload) -> int:
     """The number of terms in the workload's longest sum of floats, or 0 if it has none."""
-    sums = [block for block in ir.blocks_of(workload.func) if isinstance(block.body, tirx.BufferStore)]
-    sums = [
-        block
-        for block in sums
-        if isinstance(block.body.value, tirx.Add) and ir.is_float(ir.dtype_of(block.body.buffer))
-    ]
-    terms = [
-        [ir.constant(axis.dom.extent) or 1 for axis in s.iter_vars if axis.iter_type == axis.CommReduce] for s in sums
-    ]
-    return max((prod(term) for term in terms if term), default=0)
+    lengths = [0]
+    for block in ir.blocks_of(workload.func):
+        is_sum = isinstance(block.body, tirx.BufferStore) and isinstance(block.body.value, tirx.Add)
+        if is_sum and ir.is_float(ir.dtype_of(block.body.buffer)) and (axes := ir.reduced_axes(block)):
+            lengths.append(prod(ir.constant(axis.dom.extent) or 1 for axis in axes))
+    return max(lengths)
 
 
 def make_inputs(workload: Workload, style: Style) -> list[Value]:
     """A value for every parameter. Outputs start as NaN or an unlikely number, so that an unwritten element shows."""
     rng, bounds = np.random.default_rng(0), _index_bounds(workload)
     # Dense enough to use every term somewhere, and sparse enough that sums stay exact in the narrowest type.
-    variance = 0.25 / max(coarsest_spacing(workload), 2**-16)
-    density = min(0.9, sqrt(variance / (6.25 * max(1, longest_float_sum(workload)))))
+    variance = _EXACT_SHARE / max(coarsest_spacing(workload), _FINEST_SPACING)
+    density = min(_DENSEST, sqrt(variance / (_PRODUCT_VARIANCE * max(1, longest_float_sum(workload)))))
     values: list[Value] = []
     for parameter, var in zip(workload.parameters, workload.func.params, strict=True):
         if parameter.name in (given := workload.expected.inputs or {}):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from tunespace.api import Declined
+from tunespace.environment import optional
 from tunespace.errors import TunespaceError
 from tunespace.measure.devices import Devices
 from tunespace.measure.pool import Pool
@@ -30,10 +31,9 @@ def open_site(
     if uses_rpc and remote.ray is not None:
         raise TunespaceError("measure either through an RPC tracker or on Ray, not both")
     if remote.ray is not None:
-        try:
-            from tunespace.measure.ray_cluster import ray_site
-        except ModuleNotFoundError as error:
-            raise TunespaceError(f"{error.name} is not installed; run: pip install ray") from None
+        optional("ray", "measuring on a Ray cluster")
+        from tunespace.measure.ray_cluster import ray_site
+
         return ray_site(space, remote.ray, jobs, run_timeout)
     require_compiler(space)
     if uses_rpc:

@@ -6,7 +6,8 @@ import sys
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any, Self, TypeVar
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
 
 import cloudpickle
 
@@ -24,7 +25,7 @@ def default_jobs() -> int:
     return max(1, min(usable_cpus(), free_memory() // _BUILDER_BYTES))
 
 
-class Pool:
+class Pool(AbstractContextManager["Pool"]):
     """Up to `size` workers, started when first needed. A worker keeps its caches between jobs."""
 
     def __init__(self, size: int, make_worker: Callable[[], Worker] = LocalWorker) -> None:
@@ -36,9 +37,6 @@ class Pool:
             self._idle.put(worker)
         self._futures: set[Future[Any]] = set()
         self._warned: set[str] = set()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

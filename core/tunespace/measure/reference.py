@@ -42,9 +42,8 @@ def build_reference(workload: Workload, backend: Backend, target: Target) -> Bin
         functions["backwards"] = _backwards(workload.func)
     for parameter in (parameter for parameter in workload.parameters if parameter.shape is not None):
         functions[mismatch_name(parameter)] = _mismatch(parameter, target)
-    mod = tvm.IRModule(
-        {name: plainly_parallel(func, target).with_attr("global_symbol", name) for name, func in functions.items()}
-    )
+    scheduled = {name: plainly_parallel(func, target) for name, func in functions.items()}
+    mod = tvm.IRModule({name: func.with_attr("global_symbol", name) for name, func in scheduled.items()})
     return backend.build(Lowered(mod), Context(target))
 
 
@@ -55,19 +54,13 @@ def mismatch_name(parameter: Parameter) -> str:
 def picks_an_index(workload: Workload) -> bool:
     """Whether it has a reduction such as argmax, whose result on a tie may depend on the order."""
     reductions = [block for block in ir.blocks_of(workload.func) if block.init is not None]
-    return any(
-        len(reduction.writes) > 1 and not all(ir.is_float(ir.dtype_of(y.source)) for y in reduction.writes)
-        for reduction in reductions
-    )
+    results = ([ir.dtype_of(write.source) for write in block.writes] for block in reductions)
+    return any(len(dtypes) > 1 and not all(map(ir.is_float, dtypes)) for dtypes in results)
 
 
 def _backwards(func: tirx.PrimFunc) -> tirx.PrimFunc:
     def reverse(block: s_tir.SBlock) -> s_tir.SBlock:
-        axes = {
-            axis.var: axis.dom.extent - 1 - axis.var
-            for axis in block.iter_vars
-            if axis.iter_type == tirx.IterVar.CommReduce
-        }
+        axes = {axis.var: axis.dom.extent - 1 - axis.var for axis in ir.reduced_axes(block)}
         return ir.replace_block(block, body=ir.substitute([block.body], axes)[0]) if len(block.writes) > 1 else block
 
     return tvm_ffi.structural_map(func, (s_tir.SBlock, reverse))
@@ -87,19 +80,15 @@ def widen_sums(func: tirx.PrimFunc, wide: str) -> tirx.PrimFunc:
     nests, buffers = [], list(func.body.block.alloc_buffers)
     for nest in ir.statements(func.body.block.body):
         block = whole_sum(nest)
-        if (
-            block is None
-            or not isinstance(block.init, tirx.BufferStore)
-            or not ir.is_float(ir.dtype_of(block.init.buffer))
-        ):
+        init = getattr(block, "init", None)
+        if block is None or not isinstance(init, tirx.BufferStore) or not ir.is_float(ir.dtype_of(init.buffer)):
             nests.append(nest)
             continue
         narrow = block.body.buffer
         buffers.append(total := tirx.decl_buffer(narrow.shape, wide, f"{narrow.name}_wide", layout=None))
-        nests.append(summing_into(nest, total, widened(block.init.value), widened(block.body.value.b)))
-        nests.append(
-            elementwise_nest(f"{total.name}_rounded", narrow, [total], partial(_cast, dtype=ir.dtype_of(narrow)))
-        )
+        nests.append(summing_into(nest, total, widened(init.value), widened(block.body.value.b)))
+        rounded = partial(_cast, dtype=ir.dtype_of(narrow))
+        nests.append(elementwise_nest(f"{total.name}_rounded", narrow, [total], rounded))
     return ir.with_nests(func, nests, buffers)
 
 
@@ -172,5 +161,5 @@ def _on_gpu(
 
 
 def _runs_along_last_axis(block: s_tir.SBlock) -> bool:
-    spatial = [axis.var for axis in block.iter_vars if axis.iter_type == tirx.IterVar.DataPar]
-    return all(spatial[-1] not in ir.variables(list(load.indices[:-1])) for load in ir.loads(block.body))
+    last = ir.spatial_axes(block)[-1].var
+    return all(last not in ir.variables(list(load.indices[:-1])) for load in ir.loads(block.body))

@@ -136,7 +136,7 @@ class _SessionBackend(Backend):
     def device(self, target: Target) -> tvm.runtime.Device:
         return _session[0].device(target.tvm.get_target_device_type(), 0)
 
-    def load(self, binary: Binary, target: Target) -> _RemoteModule:
+    def load(self, binary: Binary, target: Target) -> Any:
         with tempfile.TemporaryDirectory(prefix="tunespace-") as folder:
             # A new name each time: writing over a library that the server has loaded would crash it.
             path = Path(folder, f"{binary.digest}-{time.monotonic_ns()}.so")

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from math import inf
-from typing import Self
 
 from tunespace.api import Backend, Binary, Context
 from tunespace.errors import TunespaceError
@@ -17,7 +17,7 @@ _REFERENCE_TIMEOUT = 1800.0
 _KEPT_BYTES = 2 << 30  # of earlier workloads' inputs and results, which spare their references another run
 
 
-class Runner:
+class Runner(AbstractContextManager["Runner"]):
     is_remote = False
     """If true, what looks like a kernel's crash may be the loss of the machine."""
 
@@ -29,9 +29,6 @@ class Runner:
         self._loaded: dict[Workload, tuple[int, float]] = {}
         """For each loaded workload, the latest last: the bytes that it holds, and the seconds that its reference took.
         """
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *details: object) -> None:
         self._pool.__exit__(*details)
@@ -49,9 +46,8 @@ class Runner:
         kept = [workload.fingerprint for workload in self._loaded]
         start = time.monotonic()
         try:
-            job = self._pool.submit(
-                _REFERENCE_TIMEOUT, bench.load, workload, reference, self._backend, self._context, kept
-            )
+            arguments = workload, reference, self._backend, self._context, kept
+            job = self._pool.submit(_REFERENCE_TIMEOUT, bench.load, *arguments)
             self._loaded[workload] = job.result(), time.monotonic() - start
         except WorkerError as error:
             self.reset()

@@ -1,8 +1,8 @@
 """A site is where a search builds and measures. These are its parts, and the checks that every kind of site makes."""
 
 import socket
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Self
 
 from tunespace.api import Declined
 from tunespace.errors import TunespaceError
@@ -15,16 +15,13 @@ CONNECT_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
-class Site:
+class Site(AbstractContextManager["Site"]):
     device: str
     """The model of the site's devices. Records compete only with those from the same model."""
     builders: Pool
     devices: Devices
     shares_host: bool
     """If true, kernels run on the CPUs that build them."""
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *details: object) -> None:
         self.builders.__exit__(*details)

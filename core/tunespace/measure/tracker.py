@@ -22,9 +22,7 @@ class Tracker:
 
         What is left out, or given as `env`, comes from the variables that TVM's tools read.
         """
-        host, port, default_key = (
-            os.environ.get(f"TVM_TRACKER_{part}", "").strip() for part in ("HOST", "PORT", "KEY")
-        )
+        host, port, default_key = (os.getenv(f"TVM_TRACKER_{part}", "").strip() for part in ("HOST", "PORT", "KEY"))
         if address is None or address.strip().lower() == "env":
             if not host:
                 raise TunespaceError("no tracker is named; pass --rpc HOST:PORT, or set TVM_TRACKER_HOST and _PORT")

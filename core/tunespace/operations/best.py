@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from heapq import nsmallest
 from pathlib import Path
 
 from tunespace.api import Backend, Binary, Numerics, Target
@@ -67,20 +68,20 @@ class Lookup:
         if not self.db.exists():
             return {}
         here, found = self.backend.device_name(self.target), {}
+
+        def preference(leader: tuple[Key, Record]) -> tuple[object, ...]:
+            return leader[0].device != here, leader[0].device == IMPORTED, leader[1].rank
+
         with Store(self.db) as store:
             provenance = Provenance(store, self.space)
             spaces = provenance.allowed_spaces(self.numerics.enabled)
             for workload in workloads:
                 summaries = [summary for fingerprint in workload.forms for summary in store.summaries(fingerprint)]
                 keys = [summary.key for summary in summaries if summary.key.target == self.target.key]
-                if leaders := [(key, record) for key in keys for record in store.fastest(key, spaces)]:
-                    key, record = min(
-                        leaders,
-                        key=lambda leader: (leader[0].device != here, leader[0].device == IMPORTED, leader[1].rank),
-                    )
-                    found[workload.fingerprint] = result_of(
-                        store, provenance, key, workload.forms[key.workload], record
-                    )
+                leaders = [(key, record) for key in keys for record in store.fastest(key, spaces)]
+                for key, record in nsmallest(1, leaders, preference):
+                    form = workload.forms[key.workload]
+                    found[workload.fingerprint] = result_of(store, provenance, key, form, record)
         return found
 
 

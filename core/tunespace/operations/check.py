@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice
+from operator import attrgetter
 
 from tunespace.errors import TunespaceError
 from tunespace.measure.pool import Pool
@@ -72,9 +73,8 @@ def check(
 
 def in_turns(samplers: Sequence[Sampler]) -> Iterator[tuple[Sampler, Candidate]]:
     """One candidate from each plugin in turn, and within a plugin from each family in turn."""
-    by_plugin = groupby(
-        sorted(samplers, key=lambda sampler: sampler.family.plugin), lambda sampler: sampler.family.plugin
-    )
+    plugin_of = attrgetter("family.plugin")
+    by_plugin = groupby(sorted(samplers, key=plugin_of), plugin_of)
     plugins = deque(deque(families) for _, families in by_plugin)
     while plugins:
         sampler = plugins[0].popleft()

@@ -67,13 +67,11 @@ def explain(
             sampler.request(samples if sampler.family.postprocs else 0)
         for sampler in samplers:
             sampler.probe()
-    rules = [
-        RuleAnswer(
-            verdict.rule, sampler.family.owners[verdict.rule], verdict.block, verdict.applied, verdict.reason or None
-        )
-        for sampler in samplers
-        for verdict in sampler.survey.verdicts
-    ]
+    rules = []
+    for sampler in samplers:
+        for verdict in sampler.survey.verdicts:
+            plugin = sampler.family.owners[verdict.rule]
+            rules.append(RuleAnswer(verdict.rule, plugin, verdict.block, verdict.applied, verdict.reason or None))
     return Explanation([*dict.fromkeys(rules), *_absent(space)], [_family(sampler) for sampler in samplers])
 
 
@@ -97,11 +95,8 @@ def _family(sampler: Sampler) -> FamilyAnswer:
     if survey.refusals:
         rejections = Counter({(family.anchor.name, reason): n for reason, n in survey.refusals.items()})
         samples = survey.size + rejections.total()
-    judges = (
-        dict.fromkeys([*(postproc.name for postproc in family.postprocs), *(who for who, _ in rejections)])
-        if samples
-        else {}
-    )
+    names = [*(postproc.name for postproc in family.postprocs), *(who for who, _ in rejections)]
+    judges = dict.fromkeys(names if samples else ())
     grouped = commonest(rejections, limit=len(rejections))
     answers = []
     for judge in judges:

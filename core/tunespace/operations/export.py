@@ -88,14 +88,9 @@ def export_model(
         )
     tuned = [task for task in tasks if task.workload.fingerprint in results]
     work, tuned_work = (sum(task.weight * max(task.workload.operations, 1) for task in some) for some in (tasks, tuned))
-    return Export(
-        path,
-        sum(function.calls for function in loaded.functions),
-        round(sum(task.weight for task in tuned), 6),
-        tuned_work / work if work else 0.0,
-        fallbacks,
-        measure_latency(loaded, path, lookup.backend, lookup.target),
-    )
+    calls, tuned_calls = sum(function.calls for function in loaded.functions), sum(task.weight for task in tuned)
+    seconds = measure_latency(loaded, path, lookup.backend, lookup.target)
+    return Export(path, calls, round(tuned_calls, 6), tuned_work / work if work else 0.0, fallbacks, seconds)
 
 
 def require_exportable(lookup: Lookup, path: Path) -> None:
@@ -143,15 +138,9 @@ def _fallbacks(
 ) -> list[Untuned]:
     reason = f"has no record for {lookup.target.name} in {lookup.db}"
     missing = [Untuned(task.name, reason) for task in tasks if task.workload.fingerprint not in results]
-    found = [
-        Untuned(function.label, function.reason)
-        for function in model.functions
-        if function.reason and not function.is_kept
-    ] + missing
+    untunable = [function for function in model.functions if function.reason and not function.is_kept]
+    found = [Untuned(function.label, function.reason) for function in untunable] + missing
     if found and refuse:
-        raise NotFullyTuned(
-            "\n  ".join(
-                [f"{model.name} is not fully tuned:", *(f"{skipped.name} {skipped.reason}" for skipped in found)]
-            )
-        )
+        reasons = (f"{skipped.name} {skipped.reason}" for skipped in found)
+        raise NotFullyTuned("\n  ".join([f"{model.name} is not fully tuned:", *reasons]))
     return found

@@ -104,9 +104,8 @@ def _for_stock(recipe: dict[str, Any], mod: tvm.IRModule) -> Any:
         raise ValueError("it uses a plugin's tensor intrinsics, which stock TVM does not have")
     renames = sorted(zip(recipe["names"], names_of(mod["main"]), strict=False), key=lambda group: -len(group[0]))
     for attributes in (instruction[2] for instruction in instructions if instruction[0] == "GetSBlock"):
-        attributes[0] = next(
-            (new + attributes[0][len(old) :] for old, new in renames if attributes[0].startswith(old)), attributes[0]
-        )
+        renamed = (new + attributes[0].removeprefix(old) for old, new in renames if attributes[0].startswith(old))
+        attributes[0] = next(renamed, attributes[0])
     try:
         recipes.apply([instructions, decisions], tvm.s_tir.Schedule(mod))
     except Exception as error:

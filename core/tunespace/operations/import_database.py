@@ -4,17 +4,18 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tunespace.api import Context, Numerics, Target
-from tunespace.environment import muted, version_of
+from tunespace.environment import muted
 from tunespace.errors import TunespaceError, summary
 from tunespace.search.bound_family import Candidate
 from tunespace.search.trace_family import TraceFamily
 from tunespace.space.given import IMPORTED, given_family
 from tunespace.space.registry import installed
+from tunespace.space.space import Space
 from tunespace.space.targets import TargetLike, backend_for, find_target
 from tunespace.store import recipes
 from tunespace.store.meta_schedule import RECORDS, WORKLOADS, read_record, read_workload
@@ -112,16 +113,8 @@ class _Importer:
             target = self._override or find_target(described, installed())
             if isinstance(described, dict) and described.get("kind", target.kind) != target.kind:
                 raise ValueError(f"it is for a {described['kind']!s:.40} target, and {target.name} is {target.kind}")
-            description: dict[str, Any] = {
-                "target": {"name": target.name, "attributes": json.loads(target.key)},
-                "numerics": asdict(Numerics()),
-                "tvm": version_of("apache-tvm"),
-                "backend": backend_for(target, installed()).name,
-                "single_family": "",
-                "plugins": {},
-                "components": [],
-                "noted": {},
-            }
+            empty = Space(target, Numerics(), (), (), backend_for(target, installed()), {})
+            description = {**empty.description, "noted": {}}
             space = hashlib.sha256(f"{IMPORTED} {target.key}".encode()).hexdigest()[:32]
             self._store.add_space(space, target.key, description)
             self._targets[text] = target, space

@@ -1,6 +1,6 @@
 """List the tasks of a model: what would be tuned, and what cannot be."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,12 @@ from tunespace.graph.shapes import Sizes
 from tunespace.graph.sources import Model, ModelLike, load_model
 from tunespace.graph.tasks import ModelTask, matching, merged, select_tasks, tasks_of
 from tunespace.space.registry import installed
+from tunespace.space.resolver import Names, split_names
 from tunespace.space.space import Space
 from tunespace.space.targets import TargetLike, find_target
 from tunespace.workloads.expected import expecting
 from tunespace.workloads.workload import Workload
 
-Names = str | Iterable[str] | None
 Weights = Mapping[str, float | str] | None
 
 
@@ -26,6 +26,9 @@ Weights = Mapping[str, float | str] | None
 class Untuned:
     name: str
     reason: str
+
+    def __str__(self) -> str:
+        return f"{self.name} is not tuned: it {self.reason}"
 
 
 @dataclass(frozen=True)
@@ -52,16 +55,9 @@ def list_tasks(
 
 def plan(models: Sequence[Model], tasks: Names = None, weights: Weights = None) -> Plan:
     everything = merged(task for model in models for task in tasks_of(model.functions))
-    names = [
-        pattern
-        for item in ([tasks] if isinstance(tasks, str) else tasks or ())
-        for pattern in item.split(",")
-        if pattern.strip()
-    ]
-    untuned = [
-        Untuned(function.label, function.reason) for model in models for function in model.functions if function.reason
-    ]
-    return Plan(select_tasks(everything, names, weights), untuned)
+    functions = [function for model in models for function in model.functions]
+    untuned = [Untuned(function.label, function.reason) for function in functions if function.reason]
+    return Plan(select_tasks(everything, split_names(tasks), weights), untuned)
 
 
 def one_workload(model: Model, name: str | None) -> Workload:

@@ -47,14 +47,9 @@ def find_summaries(store: Store, workload: str | None, target: str | None) -> li
 
 
 def failures_of(store: Store, summary: Summary) -> list[dict[str, Any]]:
-    counts = Counter(
-        (record.outcome, record.reason, record.component)
-        for record in store.records(summary.key)
-        if record.outcome != "ok"
-    )
-    return [
-        {"class": kind, "reason": why, "component": who, "count": n} for (kind, why, who), n in counts.most_common()
-    ]
+    failed = (record for record in store.records(summary.key) if record.outcome != "ok")
+    counts = Counter((record.outcome, record.reason, record.component) for record in failed).most_common()
+    return [{"class": kind, "reason": why, "component": who, "count": count} for (kind, why, who), count in counts]
 
 
 def best_result(store: Store, summary: Summary) -> Result:

@@ -23,13 +23,10 @@ def backend(graph: torch.fx.GraphModule, _: Sequence[Any], options: Mapping[str,
     compiled: dict[tuple[Any, ...], Compiled] = {}
 
     def run(*inputs: Any) -> Sequence[Any]:
-        if torch.is_grad_enabled() and any(getattr(tensor, "requires_grad", False) for tensor in inputs):
+        if torch.is_grad_enabled() and any(getattr(value, "requires_grad", False) for value in inputs):
             warnings.warn("tunespace computes no gradients, so this runs in PyTorch; use torch.no_grad()", stacklevel=2)
             return graph(*inputs)
-        key = tuple(
-            (tensor.shape, tensor.dtype, tensor.device) if isinstance(tensor, torch.Tensor) else tensor
-            for tensor in inputs
-        )
+        key = tuple((value.shape, value.dtype, value.device) if torch.is_tensor(value) else value for value in inputs)
         if key not in compiled:
             compiled[key] = _compile(graph, inputs, dict(options or {}))
         return compiled[key](*inputs)
@@ -63,10 +60,8 @@ def _compile(graph: torch.fx.GraphModule, inputs: Sequence[Any], options: dict[s
         if len({tensor.device for tensor in tensors}) != 1:
             raise TunespaceError("its tensors are not all on one device")
         program = torch.export.export(_WithNumbers(graph, inputs), tuple(tensor.clone() for tensor in tensors))
-        if not all(
-            isinstance(output.arg, torch.export.graph_signature.TensorArgument)
-            for output in program.graph_signature.output_specs
-        ):
+        outputs = program.graph_signature.output_specs
+        if not all(isinstance(output.arg, torch.export.graph_signature.TensorArgument) for output in outputs):
             raise TunespaceError("it returns something other than tensors")
         model = load_model(program, space.target)
     except (TunespaceError, torch._dynamo.exc.TorchDynamoException, RuntimeError) as error:

@@ -6,6 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from tunespace.measure.pool import Pool
 from tunespace.measure.site import worker_count
 from tunespace.measure.worker import WorkerError
 from tunespace.operations.best import Lookup, guessed_result, result_of
-from tunespace.operations.list_tasks import Names, Plan, Untuned, Weights, nothing_to_tune, plan
+from tunespace.operations.list_tasks import Plan, Untuned, Weights, nothing_to_tune, plan
 from tunespace.options import with_options
 from tunespace.runtime.result import Result
 from tunespace.search.budget import Budget
@@ -30,7 +31,7 @@ from tunespace.search.pipeline import Observer
 from tunespace.search.sampler import RULE_TIMEOUT
 from tunespace.search.task import Task
 from tunespace.space.given import ScheduleLike
-from tunespace.space.resolver import CHOICES, space_for
+from tunespace.space.resolver import CHOICES, Names, space_for
 from tunespace.space.space import Space
 from tunespace.space.targets import TargetLike
 from tunespace.store.store import DEFAULT_PATH, Store
@@ -100,7 +101,7 @@ def tune(
     workload = expecting(load_workload(func), inputs, reference, tolerance)
     schedules = {} if schedule is None else {"*": schedule}
     planned = Plan([ModelTask(workload, 1.0, [workload.name])], [])
-    run = tune_tasks(planned, resolved, options, seed=seed, db=db, jobs=jobs, remote=remote, schedules=schedules)
+    run = tune_tasks(planned, resolved, options, seed, db, jobs, remote, schedules)
     if run.interrupted:
         raise KeyboardInterrupt
     (task,) = run.tasks
@@ -133,13 +134,11 @@ def tune_model(
     started = clock.monotonic()
     resolved, remote, options = _settle(target, space, more)
     planned = plan([load_model(model, resolved.target, shapes=shapes, dims=dims)], tasks, weights)
-    run = tune_tasks(
-        planned, resolved, options, seed=seed, db=db, jobs=jobs, remote=remote, schedules=schedules, started=started
-    )
+    run = tune_tasks(planned, resolved, options, seed, db, jobs, remote, schedules, started=started)
     if run.interrupted:
         raise KeyboardInterrupt
     for function in run.not_tuned:
-        warnings.warn(f"{function.name} is not tuned: it {function.reason}", stacklevel=2)
+        warnings.warn(str(function), stacklevel=2)
     return run
 
 
@@ -170,7 +169,6 @@ def tune_tasks(
     planned: Plan,
     space: Space,
     options: SearchOptions,
-    *,
     seed: int = 0,
     db: str | Path = DEFAULT_PATH,
     jobs: int | None = None,
@@ -185,16 +183,10 @@ def tune_tasks(
         raise nothing_to_tune(planned)
     if options.trials == 0:
         return _guess(planned, space, seed, Path(db), jobs, started)
-    own = {
-        task.workload: schedule
-        for name, schedule in (schedules or {}).items()
-        for task in matching(planned.tasks, name)
-    }
+    own = {task.workload: given for name, given in (schedules or {}).items() for task in matching(planned.tasks, name)}
     interrupted = False
-    with (
-        open_site(space, remote or Remote(), jobs, options.run_timeout, options.run_memory) as site,
-        Store(db, writable=True) as store,
-    ):
+    site = open_site(space, remote or Remote(), jobs, options.run_timeout, options.run_memory)
+    with site, Store(db, writable=True) as store:
         search = Search(space, site, store, Budget(options, started), seed, observer)
         try:
             for task in planned.tasks:
@@ -211,10 +203,8 @@ def _guess(planned: Plan, space: Space, seed: int, db: Path, jobs: int | None, s
     stored, reports = Lookup.of(space, db, None, None).results([task.workload for task in planned.tasks]), []
     with Pool(worker_count(jobs)) as pool:
         lacking = [task.workload for task in planned.tasks if task.workload.fingerprint not in stored]
-        guesses = {
-            workload: pool.submit(RULE_TIMEOUT, best_guess, space.families, workload, space.backend, seed)
-            for workload in lacking
-        }
+        guess_for = partial(pool.submit, RULE_TIMEOUT, best_guess, space.families)
+        guesses = {workload: guess_for(workload, space.backend, seed) for workload in lacking}
         for task in planned.tasks:
             best, reasons = stored.get(task.workload.fingerprint), []
             try:

@@ -76,9 +76,8 @@ class Argument:
             return self.value.to(where, copy=True, memory_format=sys.modules["torch"].contiguous_format)
         if self.device[0] == 1:
             array = self._numpy()
-            return tvm.runtime.tensor(
-                np.ascontiguousarray(array, array.dtype.newbyteorder("=")).reshape(self.shape), device
-            )
+            native = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
+            return tvm.runtime.tensor(native.reshape(self.shape), device)
         if not self.is_contiguous:
             raise TunespaceError(f"{name} is not contiguous; pass a contiguous copy")
         copy = tvm.runtime.empty(self.shape, self.dtype, device)

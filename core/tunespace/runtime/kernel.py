@@ -94,14 +94,11 @@ class Kernel:
 
     def _call_carefully(self, values: Sequence[Any]) -> None:
         """Name what is wrong with an argument, or else call with copies of those that cannot be used in place."""
-        arrays = {
-            index: _checked(parameter, value)
-            for index, (parameter, value) in enumerate(zip(self._parameters, values, strict=True))
-            if parameter.shape is not None
-        }
+        tensors = compress(enumerate(self._parameters), self._is_tensor)
+        arrays = {index: _checked(parameter, values[index]) for index, parameter in tensors}
         kind = self._kind
         place = next((array.device for array in arrays.values() if array.device[0] == kind), (kind, self._device.index))
-        device = tvm.device(*place)
+        device = tvm.runtime.Device(*place)
         with on_torch_stream(place):
             copies = {
                 index: array.copy_to(device, self._parameters[index].name)

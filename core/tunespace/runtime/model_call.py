@@ -28,9 +28,8 @@ class ModelCall:
         import torch
 
         compact = [tensor.detach().contiguous() for tensor in tensors]
-        aligned = [
-            tensor.clone() if tensor.data_ptr() % ALIGNMENT else tensor for tensor in compact
-        ]  # TVM assumes it, and never checks
+        # TVM assumes that a tensor is aligned, and never checks.
+        aligned = [tensor.clone() if tensor.data_ptr() % ALIGNMENT else tensor for tensor in compact]
         with on_torch_stream(self._place):
             result = self._machine["main"](*map(tvm_ffi.from_dlpack, aligned))
         results = [result] if hasattr(result, "__dlpack__") else result

@@ -67,7 +67,6 @@ class Budget:
         else:
             task = max(waiting, key=lambda task: task.expected_gain)
             if len(self.tasks) > 1 and options.trials_per_iteration is None:
-                size = min(
-                    size, max(_LEAST_BATCH, builders, len(task.records))
-                )  # it may change which task matters most
+                # Batches stay short at first, because each may change which task matters most.
+                size = min(size, max(_LEAST_BATCH, builders, len(task.records)))
         return task, int(min(size, trials_left, task_limit - task.trials))

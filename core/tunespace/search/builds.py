@@ -36,7 +36,6 @@ class Builds:
             return self._pool.submit(self._timeout, jobs.build, assignment, recipe)
         while not self.room(cost):
             wait(self.slow, return_when=FIRST_COMPLETED)
-        self._slow.append(
-            self._pool.submit(max(self._timeout, _PATIENCE * cost.seconds), jobs.build, assignment, recipe)
-        )
+        timeout = max(self._timeout, _PATIENCE * cost.seconds)
+        self._slow.append(self._pool.submit(timeout, jobs.build, assignment, recipe))
         return self._slow[-1]

@@ -36,9 +36,7 @@ class ScheduleModel(ms.cost_model.PyCostModel):
         self.target = target
         data = PackSum(list(features), (min(seconds) / np.array(seconds)).astype(np.float32))
         settings = {**XGBConfig(max_depth=6, nthread=1).to_dict(), "base_score": 0.0, "verbosity": 0}
-        self.booster = xgboost.train(
-            settings, data.dmatrix, _ROUNDS, obj=lambda setting, _: data.obj_square_error(setting)
-        )
+        self.booster = xgboost.train(settings, data.dmatrix, _ROUNDS, obj=lambda guess, _: data.obj_square_error(guess))
 
     def score(self, schedules: Sequence[Schedule]) -> NDArray[np.float64]:
         data = PackSum(features_of(schedules, self.target), None)

@@ -66,16 +66,11 @@ class EvolutionStrategy(Strategy):
         islands = max(1, min(self._pool.size, population // _LEAST_ISLAND))
         size, unmeasured = max(_LEAST_ISLAND, ceil(population / islands)), ceil(options.init_min_unmeasured / islands)
         timeout = RULE_TIMEOUT + size * (1 + options.genetic_iterations) * _SECONDS_PER_SCHEDULE
-        return [
-            self._pool.submit(
-                timeout,
-                _evolve,
-                assignment,
-                Island(self._rng.randrange(1, 2**31 - 1), size, unmeasured, parents, features, seconds),
-                options,
-            )
-            for parents in self._parents(valid, islands, ceil(size * options.init_measured_ratio))
-        ]
+        jobs = []
+        for parents in self._parents(valid, islands, ceil(size * options.init_measured_ratio)):
+            island = Island(self._rng.randrange(1, 2**31 - 1), size, unmeasured, parents, features, seconds)
+            jobs.append(self._pool.submit(timeout, _evolve, assignment, island, options))
+        return jobs
 
     def _parents(self, valid: Sequence[Record], islands: int, each: int) -> list[list[tuple[str, float]]]:
         """Deal the best records out to the islands. Where islands outnumber them, the very best are on several."""
@@ -93,9 +88,7 @@ class EvolutionStrategy(Strategy):
             recipe = self._recipe_of(candidate)
             self._features[candidate] = self._pool.submit(RULE_TIMEOUT, _features_of, self.sampler.assignment, recipe)
         usable = [candidate for candidate in seconds if self._features[candidate].exception() is None]
-        return [self._features[candidate].result() for candidate in usable], [
-            seconds[candidate] for candidate in usable
-        ]
+        return [self._features[each].result() for each in usable], [seconds[each] for each in usable]
 
 
 def _features_of(assignment: Assignment[TraceFamily], recipe: str) -> Features:
@@ -128,7 +121,5 @@ def _evolve(assignment: Assignment[TraceFamily], island: Island, options: Search
     context.pre_tuning(island.population, island.population, family.sketches, database, model)
     schedules = [candidate.sch for candidate in context.generate_measure_candidates() or ()]
     scores = model.score(schedules).tolist() if schedules else []
-    return [
-        (-float(s), family.candidate(recipes.encode(schedule.trace, family.func)))
-        for s, schedule in zip(scores, schedules, strict=True)
-    ]
+    candidates = [family.candidate(recipes.encode(schedule.trace, family.func)) for schedule in schedules]
+    return [(-float(score), candidate) for score, candidate in zip(scores, candidates, strict=True)]

@@ -49,12 +49,7 @@ def confirm(task: Task, site: Site, store: Store, provenance: Provenance, option
         return
     binaries = [task.binaries[finalist.candidate] for finalist in finalists]
     if (times := on_device(task, site, lambda runner: runner.compare(binaries)).result()) is not None:
-        beaten = [
-            replace(record, standing="beaten")
-            for record in task.records
-            if record.seconds and record.standing != "beaten"
-        ]
-        amend(
-            beaten
-            + [replace(record, seconds=t, standing="finalist") for record, t in zip(finalists, times, strict=True)]
-        )
+        unbeaten = [record for record in task.records if record.seconds and record.standing != "beaten"]
+        beaten = [replace(record, standing="beaten") for record in unbeaten]
+        retimed = zip(finalists, times, strict=True)
+        amend(beaten + [replace(record, seconds=seconds, standing="finalist") for record, seconds in retimed])

@@ -17,11 +17,8 @@ _DRAWS = 20  # for a family whose first guesses its postprocessors reject
 def winners_nearby(store: Store, key: Key, workload: Workload, spaces: Collection[str]) -> list[tuple[str, str]]:
     """The family and recipe of the best record at each of the nearest sizes."""
     nearest = store.neighbours(key, *workload.shape_family)[:_NEIGHBOURS]
-    return [
-        (record.family, store.recipe(other, record.candidate))
-        for other in nearest
-        for record in store.fastest(other, spaces)
-    ]
+    winners = [(other, record) for other in nearest for record in store.fastest(other, spaces)]
+    return [(record.family, store.recipe(other, record.candidate)) for other, record in winners]
 
 
 def best_guess(families: Sequence[Family], workload: Workload, backend: Backend, seed: int) -> Candidate | None:

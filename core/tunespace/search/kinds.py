@@ -27,11 +27,9 @@ class Kind:
 
 
 def kind_of(family: Family) -> Kind:
-    return (
-        Kind(KnobFamily, KnobStrategy)
-        if isinstance(family.anchor, KernelRule)
-        else Kind(TraceFamily, EvolutionStrategy)
-    )
+    if isinstance(family.anchor, KernelRule):
+        return Kind(KnobFamily, KnobStrategy)
+    return Kind(TraceFamily, EvolutionStrategy)
 
 
 def bind_family(family: Family, func: PrimFunc) -> BoundFamily:

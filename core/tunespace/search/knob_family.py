@@ -72,18 +72,16 @@ class KnobFamily(BoundFamily):
     def survey(self) -> Survey:
         table = self.table
         space = self.space if table.ranked else KnobSpace({})
-        return Survey(
-            len(table.ranked), True, [table.verdict], table.refusals, space.build_cost, space.stop_at_first_valid
-        )
+        size = len(table.ranked)
+        return Survey(size, True, [table.verdict], table.refusals, space.build_cost, space.stop_at_first_valid)
 
     def draw(self, seed: int, index: int) -> Candidate | Failure:
         return self.candidate_for(self.table.ranked[index][1])
 
     def adapt(self, recipe: str) -> Candidate | Failure:
         theirs = json.loads(recipe)["knobs"]
-        return self.candidate_for(
-            max((knobs for _, knobs in self.table.ranked), key=lambda knobs: len(knobs.items() & theirs.items()))
-        )
+        settings = (knobs for _, knobs in self.table.ranked)
+        return self.candidate_for(max(settings, key=lambda knobs: len(knobs.items() & theirs.items())))
 
     def candidate_for(self, knobs: Knobs) -> Candidate:
         recipe = json.dumps({"knobs": dict(knobs)}, sort_keys=True, separators=(",", ":"))

@@ -41,9 +41,7 @@ def _rank_settings(
 
 @lru_cache(maxsize=8)
 def _table(bound: KnobFamily) -> tuple[NDArray[Any], list[Candidate], NDArray[Any]]:
-    """For each allowed setting: its prior, its candidate, and the position of each of its knobs among that knob's
-    values.
-    """
+    """For each allowed setting: its prior, its candidate, and each knob's position among its values."""
     priors, settings = zip(*bound.table.ranked, strict=True)
     positions = [[list(values).index(knobs[name]) for name, values in bound.space.values.items()] for knobs in settings]
     return np.array(priors), [bound.candidate_for(knobs) for knobs in settings], np.array(positions)

@@ -53,9 +53,8 @@ class Sampler:
     def request(self, count: int) -> None:
         """Start drawing the next `count`, without waiting for them."""
         end = self.draws + count
-        for index in range(
-            self.draws + len(self._ahead), min(end, self.survey.size) if self.survey.is_enumerated else end
-        ):
+        end = min(end, self.survey.size) if self.survey.is_enumerated else end
+        for index in range(self.draws + len(self._ahead), end):
             self._ahead.append(self._pool.submit(RULE_TIMEOUT, jobs.draw, self.assignment, self._seed, index))
 
     def take(self, count: int, known: Container[str] = ()) -> list[Candidate]:
@@ -95,9 +94,8 @@ class Sampler:
 
 
 def faults_of(samplers: Sequence[Sampler]) -> list[str]:
-    return list(
-        dict.fromkeys(verdict.reason for sampler in samplers for verdict in sampler.survey.verdicts if verdict.is_fault)
-    )
+    verdicts = (verdict for sampler in samplers for verdict in sampler.survey.verdicts)
+    return list(dict.fromkeys(verdict.reason for verdict in verdicts if verdict.is_fault))
 
 
 def reasons_of(samplers: Sequence[Sampler], failures: Counter[tuple[str, str]] | None = None) -> list[str]:
@@ -107,11 +105,8 @@ def reasons_of(samplers: Sequence[Sampler], failures: Counter[tuple[str, str]] |
         counts.update({(who, f"rejected: {why}"): n for (who, why), n in sampler.rejections.items()})
     lines = [f"{count} x {reason} ({component})" for component, reason, count in commonest(counts)]
     for sampler in (sampler for sampler in samplers if not sampler.survey.size):
-        declines = [
-            verdict
-            for verdict in sampler.survey.verdicts
-            if verdict.rule == sampler.family.anchor.name and not verdict.is_fault
-        ]
+        anchor = sampler.family.anchor.name
+        declines = [verdict for verdict in sampler.survey.verdicts if verdict.rule == anchor and not verdict.is_fault]
         lines += [f"{verdict.rule} declined block {verdict.block}: {verdict.reason}" for verdict in declines[:3]]
     return lines
 

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from math import inf
+from operator import itemgetter
 from typing import ClassVar
 
 from tunespace.measure.pool import Pool
@@ -78,10 +79,7 @@ class Strategy(ABC):
 
     @abstractmethod
     def _rank(self, valid: Sequence[Record], count: int, batch: int, known: set[str]) -> list[Future[Ranking]]:
-        """Start jobs that learn from the `valid` records and rank further candidates.
-
-        With no job, the family samples.
-        """
+        """Start jobs that learn from the `valid` records and rank candidates. With none, the family samples."""
 
     def propose(self, count: int, known: set[str]) -> list[Candidate]:
         """Return up to `count` candidates that are not in `known`, and add them to it."""
@@ -96,11 +94,8 @@ class Strategy(ABC):
         self._rankings = []
         at_random = min(count, int(self._explore))
         self._explore -= at_random
-        fresh = {
-            candidate.id: candidate
-            for _, candidate in sorted(ranking, key=lambda pair: pair[0])
-            if candidate.id not in known
-        }
+        ranking.sort(key=itemgetter(0))
+        fresh = {candidate.id: candidate for _, candidate in ranking if candidate.id not in known}
         chosen = list(fresh.values())[: count - at_random]
         known.update(candidate.id for candidate in chosen)
         chosen += self.sampler.take(count - len(chosen), known)

@@ -5,13 +5,15 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import cached_property
+from heapq import nsmallest
 from math import inf, sqrt
+from operator import attrgetter
 
 from tunespace.api import Binary
 from tunespace.search.builds import Builds
 from tunespace.search.sampler import faults_of, reasons_of
 from tunespace.search.strategy import Strategy
-from tunespace.store.records import Key, Record
+from tunespace.store.records import Key, Record, count_failures
 from tunespace.workloads.workload import Workload
 
 _SHARPNESS = 4  # a family half as fast as the best gets a sixteenth of its trials
@@ -64,9 +66,7 @@ class Task:
         return next(strategy for strategy in self.strategies if strategy.family.name == family)
 
     def fastest(self, count: int) -> list[Record]:
-        return sorted(
-            (record for record in self.records if record.seconds is not None), key=lambda record: record.rank
-        )[:count]
+        return nsmallest(count, (record for record in self.records if record.seconds is not None), attrgetter("rank"))
 
     @cached_property
     def reference(self) -> Future[Binary]:
@@ -118,11 +118,9 @@ class Task:
         weights = {strategy: self._weight(strategy, active) for strategy in active}
         room = {strategy: _room(strategy, builds, sharing=sharing) for strategy in active}
         counts: Counter[Strategy] = Counter()
-        while counts.total() < batch and (
-            wanting := [strategy for strategy in active if counts[strategy] < room[strategy]]
-        ):
+        while counts.total() < batch and (wanting := [each for each in active if counts[each] < room[each]]):
             for strategy in wanting:
-                self._credit[strategy] += weights[strategy] / sum(weights[strategy] for strategy in wanting)
+                self._credit[strategy] += weights[strategy] / sum(weights[rival] for rival in wanting)
             chosen = max(wanting, key=self._credit.__getitem__)
             self._credit[chosen] -= 1
             counts[chosen] += 1
@@ -133,15 +131,11 @@ class Task:
             return max(_LEAST_SHARE, _FAILURE_DECAY ** len(strategy.records))
         cost = strategy.sampler.survey.build_cost
         slowness = 1.0 if cost is None else sqrt(max(1.0, cost.seconds / _USUAL_BUILD_SECONDS))
-        return max(_LEAST_SHARE, (min(strategy.best for strategy in active) / strategy.best) ** _SHARPNESS) / slowness
+        return max(_LEAST_SHARE, (min(rival.best for rival in active) / strategy.best) ** _SHARPNESS) / slowness
 
     def reasons(self) -> list[str]:
         """Why the task has no valid schedule, the commonest reason first."""
-        failures = Counter(
-            (record.component, f"{record.outcome}: {record.reason}")
-            for record in self.records
-            if record.outcome != "ok"
-        )
+        failures = count_failures(self.records)
         samplers = [strategy.sampler for strategy in self.strategies]
         return [self.obstacle] if self.obstacle else faults_of(samplers) + reasons_of(samplers, failures)
 

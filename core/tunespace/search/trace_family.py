@@ -46,9 +46,7 @@ class TraceFamily(BoundFamily):
     @cached_property
     def survey(self) -> Survey:
         size = sum(prod(_options(sample, trace) for sample in _samples(trace)) for trace in self._traces)
-        are_choices = all(
-            sample.kind.name == "SampleCategorical" for trace in self._traces for sample in _samples(trace)
-        )
+        are_choices = all(step.kind.name == "SampleCategorical" for trace in self._traces for step in _samples(trace))
         return Survey(size, are_choices and size <= _MAX_ENUMERATED, self._sketched[1])
 
     def draw(self, seed: int, index: int) -> Candidate | Failure:
@@ -73,9 +71,7 @@ class TraceFamily(BoundFamily):
             return sum(a == b for a, b in zip(own, instructions, strict=False))
 
         trace = max(self._traces, key=likeness)
-        values = [
-            instructions[i][2][0][decision] for i, decision in decisions if instructions[i][0] == "SampleCategorical"
-        ]
+        values = [instructions[i][2][0][chosen] for i, chosen in decisions if instructions[i][0] == "SampleCategorical"]
         choices = [step for step in _samples(trace) if step.kind.name == "SampleCategorical"]
         for choice, value in zip(choices, values if len(values) == len(choices) else (), strict=False):
             gaps = [abs(int(option) - value) for option in choice.attrs[0]]

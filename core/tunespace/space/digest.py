@@ -28,14 +28,9 @@ def class_digest(classes: Iterable[type]) -> str:
 
     def parts(code: CodeType) -> list[object]:
         # A set's order follows the hash seed.
-        plain = (
-            sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant for constant in code.co_consts
-        )
-        return [
-            code.co_code,
-            code.co_names,
-            *(parts(constant) if isinstance(constant, CodeType) else constant for constant in plain),
-        ]
+        plain = (sorted(map(repr, value)) if isinstance(value, frozenset) else value for value in code.co_consts)
+        constants = (parts(value) if isinstance(value, CodeType) else value for value in plain)
+        return [code.co_code, code.co_names, *constants]
 
     methods = [
         (cls.__qualname__, name, parts(value.__code__))

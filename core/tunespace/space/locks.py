@@ -36,9 +36,8 @@ def tools_of(space: Space) -> dict[str, str]:
     """The versions of the tools that shape results but not the space. A lock notes them, and a change only warns."""
     compiler = space.backend.compiler(space.target)
     xgboost = version_of("xgboost-cpu") or version_of("xgboost")
-    return {
-        name: version for name, version in (("compiler", compiler), ("xgboost", xgboost)) if isinstance(version, str)
-    }
+    versions = {"compiler": compiler, "xgboost": xgboost}
+    return {name: version for name, version in versions.items() if isinstance(version, str)}
 
 
 def lock_text(space_hash: str, description: Mapping[str, Any], tools: Mapping[str, str]) -> str:
@@ -49,7 +48,7 @@ def lock_text(space_hash: str, description: Mapping[str, Any], tools: Mapping[st
             return {k: without_null(v) for k, v in value.items()}
         return [without_null(item) for item in value] if isinstance(value, list) else "none" if value is None else value
 
-    document = {"format": FORMAT, "hash": space_hash, **{key: description[key] for key in _SHAPE if key != "hash"}}
+    document = {"format": FORMAT, "hash": space_hash, **{name: description[name] for name in _SHAPE if name != "hash"}}
     return _HEADER + tomli_w.dumps(without_null({**document, "noted": dict(tools)}))
 
 

@@ -29,19 +29,15 @@ def space_generator(families: Sequence[Family], seed: int | None = None) -> ms.S
     def family_of(trace: Trace) -> Family:
         if len(families) == 1:
             return families[0]
-        return next(
-            by_name[step.inputs[1]] for step in trace.insts if step.kind.name == "Annotate" and step.attrs[0] == _FAMILY
-        )
+        notes = (step for step in trace.insts if step.kind.name == "Annotate" and step.attrs[0] == _FAMILY)
+        return by_name[next(notes).inputs[1]]
 
     def generate(sch: Schedule) -> list[Schedule]:
         found, reasons = [], []
         for family in families:
             sketches, verdicts = sketch(family, sch.mod["main"].with_attr("global_symbol", "main"))
-            reasons += [
-                f"{verdict.rule}: {verdict.block} {verdict.reason}"
-                for verdict in verdicts
-                if verdict.rule == family.anchor.name
-            ]
+            answers = (verdict for verdict in verdicts if verdict.rule == family.anchor.name)
+            reasons += [f"{answer.rule}: {answer.block} {answer.reason}" for answer in answers]
             for each in sketches:
                 each.annotate(root_block(each), _FAMILY, family.name)
             found += sketches

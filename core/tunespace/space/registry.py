@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module, metadata
+from operator import attrgetter
 from types import ModuleType
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 import pluggy
 
@@ -17,15 +18,9 @@ from tunespace.space.digest import class_digest, source_digest
 
 C = TypeVar("C", bound=api.Component)
 
-_RETURNS: dict[str, tuple[type[api.Component], ...]] = {
-    "tunespace_rules": (api.ScheduleRule, api.KernelRule),
-    "tunespace_postprocs": (api.Postproc,),
-    "tunespace_mutators": (api.Mutator,),
-    "tunespace_intrin_groups": (api.IntrinGroup,),
-    "tunespace_targets": (api.NamedTarget,),
-    "tunespace_rule_sets": (api.RuleSet,),
-    "tunespace_backends": (api.Backend,),
-}
+_HOOKS = {name: hook for name, hook in vars(api.hooks).items() if name.startswith("tunespace_")}
+_RETURNS = {name: get_args(hook.__annotations__["return"])[0] for name, hook in _HOOKS.items()}
+"""The kind of component that each hook returns a sequence of."""
 
 
 @dataclass(frozen=True)
@@ -94,9 +89,7 @@ class Registry:
 
 @cache
 def installed() -> Registry:
-    return Registry(
-        _load(entry) for entry in sorted(metadata.entry_points(group="tunespace"), key=lambda plugin: plugin.name)
-    )
+    return Registry(map(_load, sorted(metadata.entry_points(group="tunespace"), key=attrgetter("name"))))
 
 
 def _load(entry: metadata.EntryPoint) -> Plugin:
@@ -116,9 +109,7 @@ def _load(entry: metadata.EntryPoint) -> Plugin:
             f"{known} is written for plugin API {wanted}, and tunespace {version_of('tunespace')} has API "
             f"{api.API_VERSION}; upgrade the older of the two, or run: pip uninstall {distribution}"
         )
-    libraries = {
-        library: version_of(library) or "absent" for library in sorted(getattr(module, "TUNESPACE_LIBRARIES", ()))
-    }
+    libraries = {name: version_of(name) or "absent" for name in sorted(getattr(module, "TUNESPACE_LIBRARIES", ()))}
     return Plugin(entry.name, distribution, version, digest, libraries, components)
 
 
@@ -129,11 +120,11 @@ def _ask(module: ModuleType) -> tuple[api.Component, ...]:
     manager.register(module)
     manager.check_pending()
     components = []
-    for hook, types in _RETURNS.items():
+    for hook, kind in _RETURNS.items():
         for answer in getattr(manager.hook, hook)():
             for component in answer:
-                if not isinstance(component, types):
-                    needed = " or ".join(dtype.__name__ for dtype in types)
+                if not isinstance(component, kind):
+                    needed = " or ".join(each.__name__ for each in get_args(kind) or [kind])
                     raise TypeError(f"{hook} returned {component!r}, which is no instance of {needed}")
                 components.append(checked(component))
     return tuple(components)

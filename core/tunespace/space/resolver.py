@@ -16,7 +16,7 @@ from tunespace.space.grouping import competing_families, one_family
 from tunespace.space.locks import choice_changes, environment_changes, read_lock, tools_of
 from tunespace.space.order import ordered
 from tunespace.space.registry import Registry, installed, spelling
-from tunespace.space.selection import Selection
+from tunespace.space.selection import NOT_NAMED, Selection
 from tunespace.space.space import Space
 from tunespace.space.targets import TargetLike, backend_for, find_target, missing_packages, split_rule_options
 
@@ -50,7 +50,7 @@ def resolve(
     if target is not None:
         target, implied = split_rule_options(target, registry)
         choices = choices.then(Choices(options=implied))
-    choices = choices.then(Choices(rule_set, _names(only), _names(without), options or {}, numerics or {}))
+    choices = choices.then(Choices(rule_set, split_names(only), split_names(without), options or {}, numerics or {}))
     if lock is not None:
         return _locked(Path(lock), target, choices, registry)
     for plugin in registry.plugins:
@@ -69,9 +69,8 @@ def _chosen(target: Target, choices: Choices, registry: Registry) -> Space:
         narrowed = bool(rule_set or choices.only or choices.without)
         raise _no_rules(target, registry, selection.left_out, narrowed=narrowed)
     numerics = with_options(Numerics(), choices.numerics, "numerics")
-    numerics = replace(
-        numerics, **{name: True for component in selection.components for name in component.needed_numerics()}
-    )
+    needed = [name for component in selection.components for name in component.needed_numerics()]
+    numerics = replace(numerics, **dict.fromkeys(needed, True))
     if rule_set is not None and rule_set.ordered:
         if any(isinstance(component, KernelRule) for component in selection.components):
             raise TunespaceError(f"rule set {rule_set.name} is one ordered family, which cannot hold a kernel rule")
@@ -79,11 +78,8 @@ def _chosen(target: Target, choices: Choices, registry: Registry) -> Space:
         resolved = _assemble(selection.components, family, registry, target, numerics)
     else:
         resolved = _assemble(ordered(selection.components, registry), "", registry, target, numerics)
-    unused = {
-        component.name: "applies to none of the families"
-        for component in selection.components
-        if component not in resolved.components
-    }
+    idle = (component.name for component in selection.components if component not in resolved.components)
+    unused = dict.fromkeys(idle, "applies to none of the families")
     return replace(resolved, search=choices.search, left_out={**selection.left_out, **unused})
 
 
@@ -114,20 +110,16 @@ def _locked(path: Path, target: TargetLike | None, choices: Choices, registry: R
         for name in choices.options:
             if registry.component(name) is None:
                 raise unknown("component", name, [component.name for component in locked.components])
-        changed = tuple(
-            with_options(component, choices.options.get(spelling(component.name), {}), component.name)
-            for component in locked.components
-        )
-        wanted = replace(
-            locked, target=found or locked.target, numerics=numerics, components=changed, search=choices.search
-        )
+        given = ((part, choices.options.get(spelling(part.name), {})) for part in locked.components)
+        changed = tuple(with_options(part, options, part.name) for part, options in given)
+        wanted = replace(locked, numerics=numerics, components=changed, search=choices.search)
+        wanted = replace(wanted, target=found or locked.target)
     if changes := list(choice_changes(locked, wanted)):
         raise LockMismatch(path, changes)
     for tool, version in tools_of(locked).items():
         if lock["noted"].get(tool, version) != version:
-            warnings.warn(
-                f"the {tool} is {version}, and was {lock['noted'][tool]} when {path} was written", stacklevel=3
-            )
+            then = lock["noted"][tool]
+            warnings.warn(f"the {tool} is {version}, and was {then} when {path} was written", stacklevel=3)
     # The same space, with the options that stay outside a lock.
     same = _assemble(wanted.components, locked.single_family, registry, locked.target, locked.numerics)
     return replace(same, search=wanted.search, is_locked=True)
@@ -161,7 +153,8 @@ def _assemble(
     return Space(target, numerics, used, tuple(families), backend, owners, single_family)
 
 
-def _names(given: Names) -> tuple[str, ...]:
+def split_names(given: Names) -> tuple[str, ...]:
+    """Names as people give them: one, several, or several with commas between."""
     items = [given] if isinstance(given, str) else given or ()
     return tuple(name.strip() for item in items for name in item.split(",") if name.strip())
 
@@ -181,9 +174,7 @@ def _no_rules(target: Target, registry: Registry, left_out: Mapping[str, str], *
     if missing and not narrowed:
         return TunespaceError(f"no installed plugin has rules for {target.name}; run: pip install {' '.join(missing)}")
     anchors = [component.name for component in registry.of_type(Component) if is_anchor(component)]
-    reasons = "; ".join(
-        f"{anchor} {left_out[anchor]}" for anchor in anchors if not left_out[anchor].startswith("is not named")
-    )
+    reasons = "; ".join(f"{name} {left_out[name]}" for name in anchors if left_out[name] != NOT_NAMED)
     advice = "select other rules" if narrowed else "install a plugin for it"
     return TunespaceError(f"no rule is left for {target.name} ({reasons or 'none was selected'}); {advice}")
 
@@ -191,7 +182,7 @@ def _no_rules(target: Target, registry: Registry, left_out: Mapping[str, str], *
 def space_for(target: TargetLike | Space | None, space: Any, **choices: Any) -> Space:
     """The space that an operation works in. `target` or `space` may be a resolved one; otherwise `space` is a file."""
     given = {k: v for k, v in choices.items() if v}
-    ready = next((given for given in (space, target) if isinstance(given, Space)), None)
+    ready = next((each for each in (space, target) if isinstance(each, Space)), None)
     if ready is None:
         assert not isinstance(target, Space)
         return resolve(target, space=space, **given)

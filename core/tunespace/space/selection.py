@@ -11,7 +11,7 @@ from tunespace.space.family import is_anchor
 from tunespace.space.grouping import family_name, joins
 from tunespace.space.registry import Registry, spelling
 
-_NOT_NAMED = "is not named by the rule set or by --only"
+NOT_NAMED = "is not named by the rule set or by --only"
 
 
 class Selection:
@@ -27,7 +27,7 @@ class Selection:
         self._set_options(choices.options)
         wanted = self._wanted(choices.only, rule_set)
         self._banned = self._expand(choices.without, among=self._installed, skip_broken=True)
-        self._reasons = dict.fromkeys(self._installed, _NOT_NAMED)
+        self._reasons = dict.fromkeys(self._installed, NOT_NAMED)
         self._reasons |= dict.fromkeys(self._banned, "is left out by --without")
         self._admitted: dict[str, FamilyMember] = {}
         for name in wanted:
@@ -71,9 +71,8 @@ class Selection:
         A plugin stands for those of its components that are `among` these, or else for those that are not opt-in.
         """
         registry, names = self._registry, []
-        anchors = {
-            spelling(family_name(rule, registry)): rule.name for rule in filter(is_anchor, self._installed.values())
-        }
+        rules = filter(is_anchor, self._installed.values())
+        anchors = {spelling(family_name(rule, registry)): rule.name for rule in rules}
         for name in given:
             if (plugin := registry.plugin(name)) is not None:
                 if plugin.error and not skip_broken:
@@ -111,16 +110,14 @@ class Selection:
         try:
             return member.serves(self._target)
         except Exception as error:
-            return Declined(
-                f"{self._registry.owner(member)} failed in serves: {type(error).__name__}: {summary(error)}"
-            )
+            plugin = self._registry.owner(member)
+            return Declined(f"{plugin} failed in serves: {type(error).__name__}: {summary(error)}")
 
     def _drop_rules_without_intrinsics(self) -> None:
         for rule in list(self._admitted.values()):
             if isinstance(rule, ScheduleRule) and rule.needs_intrinsics:
-                groups = [
-                    group.name for group in self._registry.of_type(IntrinGroup) if joins(group, rule, self._registry)
-                ]
+                registry = self._registry
+                groups = [group.name for group in registry.of_type(IntrinGroup) if joins(group, rule, registry)]
                 if self._admitted.keys().isdisjoint(groups):
                     reasons = "; ".join(dict.fromkeys(self._reasons[name] for name in groups))
                     self._drop(rule.name, f"has no intrinsic group for the target: {reasons or 'none is installed'}")

@@ -43,7 +43,7 @@ def from_flags(text: str) -> tuple[str, dict[str, Any]]:
 def typed(kind: str, attributes: Mapping[str, Any]) -> dict[str, Any]:
     """Convert attributes to TVM's own keys and types. Flags give text, and people quote numbers."""
     types = {**tvm.target.TargetKind.options_from_name(kind), "multiprocessors": "int"}
-    keys = {dtype.replace("_", "-"): dtype for dtype in types}
+    keys = {name.replace("_", "-"): name for name in types}
     result = {}
     for written, value in attributes.items():
         if written.startswith("feature."):

@@ -35,9 +35,9 @@ def split_rule_options(given: TargetLike, registry: Registry) -> tuple[TargetLik
             options[rule.name], implied = attributes, with_options(rule, attributes, rule.name).implied_target()
         else:
             devices.append(part)
-    if len(devices) > 1 or not (devices or implied):
+    if len(devices) > 1 or (device := devices[0] if devices else implied) is None:
         raise TunespaceError(f"a list of targets must name one device, not {len(devices)}")
-    return devices[0] if devices else implied, options
+    return device, options
 
 
 def _attributes(given: Any) -> dict[str, Any]:
@@ -90,14 +90,13 @@ def missing_packages(target: Target, registry: Registry) -> list[str]:
     """The distributions that the target's back ends suggest and that are not installed, the most general first."""
     present = {spelling(plugin.distribution) for plugin in registry.plugins}
     backends = reversed(list(backends_for(target, registry)))
-    return [
-        name for backend in backends for name in backend.suggested_packages(target) if spelling(name) not in present
-    ]
+    suggested = (name for backend in backends for name in backend.suggested_packages(target))
+    return [name for name in suggested if spelling(name) not in present]
 
 
 @cache
 def _tags() -> dict[str, tvm.target.Target]:
-    return {str(name): target for name, target in tvm.target.list_tags().items()}
+    return {str(name): target for name, target in (tvm.target.list_tags() or {}).items()}
 
 
 def _named(name: str, registry: Registry) -> Mapping[str, Any]:

@@ -1,5 +1,7 @@
 """What a store holds."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from math import inf
 
@@ -60,3 +62,9 @@ class Summary:
     weight: float
     records: int
     best_seconds: float | None
+
+
+def count_failures(records: Iterable[Record]) -> Counter[tuple[str, str]]:
+    """How many of the records failed in each way: by the component at fault, and the class with its reason."""
+    failed = (record for record in records if record.outcome != "ok")
+    return Counter((record.component, f"{record.outcome}: {record.reason}") for record in failed)

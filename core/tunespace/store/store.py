@@ -5,11 +5,11 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import astuple, replace
 from math import log
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from tunespace.errors import TunespaceError
 from tunespace.store import bulk
@@ -37,14 +37,11 @@ _REMEDIES = {
 }
 
 
-class Store:
+class Store(AbstractContextManager["Store"]):
     def __init__(self, path: str | Path = DEFAULT_PATH, *, writable: bool = False) -> None:
         self.path = Path(path).expanduser()
         with self._explained():
             self._db = connect(self.path, writable=writable)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._db.close()
@@ -76,10 +73,8 @@ class Store:
             *(shape_family, key.workload, key.device, key.target),
         )
         with self._explained():
-            return [
-                replace(key, workload=fingerprint)
-                for fingerprint, other in sorted(rows, key=lambda row: distance(row[1]))
-            ]
+            rows.sort(key=lambda row: distance(row[1]))
+            return [replace(key, workload=fingerprint) for fingerprint, _ in rows]
 
     def add_space(self, space: str, target: str, description: Mapping[str, Any]) -> None:
         with self.transaction():
@@ -150,9 +145,8 @@ class Store:
         """Each space's description, by hash."""
         with self._explained():
             spaces = {hashed: json.loads(text) for hashed, text in self._query("SELECT hash, description FROM spaces")}
-            if not all(
-                isinstance(space, dict) and isinstance(space.get("numerics", {}), dict) for space in spaces.values()
-            ):
+            numerics = (space.get("numerics", {}) if isinstance(space, dict) else None for space in spaces.values())
+            if not all(isinstance(table, dict) for table in numerics):
                 raise ValueError("a space is no table")
             return spaces
 

@@ -72,9 +72,8 @@ class _Printer:
     def digest(self) -> str:
         func = self._func
         scalar_types = [ir.dtype_of(parameter) for parameter in func.params if not ir.is_buffer(parameter)]
-        return hashlib.sha256(" ".join(self.flattened([scalar_types, func.params, func.body])).encode()).hexdigest()[
-            :32
-        ]
+        text = " ".join(self.flattened([scalar_types, func.params, func.body]))
+        return hashlib.sha256(text.encode()).hexdigest()[:32]
 
     def has_wide_indices(self) -> bool:
         """After `digest`: whether some 64-bit arithmetic on indices may give a value that 32 bits cannot hold."""

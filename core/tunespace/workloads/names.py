@@ -28,9 +28,8 @@ def with_names(func: tirx.PrimFunc, names: Sequence[str]) -> tirx.PrimFunc:
         raise ValueError("it was made for another function")
     blocks = len(ir.blocks_of(func))
     by_block = dict(zip(own[:blocks], names, strict=False))
-    func = tvm_ffi.structural_map(
-        func, (s_tir.SBlock, lambda block: ir.replace_block(block, name_hint=by_block[block.name_hint]))
-    )
+    renaming = (s_tir.SBlock, lambda block: ir.replace_block(block, name_hint=by_block[block.name_hint]))
+    func = tvm_ffi.structural_map(func, renaming)
     return s_tir.renew_defs(_renamed(func, dict(zip(_buffers(func), map(plain, names[blocks:]), strict=True))))
 
 
@@ -39,10 +38,8 @@ def with_plain_names(func: tirx.PrimFunc) -> tirx.PrimFunc:
 
 
 def _buffers(func: tirx.PrimFunc) -> list[Var]:
-    return [
-        *filter(ir.is_buffer, func.params),
-        *(buffer for block in ir.blocks_of(func) for buffer in block.alloc_buffers),
-    ]
+    allocated = (buffer for block in ir.blocks_of(func) for buffer in block.alloc_buffers)
+    return [*filter(ir.is_buffer, func.params), *allocated]
 
 
 def _renamed(func: tirx.PrimFunc, names: dict[Var, str]) -> tirx.PrimFunc:

@@ -13,17 +13,15 @@ from tunespace.kit import ir
 
 def whole_sum(nest: tirx.Stmt) -> s_tir.SBlock | None:
     """The nest's only block, if it is `c[i, ...] = c[i, ...] + term`, summed over other axes, for the whole of `c`."""
-    block, *others = ir.blocks_of(nest) or [None]
-    if block is None or others or not isinstance(store := block.body, tirx.BufferStore):
+    if len(blocks := ir.blocks_of(nest)) != 1 or not isinstance(store := blocks[0].body, tirx.BufferStore):
         return None
-    kept = {axis.var: ir.constant(axis.dom.extent) for axis in block.iter_vars if axis.iter_type == axis.DataPar}
-    summed = [axis for axis in block.iter_vars if axis.iter_type == axis.CommReduce]
+    (block,) = blocks
+    kept = {axis.var: ir.constant(axis.dom.extent) for axis in ir.spatial_axes(block)}
+    summed = ir.reduced_axes(block)
     if not summed or len(kept) + len(summed) < len(block.iter_vars) or not isinstance(store.value, tirx.Add):
         return None
     # Each kept axis is the index of one dimension, and covers it.
-    covers = all(
-        kept.pop(index, 1) == size for index, size in zip(store.indices, ir.shape_of(store.buffer), strict=True)
-    )
+    covers = tuple(kept.pop(index, 1) for index in store.indices) == ir.shape_of(store.buffer)
     reads_back = structural_equal(store.value.a, tirx.BufferLoad(store.buffer, store.indices))
     reads_more = any(load.source.same_as(store.buffer) for load in ir.loads(store.value.b))
     return block if covers and set(kept.values()) <= {1} and reads_back and not reads_more else None
@@ -48,9 +46,7 @@ def summing_into(nest: tirx.Stmt, total: Var, start: Expr, term: Expr) -> tirx.S
 def elementwise_nest(name: str, result: Var, sources: Sequence[Var], value: Callable[..., Expr]) -> tirx.Stmt:
     """A nest that stores `value` of the sources' elements into `result`. All the buffers have one shape."""
     loops, at = ([Var(f"{letter}{i}", ir.dtype_of(size)) for i, size in enumerate(result.shape)] for letter in "iv")
-    axes = [
-        tirx.IterVar(tvm.ir.Range(size), var, tirx.IterVar.DataPar) for var, size in zip(at, result.shape, strict=True)
-    ]
+    axes = [tirx.IterVar(tvm.ir.Range(result.shape[i]), var, tirx.IterVar.DataPar) for i, var in enumerate(at)]
     point = [tvm.ir.Range.from_min_extent(var, tirx.const(1, ir.dtype_of(var))) for var in at]
     store = tirx.BufferStore(result, value(*(tirx.BufferLoad(source, at) for source in sources)), at)
     *reads, write = (tirx.BufferRegion(buffer, point) for buffer in (*sources, result))

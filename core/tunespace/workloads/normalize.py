@@ -105,7 +105,7 @@ def _unique_block_names(func: tirx.PrimFunc) -> tirx.PrimFunc:
         names[block.name_hint] -= 1
         if names[block.name_hint] == 0:
             return block
-        name = next(x for i in range(1, len(taken) + 2) if (x := f"{block.name_hint}_{i}") not in taken)
+        name = next(new for i in range(1, len(taken) + 2) if (new := f"{block.name_hint}_{i}") not in taken)
         taken.add(name)
         return ir.replace_block(block, name_hint=name)
 

@@ -99,9 +99,8 @@ def _takes_nothing(value: Any, path: Path) -> bool:
 
 
 def _failure(doing: str, error: BaseException, path: Path) -> TunespaceError:
-    lines = [
-        frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path.resolve())
-    ]
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == str(path.resolve())]
     where = f" at line {lines[-1]}" if lines else ""
     text = "".join(linecache.getlines(str(path.resolve())))
     renames = [f"\n  {advice}" for pattern, advice in _RENAMES.items() if re.search(pattern, text)]

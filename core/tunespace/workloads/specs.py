@@ -25,13 +25,8 @@ _DTYPES = {
 _MAX_STEPS, _MAX_LENGTH = 32, 1000
 _SHORT = {spelling: short for short, names in _DTYPES.items() for spelling in (short, *names)}
 _PAIRS = {"u8i8": ("u8", "i8"), "u8s8": ("u8", "i8"), "i8u8": ("i8", "u8")}
-_ALIASES = {
-    "gemm": "matmul",
-    "linear": "dense",
-    "bmm": "batch_matmul",
-    "conv": "conv2d",
-    "conv2ddgrad": "conv2d_transpose",
-}
+_ALIASES = {"gemm": "matmul", "linear": "dense", "bmm": "batch_matmul"}
+_ALIASES |= {"conv": "conv2d", "conv2ddgrad": "conv2d_transpose"}
 
 
 @dataclass(frozen=True)
@@ -74,9 +69,8 @@ def parse_spec(text: str) -> Spec:
         raise unknown("operator", name, OPERATORS)
     form = f"{operator}:{OPERATORS[operator].sizes}:DTYPE"
     sizes = re.split("[x\u00d7*]", parts[0]) if parts else []
-    if len(sizes) != form.count("x", len(operator)) + 1 or not all(
-        re.fullmatch("0*[1-9][0-9]{0,9}", size) for size in sizes
-    ):
+    are_numbers = all(re.fullmatch("0*[1-9][0-9]{0,9}", size) for size in sizes)
+    if not are_numbers or len(sizes) != form.count("x", len(operator)) + 1:
         raise TunespaceError(f'cannot read the sizes in "{text}"; write {form}, with positive whole numbers')
     dtypes = [part for part in parts[1:] if "=" not in part]
     if not 1 <= len(dtypes) <= 3:

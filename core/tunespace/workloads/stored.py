@@ -32,6 +32,5 @@ def has_code(func: tirx.PrimFunc) -> bool:
     """Whether a function calls out by name or carries source, either of which would reach a compiler as it is."""
     annotations = [key for statement in ir.find_all(func, tirx.For, s_tir.SBlock) for key in statement.annotations]
     calls = [list(call.args) for call in ir.find_all(func, Call)]
-    return bool(ir.find_all(calls, StringImm) or ir.find_all(func, tirx.AttrStmt)) or any(
-        "pragma" in key for key in annotations
-    )
+    has_pragma = any("pragma" in key for key in annotations)
+    return has_pragma or bool(ir.find_all(calls, StringImm) or ir.find_all(func, tirx.AttrStmt))

@@ -102,18 +102,12 @@ class Workload:
             read |= {access.source for access in (*block.reads, *loaded)} - written - (writes if accumulates else set())
             written |= writes
         written |= {store.buffer for store in ir.find_all(self.func, tirx.BufferStore)}
-        return tuple(
-            Parameter(
-                parameter.name,
-                ir.dtype_of(parameter),
-                ir.shape_of(parameter),
-                parameter in read or parameter not in written,
-                parameter in written,
-            )
-            if ir.is_buffer(parameter)
-            else Parameter(parameter.name, ir.dtype_of(parameter), None, is_read=True, is_written=False)
-            for parameter in self.func.params
-        )
+
+        def described(var: tirx.Var) -> Parameter:
+            shape = ir.shape_of(var) if ir.is_buffer(var) else None
+            return Parameter(var.name, ir.dtype_of(var), shape, var in read or var not in written, var in written)
+
+        return tuple(map(described, self.func.params))
 
 
 def _unpickled(name: str, text: str, expected: Expected) -> Workload:

@@ -57,9 +57,8 @@ class VectorLoops(ScheduleRule):
         extent = extent_of(sch, axis)
         widths = [count * lanes for count in self.vectors if extent % (count * lanes) == 0]
         widths = widths or [max(count for count in range(1, max(self.vectors) * lanes + 1) if extent % count == 0)]
-        outer, inner = sch.split(
-            axis, [None, choose(sch, widths, min(widths, key=lambda width: abs(width - 4 * lanes)))]
-        )
+        guess = min(widths, key=lambda width: abs(width - 4 * lanes))
+        outer, inner = sch.split(axis, [None, choose(sch, widths, guess)])
         return outer, inner
 
     def _across_results(self, sch: Schedule, block: Block, axis: LoopRV, lanes: int, target: Target) -> None:
@@ -94,9 +93,8 @@ class VectorLoops(ScheduleRule):
 
 def _contiguous_loop(block: Block) -> LoopRV:
     """The loop that walks the last dimension of the largest tensor that the block reads."""
-    loops = {
-        axis.var: loop for axis, loop in zip(block.stmt.iter_vars, block.loops, strict=True) if int(axis.dom.extent) > 1
-    }
+    pairs = zip(block.stmt.iter_vars, block.loops, strict=True)
+    loops = {axis.var: loop for axis, loop in pairs if int(axis.dom.extent) > 1}
     reads = sorted(ir.loads(block.stmt.body), key=lambda load: prod(ir.shape_of(load.source)), reverse=True)
     for read in reads:
         for index in reversed(read.indices):

@@ -62,9 +62,7 @@ class Microkernel(ScheduleRule):
         # Sketches multiply across blocks, so only the last contraction of a function gets several.
         later = any(Block.of(sch, consumer).is_scheduled for consumer in sch.get_consumers(block.rv))
         tiles = tiles[: 1 if later else self.shapes]
-        return sketch_each(
-            sch, tiles, lambda sketch, tile: self._tile(sketch, block.rv, along_rows, tile, context.target)
-        )
+        return sketch_each(sch, tiles, lambda copy, tile: self._tile(copy, block.rv, along_rows, tile, context.target))
 
     def _register_tiles(self, con: Contraction, target: Target) -> list[tuple[int, int]]:
         """The rows and columns of each tile that fits the registers, the one with the least estimated time first."""

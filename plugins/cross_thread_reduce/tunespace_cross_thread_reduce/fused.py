@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
-from tvm import tirx
 from tvm.ir import Var
 from tvm.s_tir import Schedule
 from tvm.s_tir.schedule.analysis import is_output_block
@@ -72,9 +71,7 @@ def _row_axes(reductions: list[Block], last: Block) -> list[Var] | Declined:
     if len(last.loops) != len(last.stmt.iter_vars):
         return Declined(f"block {last.name} does not have one loop for each axis")
     for block in (*reductions, last):
-        spatial = {
-            axis.var: int(axis.dom.extent) for axis in block.stmt.iter_vars if axis.iter_type == tirx.IterVar.DataPar
-        }
+        spatial = {axis.var: int(axis.dom.extent) for axis in ir.spatial_axes(block.stmt)}
         reads = [load for load in ir.loads(block.stmt.body) if load.source in results]
         picks = {tuple(i for i in read.indices if spatial.get(i, 1) > 1) for read in reads}
         sizes = {prod(ir.shape_of(read.source)) for read in reads}

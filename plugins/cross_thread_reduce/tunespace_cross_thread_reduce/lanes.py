@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import gcd, prod
 
-from tvm import s_tir, tirx
+from tvm import s_tir
 from tvm.s_tir import Schedule
 from tvm.s_tir.schedule import ExprRV, LoopRV, SBlockRV
 
@@ -34,28 +34,21 @@ def refusal(block: Block) -> Declined | None:
     if length(block.stmt) < 2:
         return Declined("reduces a single element")
     con = find_contraction(block.stmt)
-    if (
-        not isinstance(con, Declined)
-        and min(con.extents[1:3]) >= _MATRIX_SIDE
-        and prod(con.extents[:3]) > con.extents[3]
-    ):
+    batch, m, n, k = (1, 1, 1, 1) if isinstance(con, Declined) else con.extents
+    if min(m, n) >= _MATRIX_SIDE and batch * m * n > k:
         return Declined("is a matrix product with more results than terms, which tiling serves better")
     return None
 
 
 def length(stmt: s_tir.SBlock) -> int:
-    return prod(int(axis.dom.extent) for axis in _reduced(stmt))
-
-
-def _reduced(stmt: s_tir.SBlock) -> list[tirx.IterVar]:
-    return [axis for axis in stmt.iter_vars if axis.iter_type == tirx.IterVar.CommReduce]
+    return prod(int(axis.dom.extent) for axis in ir.reduced_axes(stmt))
 
 
 def _is_contiguous(stmt: s_tir.SBlock) -> bool:
     """Whether the reduction runs along the last dimension of the largest tensor that it reads."""
     largest = max(ir.loads(stmt.body), key=lambda load: prod(ir.shape_of(load.source)))
     moving = [index for index, size in zip(largest.indices, ir.shape_of(largest.source), strict=True) if size > 1]
-    return bool(moving) and any(axis.var in ir.variables(moving[-1]) for axis in _reduced(stmt))
+    return bool(moving) and any(axis.var in ir.variables(moving[-1]) for axis in ir.reduced_axes(stmt))
 
 
 def sample_lanes(sch: Schedule, stmt: s_tir.SBlock, rows: int, threads: Sequence[int], target: Target) -> Lanes:
@@ -68,9 +61,8 @@ def sample_lanes(sch: Schedule, stmt: s_tir.SBlock, rows: int, threads: Sequence
         stacked = [count for count in (1, 2, 4, 8) if count * max(widths) <= target.max_threads and rows % count == 0]
         return Lanes(choose(sch, widths, guess), choose(sch, stacked, 1), "threadIdx.x", "threadIdx.y")
     columns = [count for count in (8, 16, 32) if count <= min(rows, target.max_threads // 2)] or [min(rows, 7)]
-    depths = [
-        count for count in (2, 4, 8, 16, 32) if count * max(columns) <= target.max_threads and count < 2 * terms
-    ] or [1]
+    fitting = [count for count in (2, 4, 8, 16, 32) if count * max(columns) <= target.max_threads]
+    depths = [count for count in fitting if count < 2 * terms] or [1]
     return Lanes(choose(sch, depths, depths[-1]), choose(sch, columns, columns[-1]), "threadIdx.y", "threadIdx.x")
 
 

@@ -122,9 +122,8 @@ class CutlassConfig(Config[Match]):
     @cached_property
     def alignments(self) -> tuple[int, int]:
         """The elements in one load of A and in one load of B."""
-        a, b = (
-            self._widest(operand.dtype, *self._granules(operand)) for operand in (self.operation.a, self.operation.b)
-        )
+        operands = self.operation.a, self.operation.b
+        a, b = (self._widest(operand.dtype, *self._granules(operand)) for operand in operands)
         return a >> self.narrow_inputs, b >> self.narrow_inputs
 
     @cached_property
@@ -196,9 +195,8 @@ class CutlassConfig(Config[Match]):
         copies = filter(None, map(self.staged_shape, (operation.a, operation.b)))
         moved = [*(prod(shape) * ir.bytes_of(operation.a.dtype) for shape in copies), self._raw_sum_bytes]
         moving = sum(_LAUNCH_CYCLES + 2 * size / (_MEMORY_BYTES_PER_CYCLE * cores) for size in moved if size)
-        penalty = (
-            1 + _HALVED_ALIGNMENT_SHARE * (self.narrow_inputs + self.narrow_output) + _UNSWIZZLED_SHARE / self.swizzle
-        )
+        halvings = self.narrow_inputs + self.narrow_output
+        penalty = 1 + _HALVED_ALIGNMENT_SHARE * halvings + _UNSWIZZLED_SHARE / self.swizzle
         return (waves * self._tile_cycles(waves) + moving) * penalty
 
     def _tile_cycles(self, waves: int) -> float:
@@ -206,25 +204,20 @@ class CutlassConfig(Config[Match]):
         depth = self.operation.extents[3]
         if self.operation.kind == "fprop":  # without fixed channels, each tap starts a new step of K
             conv = self.conv
-            depth = (
-                depth // self.operation.a.shape[-1] * conv.c
-                if self.has_fixed_channels
-                else conv.r * conv.s * ceil(conv.c / tile.k) * tile.k
-            )
+            padded = conv.r * conv.s * ceil(conv.c / tile.k) * tile.k
+            depth = depth // self.operation.a.shape[-1] * conv.c if self.has_fixed_channels else padded
         cluster_m, cluster_n = tile.spread if is_sm90 else (1, 1)
         loads = (tile.m / cluster_n + tile.n / cluster_m) * size / _L2_BYTES_PER_CYCLE
         loads *= 1 if self.math.is_simt else (VECTOR_BYTES / size / min(self.alignments)) ** _NARROW_LOAD_EXPONENT
         loads *= _FIXED_CHANNELS_SLOWDOWN if self.has_fixed_channels else 1
         # One resident block's start and epilogue hide behind another's products.
         threads = prod(tile.spread) * self.target.warp_size
-        fitting = resident_blocks(
-            self.target, threads, tile.m * tile.n // threads + _OTHER_REGISTERS, self.shared_bytes
-        )
+        registers = tile.m * tile.n // threads + _OTHER_REGISTERS
+        fitting = resident_blocks(self.target, threads, registers, self.shared_bytes)
         resident = 1 if is_sm90 else max(1, min(waves, fitting))
         warps = _SM90_WARPS if is_sm90 else resident * prod(tile.spread)
-        stalls = (
-            1 + _STALL_SHARE / ((tile.stages or _SM90_STAGES) - 1) / resident * sqrt(_STALL_DEPTH / tile.k) + 1 / warps
-        )
+        in_flight = (tile.stages or _SM90_STAGES) - 1
+        stalls = 1 + _STALL_SHARE / in_flight / resident * sqrt(_STALL_DEPTH / tile.k) + 1 / warps
         step = max(tile.m * tile.n / self.math.rate, loads) + _UNHIDDEN_LOAD_SHARE * loads
         edges = tile.m * tile.n / _RESULTS_PER_CYCLE + (_SM90_TILE_CYCLES if is_sm90 else _TILE_CYCLES)
         return ceil(depth / self.split_k / tile.k) * tile.k * step * stalls + edges / resident

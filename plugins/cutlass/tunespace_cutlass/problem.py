@@ -33,9 +33,8 @@ class Tensor:
 
     @property
     def is_compact(self) -> bool:
-        return self.strides == tuple(
-            step * (n > 1) for step, n in zip(place_values(self.shape), self.shape, strict=True)
-        )
+        steps = zip(place_values(self.shape), self.shape, strict=True)
+        return self.strides == tuple(step * (size > 1) for step, size in steps)
 
     def axes_at(self, indices: Sequence[Expr]) -> dict[Var, Expr]:
         """The value of each axis, from an index into each dimension. An index that is out of range wraps round."""

@@ -114,11 +114,8 @@ class Cutlass(KernelRule[Match]):
         halvings, channels = range(4) if self.profile_all_alignments else (0,), _channel_counts(operation)
 
         def folds_whole_vectors(config: CutlassConfig) -> bool | Declined:
-            return (
-                not config.folded
-                or config.channels == channels[-1]
-                or Declined("only whole vectors of channels are folded")
-            )
+            is_whole = not config.folded or config.channels == channels[-1]
+            return is_whole or Declined("only whole vectors of channels are folded")
 
         space = CutlassConfig.space(
             match,

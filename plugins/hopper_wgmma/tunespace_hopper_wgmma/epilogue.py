@@ -75,33 +75,21 @@ def translate(form: Form) -> Epilogue:
         value = value.value.astype("float32")  # storing rounds, and does two elements in one instruction
 
     names = {variable: variable.name for variable in (batch, m, n, total)}
-    used = dict.fromkeys(
-        [
-            *(load.source for load in ir.loads(value)),
-            *(variable for variable in ir.variables(value) if variable not in names),
-        ]
-    )
+    scalars = [variable for variable in ir.variables(value) if variable not in names]
+    used = dict.fromkeys([*(load.source for load in ir.loads(value)), *scalars])
     inputs = [Input(variable, cuda.storage_type(ir.dtype_of(variable)), ir.is_buffer(variable)) for variable in used]
     numbers = {given.var: i for i, given in enumerate(inputs)}
-    names |= {
-        tensor.var: f"{cuda.value_type(ir.dtype_of(tensor.var))}(in.p{numbers[tensor.var]})"
-        for tensor in inputs
-        if not tensor.is_tensor
-    }
+    for scalar in (given.var for given in inputs if not given.is_tensor):
+        names[scalar] = f"{cuda.value_type(ir.dtype_of(scalar))}(in.p{numbers[scalar]})"
     # A load under a condition may be out of bounds where the condition fails, so it stays where it is.
-    guarded = [
-        load for call in ir.find_all(value, Call) if ir.is_branch(call) for load in ir.loads(list(call.args[1:]))
-    ]
+    guarded = ir.loads([list(call.args[1:]) for call in ir.find_all(value, Call) if ir.is_branch(call)])
     fetches: list[Fetch] = []
 
     def load(element: TensorLoad) -> str:
         index = ir.flat_index(element.source, list(element.indices))
         number = numbers[element.source]
-        if (
-            ir.loads(index)
-            or total in ir.variables(index)
-            or any(tvm_ffi.structural_equal(element, load) for load in guarded)
-        ):
+        is_guarded = any(tvm_ffi.structural_equal(element, other) for other in guarded)
+        if is_guarded or ir.loads(index) or total in ir.variables(index):
             return f"in.p{number}[{cuda.expression(index, names, load)}]"
         index = analyzer.simplify(index)
         start = analyzer.simplify(index - n)
@@ -117,15 +105,6 @@ def translate(form: Form) -> Epilogue:
         return f"x.f{fetches.index(fetch)}.at[side]"
 
     text = cuda.expression(value, names, load)
-    dtypes = {
-        out,
-        *(ir.dtype_of(tensor.var) for tensor in inputs),
-        *map(ir.dtype_of, ir.find_all(value, tirx.Cast, tirx.FloatImm)),
-    }
-    return Epilogue(
-        inputs,
-        fetches,
-        text,
-        cuda.value_type(out),
-        sorted({cuda.HEADERS[dtype] for dtype in dtypes if dtype in cuda.HEADERS}),
-    )
+    dtypes = {out, *map(ir.dtype_of, [*used, *ir.find_all(value, tirx.Cast, tirx.FloatImm)])}
+    headers = sorted({cuda.HEADERS[dtype] for dtype in dtypes if dtype in cuda.HEADERS})
+    return Epilogue(inputs, fetches, text, cuda.value_type(out), headers)

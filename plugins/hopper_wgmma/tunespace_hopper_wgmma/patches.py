@@ -42,11 +42,8 @@ def find_window(gemm: GemmProblem) -> ImageWindow | None:
     images, y, x, channels = gemm.window
     in_order = images.outputs + y.outputs + x.outputs == gemm.m and y.taps + x.taps + channels.taps == gemm.k
     is_addressable = all(0 < slide.stride <= _MAX_TMA_STRIDE for slide in gemm.window)
-    return (
-        ImageWindow(x, y, images, channels.size)
-        if in_order and is_addressable and channels.is_covered_by(channels.taps)
-        else None
-    )
+    is_window = in_order and is_addressable and channels.is_covered_by(channels.taps)
+    return ImageWindow(x, y, images, channels.size) if is_window else None
 
 
 @lru_cache(maxsize=64)

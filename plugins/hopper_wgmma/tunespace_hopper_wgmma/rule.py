@@ -97,9 +97,8 @@ class HopperGemm(KernelRule[Forms]):
         """Turn away a setting that would work, but that repeats another on offer or is sure to lose to it."""
         _, m, n, _ = config.form.extents
         widths = [width for width in self.tile_n if config.form.b.is_row_major or width % 64 == 0]
-        if any(m <= height < config.tile_m for height in self.tile_m) or any(
-            n <= width < config.tile_n for width in widths
-        ):
+        has_lower = any(m <= height < config.tile_m for height in self.tile_m)
+        if has_lower or any(n <= width < config.tile_n for width in widths):
             return Declined("a smaller tile already covers the matrix")
         if config.tiles[0] < config.cluster_m or config.tiles[1] < config.cluster_n:
             return Declined("a block of the cluster would have no tile")

@@ -50,11 +50,8 @@ def gather_source(form: Form) -> str:
         can_leave = index.bounds[0] < 0 or index.bounds[1] >= extent
         place = {"row": f"{by_row} + ({index.offset})", "column": by_column}
         dimensions.append({"number": len(dimensions), "extent": extent, "can_leave": can_leave, **place})
-    return (
-        _templates()
-        .get_template("gather.cu.j2")
-        .render(rows=rows, depth=depth, stride=form.a.row_stride, size=ir.bytes_of(image.dtype), dimensions=dimensions)
-    )
+    template, size = _templates().get_template("gather.cu.j2"), ir.bytes_of(image.dtype)
+    return template.render(rows=rows, depth=depth, stride=form.a.row_stride, size=size, dimensions=dimensions)
 
 
 def _terms(axes: Axes, factors: Sequence[int], index: str = "i") -> str:

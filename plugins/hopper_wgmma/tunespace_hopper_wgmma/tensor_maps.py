@@ -38,12 +38,8 @@ class TensorMap:
     def encoding(self) -> tuple[str, list[int]]:
         """The type and the numbers that TVM's `cuTensorMapEncodeTiled` takes after the address."""
         size, dimensions = ir.bytes_of(self.matrix.dtype), self.dimensions
-        numbers = [dimension.extent for dimension in dimensions] + [
-            dimension.stride * size for dimension in dimensions[1:]
-        ]
-        numbers += [dimension.box * dimension.step for dimension in dimensions] + [
-            dimension.step for dimension in dimensions
-        ]
+        numbers = [each.extent for each in dimensions] + [each.stride * size for each in dimensions[1:]]
+        numbers += [each.box * each.step for each in dimensions] + [each.step for each in dimensions]
         numbers += [0, _SWIZZLES[dimensions[0].box * size], _L2_PROMOTION_128B, 0]  # no interleave; zero fill
         if self.is_operand and self.matrix.dtype == "float32":
             return "float32", [*numbers, _AS_TF32]
@@ -83,9 +79,8 @@ def _batches(form: Form, matrix: Matrix) -> list[Dimension]:
     """The dimensions for the batch axes. An axis along which the matrix is broadcast gets none."""
     extents = [axis.extent for axis in form.batch_axes]
     parts = zip(extents, place_values(extents), matrix.outer_strides, strict=True)
-    return [Dimension(extent, stride, 1, f"batch / {step} % {extent}") for extent, step, stride in parts if stride][
-        ::-1
-    ]
+    moving = [(extent, step, stride) for extent, step, stride in parts if stride]
+    return [Dimension(extent, stride, 1, f"batch / {step} % {extent}") for extent, step, stride in reversed(moving)]
 
 
 def _image(config: HopperConfig) -> list[Dimension]:

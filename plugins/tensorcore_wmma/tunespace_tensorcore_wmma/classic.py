@@ -1,8 +1,8 @@
 """The space that MetaSchedule users assemble by hand for tensor-core GEMM, on TVM's own C++ rules."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 from tvm import tirx
 from tvm.s_tir import Schedule
@@ -45,7 +45,7 @@ class MultiLevelTiling(_ClassicRule):
         if set(self.structure) != {"S", "R"} or max(*self.read_levels, *self.write_levels) > len(self.structure):
             raise ValueError("structure must consist of S and R, with a letter for each reuse level")
 
-    def tiling_options(self) -> dict[str, object]:
+    def tiling_options(self) -> dict[str, Any]:
         reuse = ms.schedule_rule.ReuseType
         return {
             "structure": self.structure,
@@ -94,11 +94,7 @@ class MultiLevelTilingTensorCore(MultiLevelTiling):
 
     def create(self, context: Context) -> ms.ScheduleRule:
         layouts = instructions_of(self._group(), self.read_scope, self.write_scope)
-        group = next(
-            instruction
-            for instruction in layouts
-            if not instruction.a_transposed and instruction.b_transposed == self.b_transposed
-        )
+        group = next(ins for ins in layouts if (ins.a_transposed, ins.b_transposed) == (False, self.b_transposed))
         return ms.schedule_rule.MultiLevelTilingTensorCore(
             [group.members], use_software_pipeline=self.software_pipeline, **self.tiling_options()
         )
@@ -123,15 +119,7 @@ class AutoInline(_ClassicRule):
     anchor = False
 
     def create(self, context: Context) -> ms.ScheduleRule:
-        return ms.schedule_rule.AutoInline(
-            into_producer=self.into_producer,
-            into_consumer=self.into_consumer,
-            inline_const_tensor=self.inline_const_tensor,
-            disallow_if_then_else=self.disallow_if_then_else,
-            require_injective=self.require_injective,
-            require_ordered=self.require_ordered,
-            disallow_op=list(self.disallow_op),
-        )
+        return ms.schedule_rule.AutoInline(**{name: value for name, value in asdict(self).items() if name != "name"})
 
 
 @dataclass(frozen=True)

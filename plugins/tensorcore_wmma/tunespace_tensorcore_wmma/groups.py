@@ -44,9 +44,7 @@ class WmmaGroup(IntrinGroup):
         m, n, k = self.shape
         wmma = Wmma(m, n, k, self.input, self.accumulator)
         init, store = wmma.fill(), wmma.store(write_scope)
-        loads = {
-            (operand, t): wmma.load(operand, read_scope, transposed=t) for operand, t in product("ab", (False, True))
-        }
+        loads = {(side, flip): wmma.load(side, read_scope, transposed=flip) for side in "ab" for flip in (False, True)}
         return [
             Intrinsics(wmma.multiply(a_transposed=a, b_transposed=b), init, loads["a", a], loads["b", b], store)
             for a, b in product((False, True), repeat=2)

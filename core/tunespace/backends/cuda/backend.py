@@ -53,10 +53,7 @@ class CudaBackend(Backend):
         return {"max_threads_per_block": 1024, "max_shared_memory_per_block": shared, **attributes}
 
     def suggested_packages(self, target: Target) -> Sequence[str]:
-        return [
-            "tunespace-tensorcore-wmma",
-            *(["tunespace-hopper-wgmma"] if target.attributes["arch"] == "sm_90a" else []),
-        ]
+        return ["tunespace-tensorcore-wmma", *["tunespace-hopper-wgmma"] * (target.attributes["arch"] == "sm_90a")]
 
     def accepts(self, func: PrimFunc, target: Target) -> bool | Declined:
         for dtype in sorted(ir.types_in(func)):

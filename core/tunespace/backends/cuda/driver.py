@@ -51,15 +51,13 @@ def first_card() -> Card | Declined:
     device = _call("cuDeviceGet", 0)
 
     def attribute(name: str) -> int:
-        return _call(
-            "cuDeviceGetAttribute", getattr(_driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device
-        )
+        code = getattr(_driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return _call("cuDeviceGetAttribute", code, device)
 
     name = _call("cuDeviceGetName", _NAME_BYTES, device).partition(b"\0")[0].decode()
     sm = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
-    return Card(
-        name, sm, *map(attribute, ("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN", "L2_CACHE_SIZE", "MULTIPROCESSOR_COUNT"))
-    )
+    limits = map(attribute, ("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN", "L2_CACHE_SIZE", "MULTIPROCESSOR_COUNT"))
+    return Card(name, sm, *limits)
 
 
 def keeping_context(call: Callable[..., T]) -> Callable[..., T]:

@@ -37,9 +37,7 @@ class LlvmBackend(Backend):
         attributes = {"kind": "llvm", "mtriple": _host_triple(), "mcpu": codegen.llvm_get_system_cpu()}
         # A virtual machine may hide features of its processor model, or the model itself.
         usual = _features(tvm.target.Target(attributes))
-        changes = [
-            ("+" if on else "-") + feature for feature, on in _host_features().items() if on != (feature in usual)
-        ]
+        changes = [("+" if on else "-") + name for name, on in _host_features().items() if on != (name in usual)]
         return {**attributes, "mattr": sorted(changes)} if changes else attributes
 
     def complete(self, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -62,9 +60,7 @@ class LlvmBackend(Backend):
         if wanted.replace("arm64", "aarch64") != here.replace("arm64", "aarch64"):
             return Declined(f"the target is {wanted} and this machine is {here}")
         host = _host_features()
-        if lacking := sorted(
-            feature for feature in _features(target.tvm) if host.get(feature) is False and _computes(feature)
-        ):
+        if lacking := sorted(name for name in _features(target.tvm) if host.get(name) is False and _computes(name)):
             return Declined(f"this processor lacks {', '.join(lacking)}")
         return _processor_model()
 

@@ -13,9 +13,7 @@ from tunespace.store.store import DEFAULT_PATH
 def report(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE")] = Path("tunespace.html"),
     db: flags.Db = DEFAULT_PATH,
-    target: Annotated[
-        str | None, typer.Option("--target", metavar="TARGET", help="Only this target's records.")
-    ] = None,
+    target: flags.OnlyTarget = None,
     json: flags.Json = False,
 ) -> None:
     """Write one self-contained HTML page about a store's searches."""

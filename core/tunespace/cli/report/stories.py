@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
+from operator import attrgetter
 from statistics import median
 
 from tunespace.search.sampler import commonest
-from tunespace.store.records import Record, Summary
+from tunespace.store.records import Record, Summary, count_failures
 
 Point = tuple[float, float]
 
@@ -48,21 +49,15 @@ class TaskStory:
 
     @cached_property
     def winner(self) -> Record | None:
-        return min(
-            (trial.record for trial in self.trials if trial.record.seconds),
-            key=lambda record: record.rank,
-            default=None,
-        )
+        valid = (trial.record for trial in self.trials if trial.record.seconds)
+        return min(valid, key=attrgetter("rank"), default=None)
 
     @cached_property
     def points(self) -> list[tuple[float, float, str]]:
         """When each valid trial ended, its time, and its family. A lucky first timing does not beat the winner."""
         floor = self.summary.best_seconds or 0
-        return [
-            (trial.at, max(trial.record.seconds, floor), trial.record.family)
-            for trial in self.trials
-            if trial.record.seconds
-        ]
+        timed = ((trial.at, trial.record) for trial in self.trials)
+        return [(at, max(record.seconds, floor), record.family) for at, record in timed if record.seconds]
 
     @cached_property
     def gains(self) -> list[Point]:
@@ -77,16 +72,10 @@ class TaskStory:
         times: defaultdict[str, list[float]] = defaultdict(list)
         for _, seconds, family in self.points:
             times[family].append(seconds)
-        scores = [
-            FamilyScore(
-                family,
-                n,
-                n - len(times[family]),
-                min(times[family], default=None),
-                median(times[family]) if times[family] else None,
-            )
-            for family, n in Counter(trial.record.family for trial in self.trials).items()
-        ]
+        scores = []
+        for family, trials in Counter(trial.record.family for trial in self.trials).items():
+            best, typical = (min(valid), median(valid)) if (valid := times[family]) else (None, None)
+            scores.append(FamilyScore(family, trials, trials - len(valid), best, typical))
         return sorted(scores, key=lambda score: score.best or inf)
 
 
@@ -106,5 +95,4 @@ def total_gains(stories: Sequence[TaskStory]) -> list[Point]:
 
 def failures(stories: Sequence[TaskStory], limit: int) -> list[tuple[str, str, int]]:
     """The commonest failures, each as its component, its class with its reason, and its count."""
-    records = (trial.record for story in stories for trial in story.trials if trial.record.outcome != "ok")
-    return commonest(Counter((record.component, f"{record.outcome}: {record.reason}") for record in records), limit)
+    return commonest(count_failures(trial.record for story in stories for trial in story.trials), limit)

@@ -30,10 +30,7 @@ def write_report(db: Path, path: Path, target: str | None = None) -> int:
             clocks[key.target, key.device] = total + took, record.elapsed
             trials[key].append(Trial(record, total + took, took))
         summaries.sort(key=lambda summary: -summary.weight * (summary.best_seconds or 0))
-        stories = [
-            TaskStory(summary, trials[summary.key], _code(store, summary, rank))
-            for rank, summary in enumerate(summaries)
-        ]
+        stories = [TaskStory(task, trials[task.key], _code(store, task, rank)) for rank, task in enumerate(summaries)]
     write_text(path, page(db.name, stories), "report")
     return len(stories)
 

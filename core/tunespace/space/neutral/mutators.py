@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tvm.s_tir import Trace
 from tvm.s_tir import meta_schedule as ms
+from tvm.s_tir.schedule import Instruction
 
 from tunespace.api import EVERY_FAMILY, Context, Mutator
 from tunespace.kit import TvmMutator
@@ -19,8 +20,7 @@ class MutateChoice(Mutator):
     applies_to = EVERY_FAMILY
 
     def apply(self, trace: Trace, rng: random.Random, context: Context) -> Trace | None:
-        choices = [step for step in trace.insts if step.kind.name == "SampleCategorical" and len(step.attrs[0]) > 1]
-        if not choices:
+        if not (choices := _choices(trace)):
             return None
         choice = rng.choice(choices)
         current = int(trace.get_decision(choice))
@@ -56,8 +56,11 @@ class MutateUnroll(TvmMutator):
 
     def apply(self, trace: Trace, rng: random.Random, context: Context) -> Trace | None:
         # TVM's mutator aborts on an unroll hint that is a constant, or a choice of one.
-        sampled = {
-            step.outputs[0] for step in trace.insts if step.kind.name == "SampleCategorical" and len(step.attrs[0]) > 1
-        }
+        sampled = {step.outputs[0] for step in _choices(trace)}
         hints = [step for step in trace.insts if step.kind.name == "Annotate" and "unroll_" in str(step.attrs[0])]
         return super().apply(trace, rng, context) if all(hint.inputs[1] in sampled for hint in hints) else None
+
+
+def _choices(trace: Trace) -> list[Instruction]:
+    """The steps of a trace that choose among several options."""
+    return [step for step in trace.insts if step.kind.name == "SampleCategorical" and len(step.attrs[0]) > 1]

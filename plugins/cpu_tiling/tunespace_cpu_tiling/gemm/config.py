@@ -93,9 +93,8 @@ class GemmConfig(Config[StackedProblem]):
         def tile(rows: int) -> float:
             sums, loads = rows * self.vectors, rows + self.vectors
             step = max(sums / _PER_CYCLE, loads / _PER_CYCLE, _SUM_LATENCY) + _PER_LOAD * loads
-            return (
-                k * step + (k // min(problem.run, self.depth)) * _PER_RUN + self.depth_blocks * (_PER_TILE + 2 * sums)
-            )
+            runs = k // min(problem.run, self.depth)
+            return k * step + runs * _PER_RUN + self.depth_blocks * (_PER_TILE + 2 * sums)
 
         rows = min(m, self.tiles_per_task * self.rows)
         whole, rest = divmod(rows, self.rows)

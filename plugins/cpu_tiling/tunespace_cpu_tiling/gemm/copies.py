@@ -80,9 +80,7 @@ def _transposed(pieces: list[Expr]) -> list[Expr]:
     lanes = len(pieces)
 
     def shuffled(a: Expr, b: Expr, pattern: tuple[int, ...]) -> Expr:
-        picks = [
-            index // _QUAD * lanes + start + index % _QUAD for start in range(0, lanes, _QUAD) for index in pattern
-        ]
+        picks = [lane // _QUAD * lanes + start + lane % _QUAD for start in range(0, lanes, _QUAD) for lane in pattern]
         return T.Bind(tirx.Shuffle([a, b], picks))
 
     rows = [

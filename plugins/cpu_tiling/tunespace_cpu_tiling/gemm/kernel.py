@@ -91,9 +91,8 @@ class _Block:
             in_a = T.Bind(offset_of(problem.gemm.k, problem.a_layout, first_k))
             if self.packed is None:
                 b, b_stride = self.b, problem.k_strides[1]
-                row = problem.start_of(problem.b_layout, self.stack) + offset_of(
-                    problem.gemm.k, problem.b_layout, first_k
-                )
+                start = problem.start_of(problem.b_layout, self.stack)
+                row = start + offset_of(problem.gemm.k, problem.b_layout, first_k)
                 in_b = T.Bind(row + (self.first_n + panel * config.width))
             else:
                 b, b_stride = self.packed, config.width

@@ -36,10 +36,8 @@ def row_function(config: RowsConfig) -> tirx.PrimFunc:
 def _in_parts(config: RowsConfig) -> None:
     """One launch for each reduction, which leaves a part for each block, and a last launch for the output."""
     problem = config.problem
-    parts = {
-        reduction: T.alloc_buffer((problem.rows, config.splits), ir.dtype_of(reduction.result))
-        for reduction in problem.reductions
-    }
+    shape = problem.rows, config.splits
+    parts = {reduction: T.alloc_buffer(shape, ir.dtype_of(reduction.result)) for reduction in problem.reductions}
     for index, reduction in enumerate(problem.reductions):
         with _launch(config, config.splits) as thread:
             thread.fold_parts(problem.reductions[:index], parts)

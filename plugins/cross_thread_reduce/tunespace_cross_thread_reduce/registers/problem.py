@@ -109,16 +109,14 @@ def _widest(buffers: Iterable[Var]) -> int:
 def _axes(block: s_tir.SBlock) -> tuple[list[tirx.IterVar], list[tirx.IterVar]]:
     """The axes that a block keeps and those that it reduces, without any of extent 1."""
     moving = [axis for axis in block.iter_vars if int(axis.dom.extent) > 1]
-    return [axis for axis in moving if axis.iter_type == axis.DataPar], [
-        axis for axis in moving if axis.iter_type != axis.DataPar
-    ]
+    kept = [axis for axis in moving if axis.iter_type == axis.DataPar]
+    return kept, [axis for axis in moving if axis.iter_type != axis.DataPar]
 
 
 def _runs_along(access: tuple[Var, Sequence[Expr]], column: Var, length: int) -> bool:
     buffer, (*outer, last) = access
-    whole = ir.shape_of(buffer)[-1] == length and tvm.sym.Analyzer().can_prove_equal(
-        last, column.astype(ir.dtype_of(last))
-    )
+    is_column = tvm.sym.Analyzer().can_prove_equal(last, column.astype(ir.dtype_of(last)))
+    whole = is_column and ir.shape_of(buffer)[-1] == length
     return whole and column not in ir.variables(outer) and not ir.loads(outer) and not buffer.strides
 
 
@@ -146,9 +144,8 @@ class _Reader:
         if not isinstance(store, tirx.BufferStore) or not isinstance(store.value, _FOLDS) or block.init is None:
             return Declined(f"block {block.name_hint} is no sum, maximum or minimum from a start of its own")
         own, start = tirx.BufferLoad(store.buffer, store.indices), block.init.value
-        neutral = isinstance(start, tirx.IntImm | tirx.FloatImm) and (
-            start.value == 0 or not isinstance(store.value, tirx.Add)
-        )
+        is_sum = isinstance(store.value, tirx.Add)
+        neutral = ir.is_zero(start) if is_sum else isinstance(start, tirx.IntImm | tirx.FloatImm)
         if not neutral or not tvm_ffi.structural_equal(store.value.a, own) or ir.bytes_of(ir.dtype_of(own)) != 4:
             return Declined(f"block {block.name_hint} does not fold 32-bit values from a neutral start")
         if isinstance(parts := self._renamed(block, kept, reduced, [store.value.b, *store.indices]), Declined):
@@ -175,9 +172,8 @@ class _Reader:
         shape = [int(row.dom.extent) for row in rows], [int(axis.dom.extent) for axis in columns]
         if shape[0] != self._extents or shape[1] not in ([self._length], []):
             return Declined(f"block {block.name_hint} has other rows than the first reduction")
-        values = {axis.var: tirx.const(0, "int32") for axis in block.iter_vars} | {
-            axis.var: self.column for axis in columns
-        }
+        values = {axis.var: tirx.const(0, "int32") for axis in block.iter_vars}
+        values |= {axis.var: self.column for axis in columns}
         values |= zip((axis.var for axis in rows), unravel(self.row, self._extents, wrap=True), strict=True)
         return list(ir.substitute_cast(parts, values))
 

@@ -46,9 +46,8 @@ class GemmConfig(Config[GemmProblem]):
         if not resident_blocks(self.target, self.threads, self.registers):
             return Declined("the block has too many threads or registers")
         half_bytes = self.depth * (self.rows + self.columns + 2 * LANES) * ir.bytes_of("float32")  # with padded rows
-        return 2 * half_bytes <= self.target.max_static_shared_bytes or Declined(
-            "the tiles do not fit static shared memory"
-        )
+        fits = 2 * half_bytes <= self.target.max_static_shared_bytes
+        return fits or Declined("the tiles do not fit static shared memory")
 
     def cost(self) -> float:
         """Instructions that the busiest multiprocessor issues, and more where it has too few warps to hide latency."""

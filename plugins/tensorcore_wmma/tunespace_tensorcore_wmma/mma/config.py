@@ -71,9 +71,8 @@ class MmaConfig(Config[GemmProblem]):
     def cost(self) -> float:
         """Cycles of the busiest multiprocessor."""
         blocks = ceil(prod(self.problem.tile_grid(self.rows, self.columns)) / self.target.cores)
-        resident = min(
-            blocks, resident_blocks(self.target, self.threads, self.registers, self.stages * self.stage_bytes)
-        )
+        fitting = resident_blocks(self.target, self.threads, self.registers, self.stages * self.stage_bytes)
+        resident = min(blocks, fitting)
         warps, slices = self.threads // WARP, self.depth_bytes // FRAGMENT_K_BYTES
         products = slices * self.rows * self.columns / FRAGMENT**2 * _PER_PRODUCT
         products *= max(1, _SCHEDULERS / (warps * resident)) * (1 + _LONE_WARP_STALLS / (warps * resident))

@@ -42,10 +42,8 @@ class MmaGroup(IntrinGroup):
 
         layouts = []
         for a_along_k, b_along_k in product((True,) if self.input == "int8" else (True, False), repeat=2):
-            (a, load_a), (b, load_b) = (
-                self._operand("a", read_scope, a_along_k),
-                self._operand("b", read_scope, b_along_k),
-            )
+            a, load_a = self._operand("a", read_scope, a_along_k)
+            b, load_b = self._operand("b", read_scope, b_along_k)
             compute = matmul_intrinsic(a, b, result, multiply, a_transposed=not a_along_k, b_transposed=b_along_k)
             layouts.append(Intrinsics(compute, init, load_a, load_b, store))
         return layouts

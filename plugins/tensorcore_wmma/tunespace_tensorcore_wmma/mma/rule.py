@@ -52,10 +52,8 @@ class PipelinedMma(KernelRule[GemmProblem]):
             return Declined(f"it sums {dtype} in {total}; sum in {ptx.SUM_TYPES[dtype]}")
         if not (problem.m and problem.n and problem.k):
             return Declined("an operand is a vector")
-        for operand, axes, along_k in (
-            (problem.a, problem.m, not problem.a_transposed),
-            (problem.b, problem.n, problem.b_transposed),
-        ):
+        sides = (problem.a, problem.m, not problem.a_transposed), (problem.b, problem.n, problem.b_transposed)
+        for operand, axes, along_k in sides:
             if not along_k and dtype == "int8":
                 return Declined(f"{operand.buffer.name} is not contiguous along K, which ldmatrix needs of int8")
             if not operand.has_vectors((problem.k if along_k else axes)[-1], ptx.VECTOR_BYTES // ir.bytes_of(dtype)):

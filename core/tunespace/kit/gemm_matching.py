@@ -98,9 +98,8 @@ def _operand(factor: Expr, block: s_tir.SBlock) -> View | Declined:
     is_padding = all(ir.is_zero(fill) and means_in_bounds(condition, load, block) for condition, fill in guards)
     if not is_padding or any(map(ir.is_branch, ir.find_all([factor], Call))):
         return Declined(f"cannot prove that the condition on {load.source.name} is padding with zeros at its edges")
-    return View(
-        load.source, tuple(load.indices), is_padded=bool(guards), prologue=None if factor.same_as(load) else factor
-    )
+    prologue = None if factor.same_as(load) else factor
+    return View(load.source, tuple(load.indices), is_padded=bool(guards), prologue=prologue)
 
 
 def _with_groups_apart(problem: GemmProblem) -> GemmProblem:
@@ -158,7 +157,6 @@ def _epilogue(block: s_tir.SBlock, sums: Operand, total: Var) -> tuple[Operand, 
             renamed[index] = axis.astype(ir.dtype_of(index))
     if len(renamed) != len(extents):
         return Declined(f"block {block.name_hint} broadcasts the sums")
-    value = tvm_ffi.structural_map(
-        store.value, (TensorLoad, lambda load: total if load.source.same_as(sums.buffer) else load)
-    )
+    with_total = (TensorLoad, lambda load: total if load.source.same_as(sums.buffer) else load)
+    value = tvm_ffi.structural_map(store.value, with_total)
     return Operand(store.buffer, tuple(ir.substitute(list(store.indices), renamed))), ir.substitute(value, renamed)
