@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from tvm import relax, te, tirx, topi
+import tvm.topi as topi
+from tvm import relax, te, tirx
 from tvm.ir import Call, Expr
 
 from tunespace.graph.bindings import Graph, dtype_of, is_constant, operator_of, shape_of, wide_type

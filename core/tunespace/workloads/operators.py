@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tvm import te, tirx, topi
+import tvm.topi as topi
+from tvm import te, tirx
 
 from tunespace.errors import TunespaceError
 from tunespace.kit import ir
