@@ -1,4 +1,4 @@
-"""Time what one call of a delivered kernel costs on the host, beside one operator of PyTorch's.
+"""Time what one call of a delivered kernel costs on the host, beside TVM's unchecked call and one of PyTorch's.
 
 python -m benchmarks.call_cost cuda
 """
@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import median
 
 import torch
+import tvm_ffi
 
 import tunespace as ts
 from benchmarks import peers
@@ -47,8 +48,9 @@ def main():
             result = ts.tune(spec, space, trials=6, db=Path(folder, "store.db"))
             call = partial(result.kernel, *(tensors := peers.random_arguments(load_workload(spec), device)))
         peer = partial(torch.neg, tensors[-1], out=torch.empty_like(tensors[-1]))
-        ours, theirs = microseconds(call, synchronize), microseconds(peer, synchronize)
-        print(f"{spec} ({result.family}): {ours:.1f} us a call; torch.neg takes {theirs:.1f} us", flush=True)
+        bare = partial(result.kernel._function, *map(tvm_ffi.from_dlpack, tensors))
+        ours, launches, theirs = (microseconds(each, synchronize) for each in (call, bare, peer))
+        print(f"{spec} ({result.family}): {ours:.1f} us; unchecked {launches:.1f} us; torch.neg {theirs:.1f} us")
 
 
 if __name__ == "__main__":

@@ -33,12 +33,16 @@ def column_sum(torch, rows=65536, columns=256):
     return run
 
 
+def two_sums(matrix):
+    return (matrix - matrix.sum(0, keepdim=True)).sum(1)
+
+
 def exported_model(torch, path):
     """A library whose intermediate tensors are scratch memory. It is called through TVM alone."""
 
     class Model(torch.nn.Module):
         def forward(self, matrix):
-            return (matrix.sum(0, keepdim=True) + matrix).amax(0)
+            return two_sums(matrix)
 
     ts.export(torch.export.export(Model(), (torch.zeros(4096, 256),)), path, "cuda", jobs=2)
 
@@ -61,8 +65,7 @@ def subject(request, gpu, torch, tmp_path):
         run = column_sum(torch)
         make, rows, reference = lambda: run, 65536, lambda matrix: matrix.sum(0)
     else:
-        make, rows = exported_model(torch, tmp_path / "lib.so"), 4096
-        reference = lambda matrix: matrix.sum(0) + matrix.amax(0)  # noqa: E731
+        make, rows, reference = exported_model(torch, tmp_path / "lib.so"), 4096, two_sums
     inputs = [torch.randint(0, 4 + index, (rows, 256), device="cuda").float() for index in range(4)]
     wanted = [reference(matrix) for matrix in inputs]  # sums of small whole numbers are exact in any order
     torch.cuda.synchronize()

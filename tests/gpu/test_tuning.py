@@ -60,3 +60,17 @@ def test_a_fault_on_the_gpu_is_classed_and_the_run_goes_on(gpu, db, install):
     result = ts.tune(add_one(), "cuda", only=["acme", "simt_tiling"], options=options, trials=10, db=db)
     assert result.family.startswith("simt_tiling")
     assert sorted(x for x, _ in outcomes(db) if x != "ok") == ["crash", "wrong", "wrong", "wrong"]
+
+
+def test_the_quick_way_to_call_takes_only_what_it_can_use_in_place(gpu, torch, db):
+    kernel = ts.tune("matmul:64x64x64:f32", gpu.target, only="simt_tiling", trials=1, db=db, jobs=2).kernel
+    memory = torch.randn(3 * 4096 + 16, device="cuda")
+    for starts in [(0, 4096, 8192), (1, 4112, 8208), (0, 4096, 4096), (0, 4096, 2048), (0, 0, 4096)]:
+        a, b, out = (memory[start : start + 4096].view(64, 64).normal_() for start in starts)
+        want = a @ b
+        kernel(a, b, out)
+        torch.testing.assert_close(out, want, atol=1e-3, rtol=0)
+    kernel(a, b.cpu().numpy(), out.zero_())
+    torch.testing.assert_close(out, want, atol=1e-3, rtol=0)
+    with pytest.raises(ts.TunespaceError, match="B must be float32 of shape"):
+        kernel(a, b.double(), out)

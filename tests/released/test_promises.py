@@ -112,6 +112,9 @@ def test_what_moved_to_the_kit_is_still_imported_from_the_api():
         from tunespace import kit
         assert (choose, ir, loads, find) == (kit.choose, kit.ir, kit.ir.loads, kit.nvcc.find)
         assert tunespace.api.cuda is kit.cuda
+        import cloudpickle  # a notebook's rule goes to the workers by value, with the modules that it names
+        from tunespace import api
+        assert cloudpickle.loads(cloudpickle.dumps(lambda: api.ir.bytes_of("int16")))() == 2
         """
     subprocess.run([sys.executable, "-c", script], check=True)
 

@@ -98,6 +98,13 @@ class Backend(Component):
         """Wrap a function that runs kernels in the user's own process, so that the process is safe from them."""
         return call
 
+    def quick_call(self, module: tvm.runtime.Module, is_output: Sequence[bool]) -> Callable[..., bool] | None:
+        """Return a native function that calls a loaded kernel as `guarded` would, if the back end has one.
+
+        It returns False, with nothing run, if an argument is not 64-byte aligned or an output overlaps another.
+        """
+        return None
+
     def cache_bytes(self, target: Target) -> int:
         """The bytes of cache that timing has to overflow, by rotating buffers, so that no input is found there."""
         return 0

@@ -4,6 +4,7 @@ The kit is built on the contract, so the contract does not import it. A moved na
 """
 
 import sys
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -24,16 +25,15 @@ def look_up(name: str) -> Any:
     return getattr(import_module("tunespace.kit"), name)
 
 
-class _MovedModule(ModuleType):
-    """Answers an import such as `from tunespace.api.ir import loads` from the kit's module of that name."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") and name != "__all__":  # tools probe every loaded module for `__file__` and the like
-            raise AttributeError(name)
-        members = vars(look_up(self.__name__.rpartition(".")[2]))
-        if name == "__all__":
-            return [member for member in members if not member.startswith("_")]
-        return members[name] if name in members else object.__getattribute__(self, name)
+def _look_up_in(module: str, name: str) -> Any:
+    """Answer an import such as `from tunespace.api.ir import loads` from the kit's module of that name."""
+    if name == "__all__":
+        return [member for member in vars(look_up(module)) if not member.startswith("_")]
+    if name.startswith("__"):  # tools probe every loaded module for `__file__` and the like
+        raise AttributeError(name)
+    return getattr(look_up(module), name)
 
 
-sys.modules.update({f"tunespace.api.{name}": _MovedModule(f"tunespace.api.{name}") for name in _MODULES})
+for _name in _MODULES:
+    _module = sys.modules[f"tunespace.api.{_name}"] = ModuleType(f"tunespace.api.{_name}")
+    vars(_module)["__getattr__"] = partial(_look_up_in, _name)

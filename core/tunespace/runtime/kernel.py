@@ -1,9 +1,10 @@
 """A compiled kernel that is safe to call on the caller's own arrays."""
 
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
-from itertools import combinations, compress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from itertools import combinations
 from math import gcd
 from numbers import Real
 from typing import Any
@@ -31,71 +32,67 @@ class Kernel:
 
     def __init__(self, binary: Binary, parameters: Sequence[Parameter], backend: Backend, target: Target) -> None:
         backend.prepare(target)
-        self._function = binary.load()["main"]
-        self._parameters = parameters
+        module = binary.load()
+        self._function, self._parameters = module["main"], parameters
         self._device = backend.device(target)
         self._kind = int(self._device.dlpack_device_type())
-        self._guarded_function, self._guarded_call = backend.guarded(self._function), backend.guarded(self._call)
-        self._is_tensor = [parameter.shape is not None for parameter in parameters]
-        self._has_scalars = not all(self._is_tensor)
+        self._guarded_call = backend.guarded(self._call)
+        self._quick_call = backend.quick_call(module, [parameter.is_written for parameter in parameters])
+        self._tensors = {index: parameter for index, parameter in enumerate(parameters) if parameter.shape is not None}
+        self._first_tensor = min(self._tensors)
         self._disjoint = [
             (i, j, first.nbytes, second.nbytes)
-            for (i, first), (j, second) in combinations(enumerate(compress(parameters, self._is_tensor)), 2)
+            for (i, first), (j, second) in combinations(self._tensors.items(), 2)
             if first.is_written or second.is_written
         ]
-        """The pairs that must not overlap, by their places among the tensors, with their sizes."""
-        self._address_of: Callable[[Any], int] | None = None
+        """The pairs of tensors that must not overlap, with their sizes."""
 
     def __call__(self, *values: Any) -> None:
-        """Run the kernel. The usual call, with torch tensors that it can use in place, takes the shortest way.
+        """Run the kernel by the quickest way that is right for these arguments.
 
         The kernel's own entry code checks shapes, types, strides and devices before it does any work, and raises
-        TypeError or ValueError. It checks neither alignment nor overlap, so those are checked here.
+        TypeError or ValueError. The slowest way then copies the argument at fault, or says what is wrong with it.
         """
         if len(values) != len(self._parameters):
             names = ", ".join(parameter.name for parameter in self._parameters)
             raise TunespaceError(f"the kernel takes {len(self._parameters)} arguments ({names}), not {len(values)}")
-        if self._has_scalars:
-            values = tuple(map(_number_if_scalar, self._parameters, values))
-        address_of = self._address_of = self._address_of or _torch_address()
-        try:
-            if address_of and self._can_use(*map(address_of, compress(values, self._is_tensor))):
-                return self._guarded_function(*values)
-        except (TypeError, ValueError, BufferError):
-            pass
-        return self._guarded_call(values)
-
-    def _can_use(self, *starts: int) -> bool:
-        """Whether tensors at these addresses are aligned, and no output overlaps another."""
-        for i, j, first_bytes, second_bytes in self._disjoint:
-            if -second_bytes < starts[j] - starts[i] < first_bytes:
-                return False
-        return gcd(ALIGNMENT, *starts) == ALIGNMENT
+        if self._quick_call and _brings_its_stream(values[self._first_tensor].__class__):
+            try:
+                if self._quick_call(*values):
+                    return
+            except (TypeError, ValueError, BufferError):
+                pass
+        self._guarded_call(values)
 
     def _call(self, values: Sequence[Any]) -> None:
-        if not self._call_through_dlpack(values):
-            self._call_carefully(values)
+        values = list(map(_number_if_scalar, self._parameters, values))
+        if not self._call_in_place(values):
+            self._call_with_copies(values)
 
-    def _call_through_dlpack(self, values: Sequence[Any]) -> bool:
+    def _call_in_place(self, values: Sequence[Any]) -> bool:
         """Call with the arrays where they lie, or return False, with nothing run, if one needs a closer look."""
-        arguments = list(values)
+        arguments, starts = list(values), {}
         try:
-            for index, parameter in compress(enumerate(self._parameters), self._is_tensor):
+            for index, parameter in self._tensors.items():
                 if parameter.is_written and isinstance(values[index], np.ndarray) and not values[index].flags.writeable:
                     return False
                 tensor = arguments[index] = tvm_ffi.from_dlpack(values[index])
+                starts[index] = tensor.data_ptr()
         except (TypeError, ValueError, BufferError, RuntimeError):
             return False
-        if self._can_use(*(tensor.data_ptr() for tensor in compress(arguments, self._is_tensor))):
-            with suppress(TypeError, ValueError), on_torch_stream((self._kind, tensor.device.index)):
+        overlap = any(-j_bytes < starts[j] - starts[i] < i_bytes for i, j, i_bytes, j_bytes in self._disjoint)
+        if overlap or gcd(ALIGNMENT, *starts.values()) != ALIGNMENT:
+            return False
+        try:
+            with on_torch_stream((self._kind, tensor.device.index)):
                 self._function(*arguments)
-                return True
-        return False
+        except (TypeError, ValueError):
+            return False
+        return True
 
-    def _call_carefully(self, values: Sequence[Any]) -> None:
+    def _call_with_copies(self, values: Sequence[Any]) -> None:
         """Name what is wrong with an argument, or else call with copies of those that cannot be used in place."""
-        tensors = compress(enumerate(self._parameters), self._is_tensor)
-        arrays = {index: _checked(parameter, values[index]) for index, parameter in tensors}
+        arrays = {index: _checked(parameter, values[index]) for index, parameter in self._tensors.items()}
         kind = self._kind
         place = next((array.device for array in arrays.values() if array.device[0] == kind), (kind, self._device.index))
         device = tvm.runtime.Device(*place)
@@ -113,13 +110,11 @@ class Kernel:
                     arrays[index].fill_from(copy)
 
 
-def _torch_address() -> Callable[[Any], int] | None:
-    """A function that returns the address of a torch tensor, and raises TypeError for anything else.
-
-    There is one if torch is imported, and tvm-ffi can convert its tensors in C. That also hands torch's stream to TVM.
-    """
-    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
-    return tensor.data_ptr if tensor and hasattr(tensor, "__dlpack_c_exchange_api__") else None
+@cache
+def _brings_its_stream(kind: type) -> bool:
+    """Whether `kind` is a torch tensor that tvm-ffi converts in C, which also hands torch's current stream to TVM."""
+    is_torch = issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return is_torch and hasattr(kind, "__dlpack_c_exchange_api__")
 
 
 def _checked(parameter: Parameter, value: Any) -> Argument:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,11 @@ from tvm.tirx import PrimFunc
 from tunespace.api import Backend, Context, Declined, Lowered, Stopwatch, Target
 from tunespace.backends.cuda import driver
 from tunespace.backends.cuda.cards import SHARED_KIB_BY_SM, cuda_attributes
-from tunespace.backends.cuda.compiling import compile_cubin, compile_object, runtime_object, scratch_object
+from tunespace.backends.cuda.compiling import compile_cubin, compile_object, runtime_object, support_object
 from tunespace.backends.cuda.driver import T
 from tunespace.kit import ir, nvcc
 
+_MOST_QUICK_ARGUMENTS = 63  # as in quick_call.c
 _CALLBACK = "tvm_callback_cuda_compile"
 _lock = threading.Lock()
 _compilers: dict[int | None, Callable[[str], bytes]] = {}
@@ -78,6 +80,10 @@ class CudaBackend(Backend):
     def guarded(self, call: Callable[..., T]) -> Callable[..., T]:
         return driver.keeping_context(call)
 
+    def quick_call(self, module: tvm.runtime.Module, is_output: Sequence[bool]) -> Callable[..., bool]:
+        outputs = sum(1 << position for position, flag in enumerate(is_output[:_MOST_QUICK_ARGUMENTS]) if flag)
+        return partial(module["tunespace_quick_call"], module["main"], outputs)
+
     def cache_bytes(self, target: Target) -> int:
         card = driver.first_card()
         return 0 if isinstance(card, Declined) else card.l2_bytes
@@ -99,14 +105,14 @@ class CudaBackend(Backend):
             module.import_module(compile_object(source, context.target.attributes["arch"], flags))
         if lowered.sources:
             module.import_module(runtime_object(lowered.sources[0].cache))
-        return self._with_scratch(module, context.target)
+        return self._with_support(module, context.target)
 
     def link(self, module: tvm.runtime.Module, target: Target, path: Path) -> None:
-        super().link(self._with_scratch(module, target), target, path)  # a model may have no kernel that `compile` made
+        super().link(self._with_support(module, target), target, path)  # a model may have no kernel that `compile` made
 
-    def _with_scratch(self, module: tvm.runtime.Module, target: Target) -> tvm.runtime.Module:
+    def _with_support(self, module: tvm.runtime.Module, target: Target) -> tvm.runtime.Module:
         if not isinstance(linker := self.linker(target), Declined):
-            module.import_module(scratch_object(linker))
+            module.import_module(support_object(linker))
         return module
 
     def stopwatch(self, calls: Sequence[Callable[[], object]], target: Target) -> Stopwatch:

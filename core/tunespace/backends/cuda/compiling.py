@@ -47,17 +47,18 @@ def runtime_object(cache: Path | None) -> tvm.runtime.Module:
 
 
 @cache
-def scratch_object(compiler: str) -> tvm.runtime.Module:
-    """The allocator in `scratch.c`, compiled by the C++ compiler that will link the library."""
-    source = Path(__file__).with_name("scratch.c")
+def support_object(compiler: str) -> tvm.runtime.Module:
+    """The C files of this package as one object, compiled by the C++ compiler that will link the library."""
+    sources = sorted(Path(__file__).parent.glob("*.c"))
     includes = [f"-I{folder}" for folder in (libinfo.find_include_path(), libinfo.find_dlpack_include_path())]
+    flags = ["-xc", "-std=gnu11", "-O2", "-fPIC", "-r", "-nostdlib", "-o", "support.o"]
 
     def build() -> bytes:
         with tempfile.TemporaryDirectory(prefix="tunespace-") as folder:
-            _run([compiler, "-xc", "-std=gnu11", "-O2", "-fPIC", *includes, "-c", str(source)], Path(folder))
-            return Path(folder, "scratch.o").read_bytes()
+            _run([compiler, *flags, *includes, *map(str, sources)], Path(folder))
+            return Path(folder, "support.o").read_bytes()
 
-    return cached_object(json.dumps([source.read_text(), compiler, platform.machine()]), build, None)
+    return cached_object(json.dumps([*map(Path.read_text, sources), compiler, platform.machine()]), build, None)
 
 
 def _program() -> str:
