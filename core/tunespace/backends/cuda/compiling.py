@@ -51,11 +51,12 @@ def support_object(compiler: str) -> tvm.runtime.Module:
     """The C files of this package as one object, compiled by the C++ compiler that will link the library."""
     sources = sorted(Path(__file__).parent.glob("*.c"))
     includes = [f"-I{folder}" for folder in (libinfo.find_include_path(), libinfo.find_dlpack_include_path())]
-    flags = ["-xc", "-std=gnu11", "-O2", "-fPIC", "-r", "-nostdlib", "-o", "support.o"]
+    flags = ["-std=gnu11", "-O2", "-fPIC", "-r", "-nostdlib", "-o", "support.o"]
+    files = [word for path in sources for word in ("-xc", str(path))]  # g++ applies the language to one file only
 
     def build() -> bytes:
         with tempfile.TemporaryDirectory(prefix="tunespace-") as folder:
-            _run([compiler, *flags, *includes, *map(str, sources)], Path(folder))
+            _run([compiler, *flags, *includes, *files], Path(folder))
             return Path(folder, "support.o").read_bytes()
 
     return cached_object(json.dumps([*map(Path.read_text, sources), compiler, platform.machine()]), build, None)
