@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from playwright.sync_api import sync_playwright
 
 import tunespace as ts
@@ -11,6 +12,7 @@ from tunespace.workloads.workload import Workload
 HOSTILE = '<img src=x onerror="document.title=1">&amp;'
 
 
+@pytest.mark.slow
 def test_the_page_shows_the_search_in_a_browser_and_loads_nothing(tool, cli, tmp_path):
     db = tmp_path / "tunespace.db"
     result = ts.tune("matmul:32x32x32:f32", trials=4, db=db)

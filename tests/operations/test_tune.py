@@ -27,6 +27,7 @@ def records(db):
         return [x for summary in store.summaries() for x in store.records(summary.key)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_case_tunes_to_the_right_values(db, name):
     workload = load_workload(CASES[name].make())

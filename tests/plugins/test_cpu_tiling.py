@@ -74,6 +74,7 @@ def random_spec(rng):
     return "+".join([head, *rng.sample(steps, rng.randint(0, 2))])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(30))
 def test_any_candidate_of_a_random_workload_agrees_with_numpy(seed):
     rng = random.Random(seed)

@@ -116,6 +116,7 @@ def attention_scores():
     return te.create_prim_func([q, k, scores]), lambda q, k: np.einsum("ihr,jhr->ihj", q, k)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "operator"),
     [

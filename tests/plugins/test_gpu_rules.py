@@ -19,6 +19,7 @@ SCHEDULE_RULES = ("simt_tiling", "cross_thread_reduce", "tensorcore_wmma")
 H100 = "nvidia/nvidia-h100"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_the_expected_plugins_offer_candidates_that_nvcc_compiles(nvcc, name):
     report = check(load_workload(CASES[name].make()), ts.resolve(H100, only=SCHEDULE_RULES), samples=4, jobs=1)
@@ -73,6 +74,7 @@ def cuda_source(spec, only, index=0, **choices):
     return space.backend.build(lowered, family.context).source
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", ["16x16x16", "32x8x16", "8x32x16"])
 @pytest.mark.parametrize("types", ["f16-f16", "f16-f32", "bf16-f32", "i8-i32"])
 def test_each_wmma_group_compiles_to_its_instruction(nvcc, shape, types):

@@ -33,6 +33,7 @@ def assert_sound(ptx, report):
     assert "C75" not in report, report  # ptxas serialised wgmma, or ignored setmaxnreg
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spec", "knobs", "instruction"),
     [
@@ -59,6 +60,7 @@ def test_a_spread_of_knobs_compiles_to_wgmma_and_tma_without_spills(nvcc, tmp_pa
     assert instruction in ptx
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_random_problems_compile_without_spills(nvcc, tmp_path, seed):
     workload, _ = hopper.random_problem(seed)

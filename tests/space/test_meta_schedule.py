@@ -4,9 +4,11 @@ import textwrap
 
 import pytest
 
-# In a process of its own: stock MetaSchedule imports every tensor intrinsic, and sets up logging for good.
+# This runs in a process of its own, because stock MetaSchedule sets up logging for good. It would also spend a minute
+# importing every tensor intrinsic, none of which this space uses, so an empty module stands in for them.
 SCRIPT = """
-    import sys
+    import sys, types
+    sys.modules["torch"], sys.modules["tvm.s_tir.tensor_intrin"] = None, types.ModuleType("tensor_intrin")
     import numpy as np, tvm
     from tvm.s_tir import meta_schedule as ms
     import tunespace as ts

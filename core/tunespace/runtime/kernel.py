@@ -53,18 +53,18 @@ class Kernel:
         The kernel's own entry code checks shapes, types, strides and devices before it does any work, and raises
         TypeError or ValueError. The slowest way then copies the argument at fault, or says what is wrong with it.
         """
-        if len(values) != len(self._parameters):
-            names = ", ".join(parameter.name for parameter in self._parameters)
-            raise TunespaceError(f"the kernel takes {len(self._parameters)} arguments ({names}), not {len(values)}")
-        if self._quick_call and _brings_its_stream(values[self._first_tensor].__class__):
-            try:
-                if self._quick_call(*values):
-                    return
-            except (TypeError, ValueError, BufferError):
-                pass
+        quick_call = self._quick_call
+        try:
+            if quick_call and _brings_its_stream(values[self._first_tensor].__class__) and quick_call(*values):
+                return
+        except (TypeError, ValueError, BufferError, IndexError):
+            pass
         self._guarded_call(values)
 
     def _call(self, values: Sequence[Any]) -> None:
+        if len(values) != len(self._parameters):
+            names = ", ".join(parameter.name for parameter in self._parameters)
+            raise TunespaceError(f"the kernel takes {len(self._parameters)} arguments ({names}), not {len(values)}")
         values = list(map(_number_if_scalar, self._parameters, values))
         if not self._call_in_place(values):
             self._call_with_copies(values)

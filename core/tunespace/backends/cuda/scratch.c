@@ -128,10 +128,11 @@ static void* acquire(int device_type, int device, uint64_t bytes, int type_code,
   pthread_once(&driver_loaded, load_driver);
   void *stream = TVMFFIEnvGetStream(kDLCUDA, device), *graph = NULL;
   Owner owner = {(uintptr_t)stream, 0};
-  int is_capturing = 0, error = get_capture(stream, &is_capturing, &owner.capture, &graph, NULL, NULL);
-  if (!error && !is_capturing) {  // a new stream may get the address of a destroyed one, but never its id
-    owner.capture = 0;
+  // The default stream, which is NULL, is never captured or destroyed, so the driver need not be asked about it.
+  int is_capturing = 0, error = stream ? get_capture(stream, &is_capturing, &owner.capture, &graph, NULL, NULL) : 0;
+  if (stream && !error && !is_capturing) {  // a new stream may get a destroyed one's address, but never its id
     error = get_stream_id(stream, &owner.stream);
+    owner = (Owner){owner.stream + 1, 0};  // 0 stands for the default stream
   }
   if (bytes < ALIGNMENT) bytes = ALIGNMENT;
 
@@ -141,7 +142,7 @@ static void* acquire(int device_type, int device, uint64_t bytes, int type_code,
   if (block && is_capturing && !block->is_in_graph && give_to_graph(block, graph)) block = NULL;
   if (block) block->owner = owner, block->is_in_use = 1;
   pthread_mutex_unlock(&POOL.lock);
-  if (!block) TVMFFIErrorSetRaisedFromCStr("RuntimeError", "no scratch memory: the GPU is full, or its stream has failed");
+  if (!block) TVMFFIErrorSetRaisedFromCStr("RuntimeError", "no scratch memory: the GPU is full, or the stream failed");
   return block ? block->data : NULL;
 }
 
@@ -198,9 +199,10 @@ static int call_tvm(const char* name, TVMFFIAny* arguments, int count, TVMFFIAny
 // The arguments name the device by its place in the machine's list. An empty tensor of TVM's own tells which it is.
 static int device_of_request(const TVMFFIAny* request, DLDevice* device) {
   TVMFFIAny empty = {0}, storage = {0}, tensor = {0};
+  if (call_tvm("ffi.Shape", &INTEGER(0), 1, &empty)) return -1;
+  TVMFFIAny empty_request[] = {request[0], empty, request[2], request[3], request[4]};
   const int error =
-      call_tvm("ffi.Shape", &INTEGER(0), 1, &empty) ||
-      call_tvm("vm.builtin.alloc_storage", (TVMFFIAny[]){request[0], empty, request[2], request[3], request[4]}, 5, &storage) ||
+      call_tvm("vm.builtin.alloc_storage", empty_request, 5, &storage) ||
       call_tvm("vm.builtin.alloc_tensor", (TVMFFIAny[]){storage, INTEGER(0), empty, request[3]}, 4, &tensor);
   if (!error) *device = CONTENTS(DLTensor, tensor)->device;
   TVMFFIObjectDecRef(tensor.v_obj), TVMFFIObjectDecRef(storage.v_obj), TVMFFIObjectDecRef(empty.v_obj);
