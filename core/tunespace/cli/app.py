@@ -3,32 +3,20 @@
 import os
 import sys
 import warnings
+from importlib import import_module
 from typing import Annotated, Any
 
 import typer
 
-from tunespace.cli import (
-    check,
-    db,
-    doctor,
-    explain,
-    export,
-    lock,
-    new_plugin,
-    plugins,
-    report,
-    space,
-    targets,
-    tasks,
-    tune,
-)
+from tunespace.cli import db
 from tunespace.cli.output import emit, note, protect_stdout
 from tunespace.environment import version_of
 from tunespace.errors import NotFullyTuned, TunespaceError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in (tune, tasks, export, report, check, explain, space, lock, plugins, targets, doctor, new_plugin):
-    app.command()(getattr(module, module.__name__.rpartition(".")[2]))
+_COMMANDS = "tune tasks export report check explain space lock plugins targets doctor new_plugin"
+for name in _COMMANDS.split():  # each is a function, in the module of the same name
+    app.command()(getattr(import_module(f"tunespace.cli.{name}"), name))
 app.add_typer(db.app, name="db")
 
 

@@ -13,16 +13,10 @@ def plugins(json: flags.Json = False) -> None:
 
     found = installed().plugins
     if json:
-        rows = [
-            {
-                "name": plugin.name,
-                "distribution": plugin.distribution,
-                "version": plugin.version,
-                "error": plugin.error,
-                "components": [{"name": c.name, "kind": c.kind} for c in plugin.components],
-            }
-            for plugin in found
-        ]
+        rows = []
+        for plugin in found:
+            row = {field: getattr(plugin, field) for field in ("name", "distribution", "version", "error")}
+            rows.append({**row, "components": [{"name": part.name, "kind": part.kind} for part in plugin.components]})
         emit({"plugins": rows})
         return
     for plugin in found:

@@ -13,16 +13,9 @@ from tvm import s_tir, te, tirx
 from tvm.ir import Expr, Var
 from tvm.s_tir import Schedule, ScheduleError
 
+from tunespace import kit
 from tunespace.api import Backend, Binary, Block, Context, Lowered, Target
-from tunespace.kit import (
-    extent_of,
-    ir,
-    keep_serial,
-    launch_serial_loops,
-    leading_spatial_loops,
-    schedule_of_copy,
-    top_blocks,
-)
+from tunespace.kit import ir
 from tunespace.workloads.nests import elementwise_nest, summing_into, whole_sum
 from tunespace.workloads.workload import Parameter, Workload
 
@@ -124,19 +117,19 @@ def _mismatch(parameter: Parameter, target: Target) -> tirx.PrimFunc:
 
 def plainly_parallel(func: tirx.PrimFunc, target: Target) -> tirx.PrimFunc:
     """Run each block's outer loops side by side, where that is no race. Every sum keeps its order."""
-    sch = schedule_of_copy(func)
-    for rv in top_blocks(sch):
+    sch = kit.schedule_of_copy(func)
+    for rv in kit.top_blocks(sch):
         if not (block := Block.of(sch, rv)).is_scheduled:
             try:
                 _in_parallel(sch, block, target)
             except ScheduleError:  # its iterations depend on each other, as those of a scan or a histogram do
                 if target.is_gpu:
-                    keep_serial(sch, rv)
-    return launch_serial_loops(sch.mod["main"])
+                    kit.keep_serial(sch, rv)
+    return kit.launch_serial_loops(sch.mod["main"])
 
 
 def _in_parallel(sch: Schedule, block: Block, target: Target) -> None:
-    loops = leading_spatial_loops(sch, block)
+    loops = kit.leading_spatial_loops(sch, block)
     whole = bool(block.reduction_loops) and len(loops) == len(block.spatial_loops)
     if target.is_gpu:
         _on_gpu(sch, block, loops, target, share_loads=whole)
@@ -151,7 +144,7 @@ def _on_gpu(
 ) -> None:
     """Give each element a thread. In a large reduction a thread takes a few rows' elements, which share their loads."""
     loops = loops or [sch.add_unit_loop(block.loops[0] if block.loops else block.rv)]
-    if share_loads and len(loops) > 1 and extent_of(sch, *block.loops) > _LARGE_REDUCTION:
+    if share_loads and len(loops) > 1 and kit.extent_of(sch, *block.loops) > _LARGE_REDUCTION:
         loops[-2], rows = sch.split(loops[-2], [None, _GPU_ROWS])
         sch.reorder(loops[-1], *block.reduction_loops, rows)
         sch.unroll(rows)

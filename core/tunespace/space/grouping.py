@@ -2,17 +2,8 @@
 
 from collections.abc import Sequence
 
-from tunespace.api import (
-    Context,
-    FamilyMember,
-    IntrinGroup,
-    KernelRule,
-    Mutator,
-    Numerics,
-    Postproc,
-    ScheduleRule,
-    Target,
-)
+from tunespace import api
+from tunespace.api import FamilyMember, IntrinGroup, KernelRule, Numerics, Target
 from tunespace.space.family import Family, is_anchor
 from tunespace.space.registry import Registry
 
@@ -54,9 +45,9 @@ def one_family(
     return Family(
         name,
         plugin,
-        tuple(member for member in members if isinstance(member, ScheduleRule | KernelRule)),
-        tuple(member for member in members if isinstance(member, Postproc)),
-        tuple(member for member in members if isinstance(member, Mutator)),
-        Context(target, numerics, tuple(member for member in members if isinstance(member, IntrinGroup))),
+        tuple(member for member in members if isinstance(member, api.ScheduleRule | KernelRule)),
+        tuple(member for member in members if isinstance(member, api.Postproc)),
+        tuple(member for member in members if isinstance(member, api.Mutator)),
+        api.Context(target, numerics, tuple(member for member in members if isinstance(member, IntrinGroup))),
         {member.name: registry.owner(member).name for member in members},
     )

@@ -35,6 +35,12 @@ class Plugin:
     error: str | None = None
     """Why the plugin did not load; None if it did."""
 
+    @property
+    def identity(self) -> dict[str, object]:
+        """What a lock pins of this plugin."""
+        release = {"distribution": self.distribution, "version": self.version}
+        return {**release, "digest": self.digest, "libraries": dict(self.libraries)}
+
     def __str__(self) -> str:
         return f"plugin {self.name} ({self.distribution} {self.version})"
 

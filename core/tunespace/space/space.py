@@ -52,30 +52,19 @@ class Space:
     def description(self) -> dict[str, Any]:
         """The space as plain data. Stores keep it, and `restore` reads it."""
         plugins = sorted({plugin.name: plugin for plugin in self.owners.values()}.items())
+
+        def described(part: FamilyMember) -> dict[str, Any]:
+            plugin = self.owners[part.name].name
+            return {"name": part.name, "kind": part.kind, "plugin": plugin, "options": options_of(part)}
+
         return {
             "target": {"name": self.target.name, "attributes": json.loads(self.target.key)},
             "numerics": asdict(self.numerics),
             "tvm": version_of("apache-tvm"),
             "backend": self.backend.name,
             "single_family": self.single_family,
-            "plugins": {
-                name: {
-                    "distribution": plugin.distribution,
-                    "version": plugin.version,
-                    "digest": plugin.digest,
-                    "libraries": dict(plugin.libraries),
-                }
-                for name, plugin in plugins
-            },
-            "components": [
-                {
-                    "name": component.name,
-                    "kind": component.kind,
-                    "plugin": self.owners[component.name].name,
-                    "options": options_of(component),
-                }
-                for component in self.components
-            ],
+            "plugins": {name: plugin.identity for name, plugin in plugins},
+            "components": list(map(described, self.components)),
         }
 
     @cached_property

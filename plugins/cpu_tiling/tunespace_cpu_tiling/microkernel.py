@@ -8,18 +8,9 @@ from tvm.ir import TensorLoad
 from tvm.s_tir import Schedule
 from tvm.s_tir.schedule import LoopRV, SBlockRV
 
+from tunespace import kit
 from tunespace.api import Block, Context, Declined, ScheduleRule, Target, require_positive
-from tunespace.kit import (
-    Contraction,
-    choose,
-    find_contraction,
-    inline_consumers,
-    inline_producers,
-    producer_of,
-    sketch_each,
-    to_matmul,
-    vector_lanes,
-)
+from tunespace.kit import Contraction
 from tunespace_cpu_tiling.registers import lanes_of
 
 _SUMS_IN_FLIGHT = 8  # fewer independent sums than this leave the multipliers idle
@@ -50,7 +41,7 @@ class Microkernel(ScheduleRule):
         return target.is_cpu or Declined("needs a CPU")
 
     def apply(self, sch: Schedule, block: Block, context: Context) -> Sequence[Schedule] | Declined:
-        con = find_contraction(block.stmt)
+        con = kit.find_contraction(block.stmt)
         if isinstance(con, Declined):
             return con
         if not con.m or not con.n:
@@ -62,7 +53,9 @@ class Microkernel(ScheduleRule):
         # Sketches multiply across blocks, so only the last contraction of a function gets several.
         later = any(Block.of(sch, consumer).is_scheduled for consumer in sch.get_consumers(block.rv))
         tiles = tiles[: 1 if later else self.shapes]
-        return sketch_each(sch, tiles, lambda copy, tile: self._tile(copy, block.rv, along_rows, tile, context.target))
+        return kit.sketch_each(
+            sch, tiles, lambda copy, tile: self._tile(copy, block.rv, along_rows, tile, context.target)
+        )
 
     def _register_tiles(self, con: Contraction, target: Target) -> list[tuple[int, int]]:
         """The rows and columns of each tile that fits the registers, the one with the least estimated time first."""
@@ -84,7 +77,7 @@ class Microkernel(ScheduleRule):
     ) -> Declined | None:
         rows, columns = tile
         batch, m, n, k = con.extents
-        form = to_matmul(sch, block, con, multiples=(rows, columns, 1))
+        form = kit.to_matmul(sch, block, con, multiples=(rows, columns, 1))
         if isinstance(form, Declined):
             return form
         lanes = lanes_of(con.c.dtype, target)
@@ -94,8 +87,8 @@ class Microkernel(ScheduleRule):
         guess = min(
             splits, key=lambda count: ceil(batch * panels * count / target.cores) / count * (m + _PACKING_ROWS * count)
         )
-        k_unroll = choose(sch, [steps for steps in self.k_unroll if k % steps == 0] or [1], 2)
-        m_task, m_tile, row = sch.split(form.m, [choose(sch, splits, guess), None, rows])
+        k_unroll = kit.choose(sch, [steps for steps in self.k_unroll if k % steps == 0] or [1], 2)
+        m_task, m_tile, row = sch.split(form.m, [kit.choose(sch, splits, guess), None, rows])
         panel, vector, lane = sch.split(form.n, [None, columns // lanes, lanes])
         k_outer, k_inner = sch.split(form.k, [None, k_unroll])
         sch.reorder(panel, m_task, m_tile, k_outer, k_inner, row, vector, lane)
@@ -103,8 +96,8 @@ class Microkernel(ScheduleRule):
 
         self._write_back(sch, form.block, m_tile, lanes, target)
         self._pack(sch, form.block, form.b, task, lanes, target)
-        copy_of_a = producer_of(sch, form.block, form.a)  # for a convolution, this is im2col
-        inline_producers(sch, copy_of_a)
+        copy_of_a = kit.producer_of(sch, form.block, form.a)  # for a convolution, this is im2col
+        kit.inline_producers(sch, copy_of_a)
         if len(con.m) == len(con.k) == 1 and isinstance(sch.get(copy_of_a).body.value, TensorLoad):
             sch.compute_inline(copy_of_a)  # no padding and no arithmetic: read A where it lies
         sch.parallel(task)
@@ -116,14 +109,14 @@ class Microkernel(ScheduleRule):
     def _write_back(self, sch: Schedule, block: SBlockRV, at: LoopRV, lanes: int, target: Target) -> None:
         epilogue = sch.cache_write(block, 0, "local")
         sch.reverse_compute_at(epilogue, at, preserve_unit_loops=True)
-        inline_consumers(sch, epilogue)
-        lanes = min(lanes, vector_lanes(sch.get(epilogue), max_bytes=target.vector_bits // 8))
+        kit.inline_consumers(sch, epilogue)
+        lanes = min(lanes, kit.vector_lanes(sch.get(epilogue), max_bytes=target.vector_bits // 8))
         _vectorize_rows(sch, epilogue, lanes)
 
     def _pack(self, sch: Schedule, block: SBlockRV, read: int, at: LoopRV, lanes: int, target: Target) -> None:
         pack = sch.cache_read(block, read, "global")
-        inline_producers(sch, pack)
-        lanes = min(lanes, vector_lanes(sch.get(pack), max_bytes=target.vector_bits // 8))
+        kit.inline_producers(sch, pack)
+        lanes = min(lanes, kit.vector_lanes(sch.get(pack), max_bytes=target.vector_bits // 8))
         sch.compute_at(pack, at, preserve_unit_loops=True)
         _vectorize_rows(sch, pack, lanes)
 

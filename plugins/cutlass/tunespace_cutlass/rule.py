@@ -9,19 +9,8 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from tunespace.api import (
-    OUTSIDE_LOCK,
-    BuildCost,
-    Context,
-    Declined,
-    ExternalSource,
-    KernelRule,
-    Knobs,
-    KnobSpace,
-    Lowered,
-    Target,
-    require_positive,
-)
+from tunespace import api
+from tunespace.api import OUTSIDE_LOCK, Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target
 from tunespace.kit import GemmProblem, find_gemm, ir, nvcc
 from tunespace_cutlass.config import VECTOR_BYTES, CutlassConfig, Match
 from tunespace_cutlass.convolution import as_convolution
@@ -34,7 +23,7 @@ from tunespace_cutlass.source import source_of
 from tunespace_cutlass.templates import maths_for
 
 _FLAGS = ("-DNDEBUG", "--expt-relaxed-constexpr")
-_COST, _SM90_COST = BuildCost(12.0, 1200 << 20), BuildCost(60.0, 3500 << 20)
+_COST, _SM90_COST = api.BuildCost(12.0, 1200 << 20), api.BuildCost(60.0, 3500 << 20)
 _OLDEST = 75
 _USUAL_TILE = 128  # rows and columns, for judging whether there are tiles enough for the card
 _TILES_PER_CORE = 2  # up to here K is worth splitting, and from here on the order of the tiles matters
@@ -68,7 +57,7 @@ class Cutlass(KernelRule[Match]):
     promise = 35
 
     def __post_init__(self) -> None:
-        require_positive(self, "split_k_slices")
+        api.require_positive(self, "split_k_slices")
         if self.sm is not None and self.sm < _OLDEST:
             raise ValueError(f"sm must be {_OLDEST} or more, not {self.sm}")
         if self.threads < 1 and self.threads != -1:
@@ -139,7 +128,7 @@ class Cutlass(KernelRule[Match]):
             raise FileNotFoundError(headers.reason)
         name, text = source_of(config)
         cache = None if self.tmp_dir is None else Path(self.tmp_dir).expanduser()
-        source = ExternalSource(text, _FLAGS, includes=(headers[0],), library=headers[1], cache=cache)
+        source = api.ExternalSource(text, _FLAGS, includes=(headers[0],), library=headers[1], cache=cache)
         return Lowered(tvm.IRModule({"main": host_function(config, name)}), sources=(source,))
 
 

@@ -29,29 +29,19 @@ def source_of(config: CutlassConfig) -> tuple[str, str]:
     if conv is not None and max(conv.r, conv.s) > _MOST_MASKED_TAPS and not config.has_fixed_channels:
         algorithm = "kAnalytic"
     file = "convolution" if conv else "collective_gemm" if config.math.sm == 90 else "gemm"
-    text = (
-        _templates()
-        .get_template(f"{file}.cu.j2")
-        .render(
-            name=_PLACEHOLDER,
-            config=config,
-            math=config.math,
-            tile=config.tile,
-            epilogue=config.epilogue,
-            operator=operation.kind,
-            algorithm=algorithm,
-            elements=[
-                _ELEMENTS[dtype]
-                for dtype in (operation.a.dtype, operation.b.dtype, config.out_type, operation.sum_type)
-            ],
-            # B is K x N to CUTLASS, so one whose rows run along K is by columns.
-            layouts=(
-                "RowMajor" if is_by_rows(operation.a) else "ColumnMajor",
-                "ColumnMajor" if is_by_rows(operation.b) else "RowMajor",
-            ),
-            value_type=cuda.value_type(config.out_type),
-            helpers=cuda.HELPERS,
-        )
+    template = _templates().get_template(f"{file}.cu.j2")
+    dtypes = operation.a.dtype, operation.b.dtype, config.out_type, operation.sum_type
+    # B is K x N to CUTLASS, so one whose rows run along K is by columns.
+    by_rows = is_by_rows(operation.a), not is_by_rows(operation.b)
+    text = template.render(
+        {"config": config, "math": config.math, "tile": config.tile, "epilogue": config.epilogue},
+        name=_PLACEHOLDER,
+        operator=operation.kind,
+        algorithm=algorithm,
+        elements=[_ELEMENTS[dtype] for dtype in dtypes],
+        layouts=["RowMajor" if flag else "ColumnMajor" for flag in by_rows],
+        value_type=cuda.value_type(config.out_type),
+        helpers=cuda.HELPERS,
     )
     name = f"cutlass_{operation.kind}_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
     return name, text.replace(_PLACEHOLDER, name)

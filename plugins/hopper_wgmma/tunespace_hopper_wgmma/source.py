@@ -23,21 +23,13 @@ def _templates() -> jinja2.Environment:
 
 
 def gemm_source(config: HopperConfig, maps: dict[str, TensorMap]) -> str:
-    form, window = config.form, config.form.window
-    return (
-        _templates()
-        .get_template("gemm.cu.j2")
-        .render(
-            config=config,
-            form=form,
-            wgmma=form.wgmma,
-            epilogue=config.epilogue,
-            maps=maps,
-            helpers=cuda.HELPERS,
-            out_type=cuda.storage_type(form.out.dtype),
-            out_batch_offset=_terms(form.batch_axes, form.out.outer_strides, "batch"),
-            patches=patch_counts(window, config.patch) if window else (),
-        )
+    template, form = _templates().get_template("gemm.cu.j2"), config.form
+    return template.render(
+        {"config": config, "form": form, "wgmma": form.wgmma, "epilogue": config.epilogue, "maps": maps},
+        helpers=cuda.HELPERS,
+        out_type=cuda.storage_type(form.out.dtype),
+        out_batch_offset=_terms(form.batch_axes, form.out.outer_strides, "batch"),
+        patches=patch_counts(form.window, config.patch) if form.window else (),
     )
 
 

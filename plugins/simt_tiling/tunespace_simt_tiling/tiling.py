@@ -8,19 +8,9 @@ from math import ceil, gcd, isqrt, prod
 from tvm.s_tir import Schedule
 from tvm.s_tir.schedule import LoopRV, SBlockRV
 
+from tunespace import kit
 from tunespace.api import Block, Context, Declined, ScheduleRule, Target, require_positive
-from tunespace.kit import (
-    choose,
-    common_tile,
-    cooperative_fetch,
-    find_contraction,
-    fit_levels,
-    inline_consumers,
-    pad_rows,
-    tile_sizes,
-    to_matmul,
-    vector_lanes,
-)
+from tunespace.kit import choose
 
 Levels = list[tuple[int, ...]]
 
@@ -62,7 +52,7 @@ class SharedTiling(ScheduleRule):
         return target.is_gpu or Declined("needs a GPU")
 
     def apply(self, sch: Schedule, block: Block, context: Context) -> Sequence[Schedule] | Declined:
-        con = find_contraction(block.stmt)
+        con = kit.find_contraction(block.stmt)
         if isinstance(con, Declined):
             return con
         if not con.m or not con.n:
@@ -71,9 +61,9 @@ class SharedTiling(ScheduleRule):
         target = context.target
         batch, m, n, k = con.extents
         m_levels, n_levels = self._levels(m, target), self._levels(n, target)
-        (k_level,) = fit_levels(k, [self.k_tile])
-        multiples = common_tile(m_levels), common_tile(n_levels), common_tile([k_level])
-        form = to_matmul(
+        (k_level,) = kit.fit_levels(k, [self.k_tile])
+        multiples = kit.common_tile(m_levels), kit.common_tile(n_levels), kit.common_tile([k_level])
+        form = kit.to_matmul(
             sch, block.rv, con, multiples=multiples, a_transposed=con.a_transposed, b_transposed=con.b_transposed
         )
         if isinstance(form, Declined):
@@ -97,13 +87,13 @@ class SharedTiling(ScheduleRule):
         self._write_back(sch, form.block, n_thread)
 
         threads = {"threadIdx.y": m_threads, "threadIdx.x": n_threads}
-        a_rows = tile_sizes(m_levels) if con.a_transposed else k_level
-        b_rows = k_level if con.b_transposed else tile_sizes(n_levels)
+        a_rows = kit.tile_sizes(m_levels) if con.a_transposed else k_level
+        b_rows = k_level if con.b_transposed else kit.tile_sizes(n_levels)
         for read, rows in ((form.a, a_rows), (form.b, b_rows)):
-            staged = cooperative_fetch(
+            staged = kit.cooperative_fetch(
                 sch, form.block, read, scope=self.read_scope, at=k_fetch, threads=threads, row_lengths=rows
             )
-            pad_rows(sch, staged, self.row_padding, granule=16)
+            kit.pad_rows(sch, staged, self.row_padding, granule=16)
         for loop in (k_inner, m_inner, n_inner):
             sch.unroll(loop)
         return [sch]
@@ -111,13 +101,13 @@ class SharedTiling(ScheduleRule):
     def _levels(self, extent: int, target: Target) -> Levels:
         side = isqrt(target.max_threads)
         threads = [count for count in self.threads if count <= side] or [side]
-        return fit_levels(extent, [self.run, threads, self.repeats])
+        return kit.fit_levels(extent, [self.run, threads, self.repeats])
 
     def _write_back(self, sch: Schedule, block: SBlockRV, thread: LoopRV) -> None:
         epilogue = sch.cache_write(block, 0, self.write_scope)
         sch.reverse_compute_at(epilogue, thread, preserve_unit_loops=True)
-        inline_consumers(sch, epilogue)
-        lanes = vector_lanes(sch.get(epilogue))
+        kit.inline_consumers(sch, epilogue)
+        lanes = kit.vector_lanes(sch.get(epilogue))
         rows, columns = sch.get_loops(epilogue)[-2:]
         sch.unroll(rows)
         if all(lanes % run == 0 for run in self.run):  # whichever run is sampled, it is one aligned vector

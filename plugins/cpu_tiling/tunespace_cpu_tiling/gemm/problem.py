@@ -7,20 +7,9 @@ from operator import mul
 from tvm import tirx
 from tvm.ir import Expr
 
+from tunespace import kit
 from tunespace.api import Declined
-from tunespace.kit import (
-    Axes,
-    Axis,
-    GemmProblem,
-    Linear,
-    View,
-    coordinates,
-    even_run,
-    find_gemm,
-    ir,
-    place_values,
-    size_of,
-)
+from tunespace.kit import Axes, Axis, GemmProblem, Linear, View, ir
 
 
 @dataclass(frozen=True)
@@ -47,12 +36,12 @@ class StackedProblem:
     @cached_property
     def extents(self) -> tuple[int, int, int, int]:
         """The sizes of the stack, M, N and K."""
-        return size_of(self.stack), size_of(self.gemm.m), self.n.extent, size_of(self.gemm.k)
+        return kit.size_of(self.stack), kit.size_of(self.gemm.m), self.n.extent, kit.size_of(self.gemm.k)
 
     @cached_property
     def run(self) -> int:
         """How many consecutive steps of K lie evenly spaced in both operands."""
-        return size_of(even_run(self.gemm.k, self.a_layout, self.b_layout))
+        return kit.size_of(kit.even_run(self.gemm.k, self.a_layout, self.b_layout))
 
     @property
     def k_strides(self) -> tuple[int, int]:
@@ -69,12 +58,12 @@ class StackedProblem:
 
     def store(self, total: Expr, stack: Expr, row: Expr, column: Expr) -> None:
         """In TVM's IR builder: finish and store one result."""
-        at = coordinates(self.stack, stack, truncate=True) | coordinates(self.gemm.m, row, truncate=True)
+        at = kit.coordinates(self.stack, stack, truncate=True) | kit.coordinates(self.gemm.m, row, truncate=True)
         self.gemm.store(at | {self.n.var: column}, total)
 
 
 def find_stacked(func: tirx.PrimFunc) -> StackedProblem | Declined:
-    if isinstance(gemm := find_gemm(func, padding=True, prologues=True), Declined):
+    if isinstance(gemm := kit.find_gemm(func, padding=True, prologues=True), Declined):
         return gemm
     a, b = gemm.a, gemm.b
     if not ir.is_float(gemm.sum_type):
@@ -95,7 +84,7 @@ def find_stacked(func: tirx.PrimFunc) -> StackedProblem | Declined:
     else:  # the copy is the matrix of the prologue's values
         axes = gemm.batch + gemm.m + gemm.k
         shape, indices = [axis.extent for axis in axes], [axis.var for axis in axes]
-    a_layout = Linear.of(sum(map(mul, indices, place_values(shape))), gemm.axes)
+    a_layout = Linear.of(sum(map(mul, indices, kit.place_values(shape))), gemm.axes)
     assert a_layout is not None
     return StackedProblem(gemm, "float64" if gemm.sum_type == "float64" else "float32", a_layout, b.layout, borders)
 
@@ -104,8 +93,8 @@ def offset_of(axes: Axes, layout: Linear, index: Expr) -> Expr:
     """The offset for an index that runs over `axes`. Axes that fold into one need no division."""
     if not axes:
         return tirx.const(0, "int32")
-    run = even_run(axes, layout)
-    outer, length, stride = axes[: -len(run)], size_of(run), layout[axes[-1]]
+    run = kit.even_run(axes, layout)
+    outer, length, stride = axes[: -len(run)], kit.size_of(run), layout[axes[-1]]
     if not outer:
         return index * stride
     return offset_of(outer, layout, tirx.truncdiv(index, length)) + tirx.truncmod(index, length) * stride
