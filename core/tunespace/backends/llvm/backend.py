@@ -16,8 +16,7 @@ from tvm_ffi import structural_map
 from tunespace.api import Backend, Context, Declined, Lowered, Target
 from tunespace.backends.llvm.threads import T, configure_pool, safe_after_fork
 from tunespace.backends.llvm.vector_math import with_vector_math
-from tunespace.kit import ir
-from tunespace.machine import usable_cpus
+from tunespace.kit import ir, usable_cpus
 
 
 @dataclass(frozen=True)
