@@ -69,7 +69,7 @@ def test_each_operator_and_generation_compiles_and_links(nvcc, tool, tmp_path, t
     assert instruction in subprocess.check_output([tool("cuobjdump"), "-sass", library], text=True)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")  # its library is loaded globally, so a second copy would be shadowed by the first
 def on_the_cpu(tmp_path_factory):
     """Runs a choice's TIR with CUTLASS's reference code in place of its kernel."""
     if isinstance(headers := find_headers(), tuple) and (program := shutil.which("nvcc")):
