@@ -36,7 +36,7 @@ def runtime_object(cache: Path | None) -> tvm.runtime.Module:
     def combine() -> bytes:
         settings = _run([_program(), "--dryrun", "-c", "none.cu"], Path()).stderr
         folders = re.findall(r'"-L([^"]+)"', settings) + [f"{top}/lib" for top in re.findall(r"\$ TOP=(.+)", settings)]
-        archive = next((x for folder in folders if (x := Path(folder, "libcudart_static.a")).exists()), None)
+        archive = next(filter(Path.exists, (Path(folder, "libcudart_static.a") for folder in folders)), None)
         if archive is None:
             raise RuntimeError("the CUDA Toolkit lacks libcudart_static.a; install its runtime's development files")
         with tempfile.TemporaryDirectory(prefix="tunespace-") as folder:
