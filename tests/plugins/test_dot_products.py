@@ -1,4 +1,4 @@
-"""The shared tensorization on CPUs, driven by nothing but each instruction's description."""
+"""8-bit products on CPUs: by the shared tensorization from an instruction's description, and by the kernel rules."""
 
 import subprocess
 from pathlib import Path
@@ -9,8 +9,11 @@ from tvm_ffi import libinfo
 
 import tunespace as ts
 from tests.support.candidates import assert_drawn_compute, drawn
+from tests.support.extremes import with_extremes
 from tests.support.specs import reference_for
 from tests.support.values import arguments_for, assert_matches
+from tunespace.runtime.kernel import Kernel
+from tunespace.search.kinds import bind_family
 from tunespace.workloads.sources import load_workload
 
 ARM = "llvm -mtriple=aarch64-linux-gnu -mcpu=neoverse-n1"
@@ -57,3 +60,67 @@ def test_arm_dot_products_are_exact_under_qemu(tool, tmp_path, dtype, instructio
 def test_a_cpu_without_them_is_told_what_it_lacks():
     reason = ts.resolve("llvm -mtriple=x86_64-linux-gnu -mcpu=haswell").left_out["cpu-dot-product"]
     assert "needs a CPU with avx512vnni" in reason
+
+
+def x86(cpu, **choices):
+    return ts.resolve(f"llvm -mtriple=x86_64-linux-gnu -mcpu={cpu} -num-cores 2", **choices)
+
+
+def assert_exact(cpu, rule, spec, instruction, **wanted):
+    """Check the instruction of the most promising setting that has the `wanted` knobs, and its values if it can run."""
+    space = x86(cpu, only=rule, options={rule: {"depths": [wanted["depth"]]}} if "depth" in wanted else {})
+    bound = bind_family(space.families[0], (workload := load_workload(spec)).func)
+    knobs = next(knobs for _, knobs in bound.table.ranked if wanted.items() <= knobs.items())
+    lowered = bound.lower(bound.candidate_for(knobs).recipe)
+    module = space.backend.compile(lowered, bound.family.context)
+    assert instruction in module.inspect_source("asm")
+    if not space.backend.device_name(space.target):
+        pytest.skip(f"checked the instruction; the values need a processor like {cpu}")
+    kernel = Kernel(space.backend.package(module, space.target), workload.parameters, space.backend, space.target)
+    kernel(*(arguments := with_extremes(arguments_for(workload))))
+    assert_matches(reference_for(spec), arguments, str(knobs))
+
+
+# One for each signedness. Between them they pad, transpose, and end K inside a word and N inside a vector.
+PRODUCTS = [
+    "dense:9x37x95:i8+bias+relu",
+    "matmul:7x40x96:u8:ta=1",
+    "batch_matmul:2x5x33x96:u8i8:tb=1",
+    "conv2d:1x5x6x7x35x3x3:i8u8",
+]
+
+
+@pytest.mark.parametrize("spec", [*PRODUCTS, "conv2d:1x5x5x32x33x3x3:u8:stride=2"])
+@pytest.mark.parametrize(
+    ("cpu", "rule", "instruction", "knobs"),
+    [
+        ("haswell", "cpu-gemm", "vpmaddwd", {"rows": 2, "vectors": 2, "depth": 12}),
+        ("haswell", "cpu-byte-gemm", "vpmaddubsw", {"vectors": 2, "depth": 16, "splits": 2}),
+        ("cascadelake", "cpu-gemm", "vpdpbusd", {"rows": 2, "vectors": 2, "depth": 6}),
+    ],
+)
+def test_the_kernel_rules_are_exact_in_every_signedness(cpu, rule, instruction, knobs, spec):
+    assert_exact(cpu, rule, spec, instruction, **knobs)
+
+
+@pytest.mark.parametrize(("cpu", "instruction"), [("skylake-avx512", "vpmaddwd"), ("alderlake", "vpdpbusd")])
+def test_the_other_vector_widths_are_exact(cpu, instruction):
+    assert_exact(cpu, "cpu-gemm", PRODUCTS[0], instruction, rows=2, vectors=1)
+
+
+@pytest.mark.parametrize("spec", ["dense:1x19x77:u8i8", "dense:3x7x64:i8u8+bias"])
+def test_a_few_rows_are_exact_without_packing(spec):
+    assert_exact("haswell", "cpu-gemv", spec, "vpmaddwd")
+
+
+@pytest.mark.parametrize(
+    ("cpu", "spec", "reason"),
+    [
+        ("nehalem", "dense:8x32x32:i8", "AVX2"),
+        ("haswell", "dense:8x32x32:i16", "multiplies int16 by int16"),
+        ("haswell", "dense:8x32x32:i8:i16", "sums in int16"),
+    ],
+)
+def test_other_integer_products_are_declined_with_a_reason(cpu, spec, reason):
+    (verdict,) = bind_family(x86(cpu, only="cpu-gemm").families[0], load_workload(spec).func).verdicts
+    assert reason in verdict.reason

@@ -2,7 +2,7 @@
 
 from tunespace.api import IntrinGroup, Rule, hookimpl
 from tunespace_cpu_tiling.dot_products import GROUPS, DotProductTiling
-from tunespace_cpu_tiling.gemm import PackedGemm, RowDots
+from tunespace_cpu_tiling.gemm import ByteGemm, PackedGemm, RowDots
 from tunespace_cpu_tiling.loops import VectorLoops
 from tunespace_cpu_tiling.microkernel import Microkernel
 
@@ -11,7 +11,7 @@ TUNESPACE_API = 1
 
 @hookimpl
 def tunespace_rules() -> list[Rule]:
-    return [PackedGemm(), RowDots(), Microkernel(), VectorLoops(), DotProductTiling()]
+    return [PackedGemm(), RowDots(), Microkernel(), VectorLoops(), DotProductTiling(), ByteGemm()]
 
 
 @hookimpl

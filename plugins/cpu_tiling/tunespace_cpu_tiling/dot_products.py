@@ -77,5 +77,5 @@ class DotProductTiling(CoreTensorization):
 
     name: str = "cpu-dot-product"
 
-    promise = 45
+    promise = 38  # below cpu-gemm, which is faster where both serve
     family_suffix = "dot"

@@ -3,7 +3,8 @@
 A schedule cannot read a convolution's image in place, transpose in registers, or leave ragged edges unpadded.
 """
 
+from tunespace_cpu_tiling.gemm.byte_gemm import ByteGemm
 from tunespace_cpu_tiling.gemm.dots import RowDots
 from tunespace_cpu_tiling.gemm.rule import PackedGemm
 
-__all__ = ["PackedGemm", "RowDots"]
+__all__ = ["ByteGemm", "PackedGemm", "RowDots"]

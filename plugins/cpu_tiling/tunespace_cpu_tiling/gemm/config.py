@@ -77,7 +77,8 @@ class GemmConfig(Config[StackedProblem]):
 
     def check(self) -> bool | Declined:
         problem, (_, m, n, _) = self.problem, self.problem.extents
-        if self.rows * self.vectors + (self.vectors if self.rows > 1 else 1) + 1 > self.target.registers:
+        operands = (self.vectors if self.rows > 1 else 1) + 1 + (problem.per_step == 2)  # vpmaddwd's product takes one
+        if self.rows * self.vectors + operands > self.target.registers:
             return Declined("the tile does not fit the registers")
         if self.rows > m or self.columns > n or (self.splits - 1) * self.tiles_per_task * self.rows >= m:
             return Declined("the block is larger than the problem")

@@ -1,6 +1,7 @@
 """A matrix times a vector, where both run along K. Each element is read once, so nothing is packed."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from math import ceil
 
@@ -11,9 +12,10 @@ from tvm.ir import Expr, Var
 from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
-from tunespace.kit import Config, ir
+from tunespace.kit import Config, ir, size_of
 from tunespace_cpu_tiling.gemm.copies import flat, stage_a
 from tunespace_cpu_tiling.gemm.problem import StackedProblem, find_stacked, offset_of
+from tunespace_cpu_tiling.gemm.words import words_for
 from tunespace_cpu_tiling.registers import lanes_of
 
 _MOST_ROWS = 4
@@ -59,14 +61,16 @@ class RowDots(KernelRule[StackedProblem]):
         return target.is_cpu or Declined("needs a CPU")
 
     def match(self, func: tirx.PrimFunc, context: Context) -> StackedProblem | Declined:
-        if isinstance(problem := find_stacked(func), Declined):
+        # Memory limits the speed, so VNNI would not repay the correction that two operands of one signedness need.
+        if isinstance(problem := find_stacked(func, partial(words_for, context.target, vnni=False)), Declined):
             return problem
         _, m, _, k = problem.extents
         if m > _MOST_ROWS:
             return Declined(f"has {m} rows; past {_MOST_ROWS}, packing pays")
-        if problem.run < k or problem.k_strides != (1, 1):
+        has_gaps = problem.run < k or (problem.is_ragged and len(problem.k) > 1)
+        if has_gaps or problem.k_strides != (problem.per_step, problem.per_step):
             return Declined("an operand does not run along K in memory")
-        if not problem.is_ready(problem.gemm.b):
+        if not (problem.is_ready(problem.gemm.b) or (problem.words and problem.gemm.b.prologue is None)):
             return Declined(
                 f"it converts its {problem.gemm.b.dtype} weight before multiplying; needs plain {problem.dtype}"
             )
@@ -90,8 +94,9 @@ class RowDots(KernelRule[StackedProblem]):
 def _dots(config: DotsConfig, a: Var, b: Var, stack: Expr, first_n: Expr) -> None:
     """Multiply every row of A by the rows of the weight from `first_n` on, and store the results."""
     problem, streams, vectors, lanes = config.problem, config.streams, config.vectors, config.lanes
-    _, m, _, k = problem.extents
+    m, k, words = problem.extents[1], size_of(problem.gemm.k), problem.words
     width, zero = vectors * lanes, tirx.const(0, problem.dtype)
+    per_vector, per_turn = lanes * problem.per_step, width * problem.per_step
 
     def start_in_a(row: Expr) -> Expr:
         return problem.start_of(problem.a_layout, stack) + offset_of(problem.gemm.m, problem.a_layout, row)
@@ -105,13 +110,14 @@ def _dots(config: DotsConfig, a: Var, b: Var, stack: Expr, first_n: Expr) -> Non
     total = T.alloc_buffer((1,), problem.dtype, scope="local")
     for index in range(len(places)):
         T.buffer_store(registers, tirx.Broadcast(zero, lanes), [index])
-    with T.serial(k // width) as step:
+    with T.serial(k // per_turn) as step:
         for index, (i, j, vector) in enumerate(places):
             left, right = (
-                tirx.BufferLoad(operand, [tirx.Ramp(start + step * width + vector * lanes, 1, lanes)])
+                tirx.BufferLoad(operand, [tirx.Ramp(start + step * per_turn + vector * per_vector, 1, per_vector)])
                 for operand, start in ((a, start_in_a(tirx.const(i, "int32"))), (b, start_in_b(j)))
             )
-            T.buffer_store(registers, left * right + tirx.BufferLoad(registers, [index]), [index])
+            right = words.parts(right) if words else right
+            T.buffer_store(registers, problem.multiply_add(left, right, tirx.BufferLoad(registers, [index])), [index])
     for index in range(len(places)):
         T.buffer_store(parts, tirx.BufferLoad(registers, [index]), [tirx.Ramp(index * lanes, 1, lanes)])
     with T.serial(m) as row, T.serial(streams) as stream:
@@ -119,7 +125,8 @@ def _dots(config: DotsConfig, a: Var, b: Var, stack: Expr, first_n: Expr) -> Non
         with T.serial(width) as lane:
             part = tirx.BufferLoad(parts, [(row * streams + stream) * width + lane])
             T.buffer_store(total, tirx.BufferLoad(total, [0]) + part, [0])
-        with T.serial(k - k % width, k) as rest:
-            term = tirx.BufferLoad(a, [start_in_a(row) + rest]) * tirx.BufferLoad(b, [start_in_b(stream) + rest])
+        with T.serial(k - k % per_turn, k) as rest:
+            left, right = tirx.BufferLoad(a, [start_in_a(row) + rest]), tirx.BufferLoad(b, [start_in_b(stream) + rest])
+            term = left.astype(problem.dtype) * right.astype(problem.dtype)
             T.buffer_store(total, tirx.BufferLoad(total, [0]) + term, [0])
         problem.store(tirx.BufferLoad(total, [0]), stack, row, first_n + stream)

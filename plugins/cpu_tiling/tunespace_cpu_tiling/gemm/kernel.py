@@ -10,7 +10,7 @@ from tvm.script.ir_builder import IRBuilder
 
 from tunespace.kit import ir
 from tunespace_cpu_tiling.gemm.config import GemmConfig
-from tunespace_cpu_tiling.gemm.copies import flat, pack_b, stage_a
+from tunespace_cpu_tiling.gemm.copies import flat, pack_b, stage_a, sum_excess
 from tunespace_cpu_tiling.gemm.problem import offset_of
 
 _UNROLL = 4  # steps of K in one turn of the innermost loop
@@ -27,10 +27,13 @@ def gemm_function(config: GemmConfig) -> tirx.PrimFunc:
                 first_n = T.Bind(tirx.min(block % config.column_blocks * config.columns, n - config.columns))
                 packed = T.alloc_buffer((config.depth * config.columns,), problem.dtype) if config.pack else None
                 sums = T.alloc_buffer((config.waiting_sums,), problem.dtype)
+                excess = T.alloc_buffer((config.columns,), "int32") if problem.words and problem.words.flips_a else None
                 with T.serial(config.depth_blocks) as step:
-                    here = _Block(config, a, b, packed, sums, block // config.column_blocks, step, first_n)
+                    here = _Block(config, a, b, packed, excess, sums, block // config.column_blocks, step, first_n)
                     if packed is not None:
                         pack_b(config, packed, here.stack, step * config.depth, first_n)
+                    if excess is not None:
+                        sum_excess(config, packed, excess)
                     first_tile = split * config.tiles_per_task
                     with T.serial(tirx.min(config.tiles_per_task, m // config.rows - first_tile)) as tile:
                         here.tiles(tile, (first_tile + tile) * config.rows, config.rows)
@@ -49,6 +52,7 @@ class _Block:
     a: Var
     b: Var | None
     packed: Var | None
+    excess: Var | None
     sums: Var
     stack: Expr
     step: Expr
@@ -64,8 +68,11 @@ class _Block:
             kept = (tile * config.panels + panel) * config.rows * config.width if config.depth_blocks > 1 else 0
             slots = [[tirx.Ramp(kept + i * config.width + j * lanes, 1, lanes)] for i, j in places]
             registers = T.alloc_buffer((len(places),), f"{problem.dtype}x{lanes}", scope="local")
-            for index in range(len(places)):
-                T.buffer_store(registers, tirx.Broadcast(tirx.const(0, problem.dtype), lanes), [index])
+            for index, (_, j) in enumerate(places):
+                initial = tirx.Broadcast(tirx.const(0, problem.dtype), lanes)
+                if self.excess is not None:
+                    initial -= tirx.BufferLoad(self.excess, [tirx.Ramp(panel * config.width + j * lanes, 1, lanes)])
+                T.buffer_store(registers, initial, [index])
             self._multiply(registers, starts, panel)
             if config.depth_blocks > 1:
                 with T.If(self.step > 0), T.Then():
@@ -88,11 +95,11 @@ class _Block:
         run = min(problem.run, config.depth)
         with T.serial(config.depth // run) as piece:
             first_k = self.step * config.depth + piece * run
-            in_a = T.Bind(offset_of(problem.gemm.k, problem.a_layout, first_k))
+            in_a = T.Bind(offset_of(problem.k, problem.a_layout, first_k))
             if self.packed is None:
                 b, b_stride = self.b, problem.k_strides[1]
                 start = problem.start_of(problem.b_layout, self.stack)
-                row = start + offset_of(problem.gemm.k, problem.b_layout, first_k)
+                row = start + offset_of(problem.k, problem.b_layout, first_k)
                 in_b = T.Bind(row + (self.first_n + panel * config.width))
             else:
                 b, b_stride = self.packed, config.width
@@ -102,13 +109,16 @@ class _Block:
                 at = [tirx.Ramp(in_b + k * b_stride + j * lanes, 1, lanes) for j in range(config.vectors)]
                 vectors = [T.Bind(tirx.BufferLoad(b, [index])) for index in at]
                 for i, start in enumerate(starts):
-                    value = tirx.BufferLoad(self.a, [start + in_a + k * problem.k_strides[0]])
+                    value = problem.step_of_a(self.a, start + in_a + k * problem.k_strides[0])
                     repeated = T.Bind(tirx.Broadcast(value, lanes))
                     for index, vector in enumerate(vectors, i * config.vectors):
-                        T.buffer_store(registers, repeated * vector + tirx.BufferLoad(registers, [index]), [index])
+                        total = problem.multiply_add(repeated, vector, tirx.BufferLoad(registers, [index]))
+                        T.buffer_store(registers, total, [index])
 
-            with T.serial(run // _UNROLL) as group:
-                for k in range(_UNROLL):
-                    one_step(group * _UNROLL + k)
-            for k in range(run - run % _UNROLL, run):
+            # LLVM would reorder the integer additions of several steps, and run out of registers for the products.
+            unroll = 1 if problem.per_step == 2 else _UNROLL
+            with T.serial(run // unroll) as group:
+                for k in range(unroll):
+                    one_step(group * unroll + k)
+            for k in range(run - run % unroll, run):
                 one_step(tirx.const(k, "int32"))

@@ -1,6 +1,7 @@
 """The kernel rule for packed products: its options, and the knobs that it offers."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import tvm
 from tvm import tirx
@@ -9,11 +10,12 @@ from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lower
 from tunespace_cpu_tiling.gemm.config import GemmConfig
 from tunespace_cpu_tiling.gemm.kernel import gemm_function
 from tunespace_cpu_tiling.gemm.problem import StackedProblem, find_stacked
+from tunespace_cpu_tiling.gemm.words import words_for
 
 
 @dataclass(frozen=True)
 class PackedGemm(KernelRule[StackedProblem]):
-    """Compute a float product or channels-last convolution, with its epilogue, in register tiles over packed blocks."""
+    """Compute a float or 8-bit product or channels-last convolution, with its epilogue, in register tiles."""
 
     name: str = "cpu-gemm"
     rows: tuple[int, ...] = (1, 2, 3, 4, 5, 6, 7, 8, 12, 14)
@@ -35,7 +37,7 @@ class PackedGemm(KernelRule[StackedProblem]):
         return target.is_cpu or Declined("needs a CPU")
 
     def match(self, func: tirx.PrimFunc, context: Context) -> StackedProblem | Declined:
-        return find_stacked(func)
+        return find_stacked(func, partial(words_for, context.target))
 
     def knobs(self, match: StackedProblem, context: Context) -> KnobSpace:
         k, run, cores = match.extents[3], match.run, context.target.cores
