@@ -6,6 +6,8 @@ from tests.support.venvs import ROOT, Environment, build_wheel
 
 pytestmark = pytest.mark.slow
 
+XEON = "llvm -mtriple=x86_64-linux-gnu -mcpu=sapphirerapids"
+
 
 def test_the_root_wheel_tunes_and_each_plugin_comes_and_goes_alone(tmp_path):
     env = Environment(tmp_path / "env")
@@ -15,8 +17,9 @@ def test_the_root_wheel_tunes_and_each_plugin_comes_and_goes_alone(tmp_path):
     space = ["space", "--target=nvidia/nvidia-h100", "--json"]
     for project in sorted(x.parent for x in ROOT.glob("plugins/*/pyproject.toml")):
         env.install(build_wheel(project, tmp_path / project.name))
-        components = json.loads(env.run("tunespace", *space).stdout)["components"]
-        assert {x["plugin"] for x in components} - {"builtin"} == {project.name}
+        arguments = ["space", f"--target={XEON}", "--json"] if project.name.startswith("x86") else space
+        components = json.loads(env.run("tunespace", *arguments).stdout)["components"]
+        assert {x["plugin"] for x in components} - {"builtin", "cpu_tiling"} == {project.name}
         env.run("python", "-m", "pip", "uninstall", "-y", f"tunespace-{project.name}")
     advice = env.run("tunespace", *space, status=2).stderr
     assert "pip install tunespace-simt-tiling tunespace-cross-thread-reduce tunespace-tensorcore-wmma" in advice
