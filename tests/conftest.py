@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -96,6 +97,33 @@ def cli(tmp_path):
     return run
 
 
+def register(site, name, module, version="1.0"):
+    """Write the metadata of a plugin's distribution, as pip would. Returns its folder."""
+    info = site / f"{name}_dist.dist-info"
+    info.mkdir(parents=True, exist_ok=True)
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}-dist\nVersion: {version}\n")
+    (info / "entry_points.txt").write_text(f"[tunespace]\n{name} = {module}\n")
+    importlib.invalidate_caches()
+    installed.cache_clear()
+    return info
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch):
+    """Installs one of the plugins in `examples/` in place, and returns its module."""
+
+    def add(name):
+        project = Path(__file__).parents[1] / "examples" / name
+        for folder in (project / "src" if (project / "src").exists() else project, tmp_path / "examples"):
+            monkeypatch.syspath_prepend(folder)
+            monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+        register(tmp_path / "examples", name, f"tunespace_{name}")
+        return importlib.import_module(f"tunespace_{name}")
+
+    yield add
+    installed.cache_clear()
+
+
 @pytest.fixture
 def install(tmp_path, monkeypatch):
     """Installs a one-module plugin, with a real entry point, for this process and the commands that it runs."""
@@ -109,15 +137,9 @@ def install(tmp_path, monkeypatch):
         module = f"{name}_{abs(hash(str(tmp_path))):x}"  # workers outlive a test, and keep what they imported
         header = "from dataclasses import dataclass\nfrom tunespace.api import *\n"
         (site / f"{module}.py").write_text(header + textwrap.dedent(source))
-        info = site / f"{name}.dist-info"
-        info.mkdir(exist_ok=True)
-        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}-dist\nVersion: {version}\n")
-        (info / "entry_points.txt").write_text(f"[tunespace]\n{name} = {module}\n")
         sys.modules.pop(module, None)
         modules.append(module)
-        importlib.invalidate_caches()
-        installed.cache_clear()
-        return info
+        return register(site, name, module, version)
 
     yield write
     for module in modules:

@@ -11,6 +11,9 @@ from tunespace.errors import ModelMismatch, NotFullyTuned, NoValidSchedule, Tune
 if TYPE_CHECKING:
     from tunespace.graph.tasks import ModelTask
     from tunespace.operations.best import best
+    from tunespace.operations.candidate import CandidateReport, candidate
+    from tunespace.operations.check import CheckReport, check
+    from tunespace.operations.explain import Explanation, explain
     from tunespace.operations.export import Export, apply_store, export
     from tunespace.operations.list_tasks import Plan, Untuned, list_tasks
     from tunespace.operations.tune import Run, TaskReport, tune, tune_model
@@ -22,6 +25,9 @@ if TYPE_CHECKING:
 _NAMES_BY_MODULE = {
     "graph.tasks": ("ModelTask",),
     "operations.best": ("best",),
+    "operations.candidate": ("CandidateReport", "candidate"),
+    "operations.check": ("CheckReport", "check"),
+    "operations.explain": ("Explanation", "explain"),
     "operations.export": ("Export", "apply_store", "export"),
     "operations.list_tasks": ("Plan", "Untuned", "list_tasks"),
     "operations.tune": ("Run", "TaskReport", "tune", "tune_model"),
@@ -34,9 +40,10 @@ _MODULES = {name: f"tunespace.{module}" for module, names in _NAMES_BY_MODULE.it
 
 # fmt: off
 __all__ = [
-    "Export", "LoadedModel", "ModelMismatch", "ModelTask", "NoValidSchedule", "NotFullyTuned", "Plan", "Result", "Run",
-    "Space", "TaskReport", "TunespaceError", "Untuned", "apply_store", "best", "export", "list_tasks", "load",
-    "resolve", "tune", "tune_model",
+    "CandidateReport", "CheckReport", "Explanation", "Export", "LoadedModel", "ModelMismatch", "ModelTask",
+    "NoValidSchedule", "NotFullyTuned", "Plan", "Result", "Run", "Space", "TaskReport", "TunespaceError", "Untuned",
+    "apply_store", "best", "candidate", "check", "explain", "export", "list_tasks", "load", "resolve", "tune",
+    "tune_model",
 ]
 # fmt: on
 

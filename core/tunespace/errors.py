@@ -1,7 +1,13 @@
 """The errors that tunespace raises on purpose. Each message names the cause and the remedy."""
 
+import sys
+import sysconfig
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
+
+_CALLED_PACKAGES = ("tunespace", "tvm", "tvm_ffi", "numpy", "pluggy")  # their frames are not where a plugin went wrong
 
 
 class TunespaceError(Exception):
@@ -25,7 +31,10 @@ class LockMismatch(TunespaceError):
 
     def __init__(self, path: object, changes: list[str]) -> None:
         self.changes = changes
-        again = f"To accept the change instead, lock again: tunespace lock -o {path}, with your target and choices"
+        again = (
+            f"To accept what is installed instead, run: tunespace lock --upgrade {path}\n"
+            f"To choose anew, run: tunespace lock -o {path}, with your target and choices"
+        )
         super().__init__("\n  ".join([f"the space no longer matches the lock {path}:", *changes]) + f"\n{again}")
 
 
@@ -59,3 +68,22 @@ def summary(error: BaseException, limit: int = 300) -> str:
     marks = ("Error message:", "error:", "Check failed", "(not rendered)")
     line = next((line for mark in marks for line in lines if mark in line), lines[0])
     return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def traceback_of(error: BaseException) -> str:
+    return "".join(traceback.format_exception(error)).rstrip()
+
+
+def located(error: BaseException, cause: str | None = None) -> str:
+    """An exception's summary, or else `cause`, with the file and the line of the plugin's own code that led to it."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<frozen")]
+    packages = [Path(sys.modules[name].__file__ or "").parent for name in _CALLED_PACKAGES if name in sys.modules]
+
+    def is_the_plugins(file: Path) -> bool:
+        is_standard = file.is_relative_to(sysconfig.get_path("stdlib")) and "site-packages" not in file.parts
+        is_source = file.suffix in (".py", "") or file.name.startswith("<")  # TVM adds frames of its C++ and Cython
+        return is_source and not is_standard and not any(map(file.is_relative_to, packages))
+
+    own = [frame for frame in frames if is_the_plugins(Path(frame.filename))]
+    what = summary(error) if isinstance(error, TunespaceError) else f"{type(error).__name__}: {summary(error)}"
+    return (cause or what) + "".join(f" (at {frame.filename}:{frame.lineno})" for frame in own[-1:])

@@ -49,7 +49,7 @@ def with_options(instance: T, options: Mapping[str, Any], owner: str) -> T:
         if (name := key(str(written))) not in known:
             raise unknown(f"option of {owner}:", str(written), known)
         try:
-            changes[name] = _convert(value, known[name])
+            changes[name] = converted(value, known[name])
         except ValueError as error:
             raise TunespaceError(f"option {name} of {owner} must be {error}, not {value!r:.60}") from None
     try:
@@ -58,14 +58,14 @@ def with_options(instance: T, options: Mapping[str, Any], owner: str) -> T:
         raise TunespaceError(f"bad option of {owner}: {error}") from None
 
 
-def _convert(value: Any, hint: Any) -> Any:
+def converted(value: Any, hint: Any) -> Any:
     """Convert a value to the type `hint`. The ValueError says what was expected."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     text = value.strip().lower() if isinstance(value, str) else None
     if origin in (types.UnionType, typing.Union):
         if type(None) in arguments and (value is None or text == "none"):
             return None
-        return _convert(value, next(argument for argument in arguments if argument is not type(None)))
+        return converted(value, next(argument for argument in arguments if argument is not type(None)))
     if origin is Literal:
         for choice in arguments:
             if str(value).strip().lower() == str(choice).lower():
@@ -75,7 +75,7 @@ def _convert(value: Any, hint: Any) -> Any:
         items = [item.strip() for item in value.strip("[] ").split(",") if item.strip()] if text is not None else value
         try:
             items = items if isinstance(items, list | tuple) else [items]
-            return tuple(_convert(item, arguments[0]) for item in items)
+            return tuple(converted(item, arguments[0]) for item in items)
         except ValueError as error:
             raise ValueError(f"a list, each item {error}") from None
     if hint not in _NOUNS:

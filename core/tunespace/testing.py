@@ -1,6 +1,9 @@
 """The conformance kit. A plugin's tests call `check_plugin` with workloads that it should have candidates for."""
 
+import random
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from itertools import product, starmap
 from typing import Any
 
@@ -10,32 +13,36 @@ from tunespace.search.kinds import samplers_for
 from tvm_ffi import structural_equal  # isort: skip - after tunespace.api, which checks its version
 
 from tunespace.measure.pool import Pool
-from tunespace.measure.reference import build_reference
 from tunespace.measure.runner import Runner
 from tunespace.measure.site import require_compiler, worker_count
 from tunespace.measure.worker import WorkerError
-from tunespace.search import jobs
+from tunespace.operations.check import Checked, try_candidates
 from tunespace.search.assignment import Assignment
 from tunespace.search.bound_family import Candidate
-from tunespace.search.builds import Builds
 from tunespace.search.kinds import bind_family
 from tunespace.search.options import SearchOptions
 from tunespace.search.sampler import RULE_TIMEOUT, Sampler, faults_of, reasons_of
 from tunespace.search.trace_family import TraceFamily
-from tunespace.space.outcomes import Failure
+from tunespace.space.finishing import mutate
 from tunespace.space.registry import installed
 from tunespace.space.resolver import resolve
-from tunespace.space.space import Space
 from tunespace.space.targets import TargetLike, find_target
 from tunespace.store import recipes
 from tunespace.workloads.sources import WorkloadLike, load_workload
-from tunespace.workloads.workload import Workload
 
-__all__ = ["check_plugin"]
+__all__ = ["Conformance", "check_plugin"]
 
 # Functions and targets that a rule was probably not written for, and has to turn down politely.
 _STRANGERS = ("softmax:3x5:f32", "matmul:1x7x3:i32", "conv2d:1x5x5x2x3x3x3:f64+relu")
 _TARGETS = ("host", "nvidia/nvidia-a100", "opencl")
+
+
+@dataclass(frozen=True)
+class Conformance:
+    built: int
+    """How many candidates were compiled."""
+    checked: int
+    """How many of those were run, and computed the right values."""
 
 
 def check_plugin(
@@ -45,12 +52,12 @@ def check_plugin(
     *,
     samples: int = 3,
     numerics: Mapping[str, bool] | None = None,
-) -> None:
+) -> Conformance:
     """Raise an AssertionError that lists what is wrong with an installed plugin, or with loose components.
 
     For `samples` candidates of each of its families and each workload: they are the same when drawn again,
     they replay, they build and, if this machine has the device, they compute the right values. Every family
-    has candidates for some workload, and every "no" comes with a reason.
+    has candidates for some workload, and every "no" comes with a reason. If no values could be checked, it warns.
     """
     __tracebackhide__ = True
     name, local = (plugin, ()) if isinstance(plugin, str) else ("local", tuple(plugin))
@@ -61,10 +68,11 @@ def check_plugin(
     targets, components = [find_target(each, registry) for each in _TARGETS], owner.components if owner else ()
     problems = list(filter(None, starmap(_serves_problem, product(components, targets))))
     given, offering = [load_workload(workload) for workload in workloads], set()
+    device, tried = space.backend.device_name(space.target), list[Checked]()
     with Pool(worker_count(None)) as pool, Runner(space.backend, space.context, SearchOptions().run_timeout) as runner:
         for workload in (*given, *map(load_workload, _STRANGERS)):
             samplers = samplers_for(space.families, workload, space.backend, pool, seed=0)
-            found = faults_of(samplers)
+            found = [fault.message for fault in faults_of(samplers)]
             declines = (verdict for sampler in samplers for verdict in sampler.survey.verdicts if not verdict.applied)
             silent = (verdict for verdict in declines if not str(verdict.reason or "").strip())
             found += [f"{verdict.rule} declines block {verdict.block} without a reason" for verdict in silent]
@@ -74,12 +82,18 @@ def check_plugin(
                 found += [] if drawn else ["there is no candidate: " + "; ".join(reasons_of(samplers))]
                 rejections = (why for sampler in samplers for _, why in sampler.rejections)
                 found += [why for why in rejections if " of plugin " in why or "replay" in why]
-                found += _candidate_problems(space, workload, drawn, samples, pool, runner)
+                found += _repeat_problems(drawn, samples, pool)
+                tried += (own := list(try_candidates(drawn, workload, space, pool, runner if device else None)))
+                found += [_failure_of(candidate) for candidate in own if candidate.reason]
             problems += [f"{workload.name}: {problem}" for problem in dict.fromkeys(found)]
     idle = [family.name for family in space.families if family.name not in offering]
     problems += [f"family {name} has no candidate for any of the workloads; add one that it serves" for name in idle]
     if problems:
         raise AssertionError("\n  ".join([f"plugin {name} does not conform:", *dict.fromkeys(problems)]))
+    if not (checked := sum(bool(candidate.correct) for candidate in tried)):
+        why = device.reason if isinstance(device, Declined) else "no workload was given"
+        warnings.warn(f"plugin {name}: {len(tried)} candidates built, and no values were checked: {why}", stacklevel=2)
+    return Conformance(len(tried), checked)
 
 
 def _serves_problem(component: Component, target: Any) -> str | None:
@@ -92,15 +106,9 @@ def _serves_problem(component: Component, target: Any) -> str | None:
     return f"{component.name}.serves answers {answer!r} for {target.name}; return True, or Declined with a reason"
 
 
-def _candidate_problems(
-    space: Space, workload: Workload, drawn: list[tuple[Sampler, Candidate]], samples: int, pool: Pool, runner: Runner
-) -> Iterator[str]:
-    queue = Builds(pool, SearchOptions().build_timeout)
+def _repeat_problems(drawn: list[tuple[Sampler, Candidate]], samples: int, pool: Pool) -> Iterator[str]:
     samplers = dict.fromkeys(sampler for sampler, _ in drawn)
     repeats = {sampler: pool.submit(RULE_TIMEOUT, _repeat, sampler.assignment, samples) for sampler in samplers}
-    builds = [
-        queue.submit(sampler.assignment, candidate.recipe, sampler.survey.build_cost) for sampler, candidate in drawn
-    ]
     for sampler, future in repeats.items():
         try:
             problem = future.result()
@@ -108,15 +116,10 @@ def _candidate_problems(
             problem = f"does not replay: {error.reason}"
         if problem:
             yield f"family {sampler.family.name} {problem}"
-    has_device = bool(drawn and space.backend.device_name(space.target))
-    reference = build_reference(workload, space.backend, space.target) if has_device else None
-    for (sampler, candidate), build in zip(drawn, builds, strict=True):
-        outcome: Any = jobs.built(build, sampler.family.anchor.name)
-        if reference is not None and not isinstance(outcome, Failure):
-            runner.load(workload, reference)
-            outcome = runner.measure(outcome, sampler.family.anchor.name, to_beat=0)
-        if isinstance(outcome, Failure):
-            yield f"candidate {candidate.id} of family {candidate.family} fails ({outcome.kind}): {outcome.reason}"
+
+
+def _failure_of(candidate: Checked) -> str:
+    return f"candidate {candidate.id} of family {candidate.family} fails ({candidate.failure}): {candidate.reason}"
 
 
 def _repeat(assignment: Assignment, samples: int) -> str | None:
@@ -135,4 +138,6 @@ def _repeat(assignment: Assignment, samples: int) -> str | None:
         for sketch in first.sketches:
             if not structural_equal(first.schedule(recipes.encode(sketch.trace, first.func)).mod, sketch.mod):
                 return "has a trace that does not replay to its schedule; change it only through primitives"
+            for mutator in first.family.mutators:  # it raises if one does, or returns nonsense
+                mutate(replace(first.family, mutators=(mutator,)), sketch.trace, random.Random(0))
     return None

@@ -1,7 +1,9 @@
 """Times and rates, as people read them."""
 
 
-def duration(seconds: float | None) -> str:
+def duration(seconds: float | None, cycles: int | None = None) -> str:
+    if cycles is not None:
+        return f"{cycles:,} cycles ({duration(seconds)})"
     if seconds is None:
         return "-"
     scale, unit = next((pair for pair in ((1.0, "s"), (1e-3, "ms")) if seconds >= pair[0]), (1e-6, "us"))

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tunespace.backends.cuda.object_cache import cached_bytes
+from tunespace.toolchain.object_cache import cached_bytes
 
 
 def test_writers_at_once_make_an_entry_once_and_a_cut_one_is_made_again(tmp_path):

@@ -19,7 +19,8 @@ def first_error(workload, compute):
         *inputs, out = arguments
         out.copyfrom(compute(*(x.numpy() for x in inputs), out.numpy()).astype(out.numpy().dtype))
 
-    return Checker(workload, reference.load(), tvm.cpu(), Context(space.target)).first_error(kernel)
+    mismatch = Checker(workload, reference.load(), tvm.cpu(), Context(space.target)).first_error(kernel)
+    return mismatch and mismatch.reason
 
 
 def wide(x):

@@ -54,7 +54,14 @@ def test_loose_components_work_in_the_workers_and_their_rejections_are_counted(d
     (family,) = explain(load_workload(add_one()), space).families
     assert (family.name, family.size, family.exact) == ("local", 4, True)
     shares = {x.component: (x.plugin, x.share, x.reasons) for x in family.postprocessors}
+    rejected = shares["even-only"][2][0].pop("candidate")
     assert shares["even-only"] == ("local", 0.25, [{"reason": "5 lanes are odd", "count": 1}])
+    shown = ts.candidate(rejected, add_one(), space, db=db)
+    assert (shown.now.kind, shown.now.reason, "T.vectorized(5)" in shown.script) == (
+        "rejected",
+        "5 lanes are odd",
+        True,
+    )
     assert shares["split-init"] == ("builtin", 0, [])
     assert ts.tune(add_one(), space, db=db).family == "local"
     assert "vectorize" in ts.best(add_one(), space, db=db).trace

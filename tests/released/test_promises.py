@@ -17,7 +17,7 @@ from tests.support.values import arguments_for, assert_matches
 from tunespace.cli.app import app
 from tunespace.errors import LockMismatch
 from tunespace.operations.best import result_of
-from tunespace.space.locks import read_lock
+from tunespace.space.lock_file import read_lock
 from tunespace.space.resolver import restore
 from tunespace.store.provenance import Provenance
 from tunespace.store.store import Store

@@ -24,20 +24,22 @@ from tunespace.api.graph_pass import GraphPass, PassContext
 from tunespace.api.hooks import API_VERSION, Rule, hookimpl
 from tunespace.api.importer import Arrays, Declare, Imported, Importer, Original, SourceNode
 from tunespace.api.intrinsics import IntrinGroup, Intrinsics
-from tunespace.api.kernel_rule import BuildCost, ExternalSource, KernelRule, Knobs, KnobSpace, Lowered
+from tunespace.api.kernel_rule import BuildCost, KernelRule, Knobs, KnobSpace, Lowered
 from tunespace.api.operator import Operator, OperatorTypes
-from tunespace.api.presets import NamedTarget, RuleSet
+from tunespace.api.presets import NamedTarget, RuleSet, ShippedRecords
 from tunespace.api.rules import Context, Mutator, Postproc, ScheduleRule
+from tunespace.api.runner import DeviceRunner, Execution
+from tunespace.api.sources import ExternalSource
 from tunespace.api.target import Numerics, Target
 
 # fmt: off
 __all__ = [
     "API_VERSION", "EVERY_FAMILY", "OUTSIDE_LOCK", "Arrays", "Backend", "Binary", "Block", "BuildCost", "Component",
-    "Context", "Declare", "Declined", "ExternalSource", "FamilyMember", "GraphPass", "Imported", "Importer",
-    "IntrinGroup", "Intrinsics", "KernelRule", "KnobSpace", "Knobs", "Lowered", "Mutator", "NamedTarget", "Numerics",
-    "Operator", "OperatorTypes", "Original", "PassContext", "Peak",
-    "Phase", "Postproc", "Rule", "RuleSet", "ScheduleRule",
-    "SourceNode", "SpaceMember", "Stopwatch", "Target", "hookimpl", "hooks", "require_positive",
+    "Context", "Declare", "Declined", "DeviceRunner", "Execution", "ExternalSource", "FamilyMember", "GraphPass",
+    "Imported", "Importer", "IntrinGroup", "Intrinsics", "KernelRule", "KnobSpace", "Knobs", "Lowered", "Mutator",
+    "NamedTarget", "Numerics", "Operator", "OperatorTypes", "Original", "PassContext", "Peak", "Phase", "Postproc",
+    "Rule", "RuleSet", "ScheduleRule", "ShippedRecords", "SourceNode", "SpaceMember", "Stopwatch", "Target", "hookimpl",
+    "hooks", "require_positive",
 ]
 # fmt: on
 __all__ += moved.NAMES  # `from tunespace.api import *` still gives all that it gave in release 0.1

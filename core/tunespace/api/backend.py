@@ -1,6 +1,7 @@
 """How one kind of device is detected, compiled for and timed."""
 
 import hashlib
+import re
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +18,8 @@ from tunespace.api.component import Component, Declined, Phase
 from tunespace.api.kernel_rule import Lowered
 from tunespace.api.linkers import find_linker
 from tunespace.api.rules import Context
+from tunespace.api.runner import DeviceRunner
+from tunespace.api.sources import ExternalSource, compile_c
 from tunespace.api.target import Target
 from tunespace.errors import TunespaceError
 
@@ -91,10 +94,22 @@ class Backend(Component):
 
     def device_name(self, target: Target) -> str | Declined:
         """The model of the device here that runs `target`, or why there is none."""
+        if self.runner(target) is not None:
+            return self.name
         if not tvm.runtime.enabled(target.kind):
             return Declined(f"this build of TVM has no {target.kind} runtime")
         device = self.device(target)
         return (device.device_name or target.kind) if device.exist else Declined(f"no {target.kind} device")
+
+    def runner(self, target: Target) -> DeviceRunner | None:
+        """The back end's own way to run a kernel. With one, `load` and `stopwatch` are not used."""
+        return None
+
+    def loads_here(self, target: Target) -> bool | Declined:
+        """Whether this process can load and call a library for `target`. A whole model is run in no other way."""
+        if self.runner(target) is not None:
+            return Declined(f"the back end {self.name} runs single kernels only")
+        return device if isinstance(device := self.device_name(target), Declined) else True
 
     def device(self, target: Target) -> tvm.runtime.Device:
         return tvm.runtime.Device(target.tvm.get_target_device_type(), 0)
@@ -141,13 +156,29 @@ class Backend(Component):
 
     def compile(self, lowered: Lowered, context: Context) -> tvm.runtime.Module:
         """Compile a kernel without linking it. Several threads may call this at once."""
-        return self.generate(lowered, context.target.tvm)
+        return self.with_sources(self.generate(lowered, context.target.tvm), lowered, context.target)
+
+    def sources(self, target: Target) -> Sequence[ExternalSource]:
+        """The files that every kernel for `target` is linked with, such as a driver or a simulator's model."""
+        return ()
+
+    def with_sources(self, module: tvm.runtime.Module, lowered: Lowered, target: Target) -> tvm.runtime.Module:
+        """Import the objects of the kernel's sources and the back end's into `module`, if this machine can link."""
+        if not isinstance(linker := self.linker(target), Declined):
+            for source in (*lowered.sources, *self.sources(target)):
+                module.import_module(compile_c(source, linker))
+        return module
 
     def generate(self, lowered: Lowered, target: tvm.target.Target) -> tvm.runtime.Module:
         """Run TVM's lowering and code generation."""
         mod = _with_booleans_one_by_one(lowered.mod) if "gpu" in target.keys else lowered.mod
         with tvm.transform.PassContext(config=_pass_options(mod)), target:
             return tvm.tirx.build(mod, target, pipeline=lowered.pipeline)
+
+    def source_of(self, lowered: Lowered, context: Context) -> str:
+        """The source that TVM generates for a kernel, for when the device's compiler refuses it."""
+        host, *device = _sources(self.generate(lowered, context.target.tvm))
+        return "\n".join(device) or host
 
     def linker(self, target: Target) -> str | Declined:
         """The compiler that links a shared library for `target`, or what to install."""
@@ -161,7 +192,8 @@ class Backend(Component):
 
     def digest(self, module: tvm.runtime.Module, lowered: Lowered, context: Context) -> str:
         """A hash of the generated source, and of whatever else decides the machine code."""
-        external = [text for source in lowered.sources for text in (source.text, source.library, *source.flags)]
+        sources = (*lowered.sources, *self.sources(context.target))
+        external = [text for source in sources for text in (source.text, source.headers, *source.flags)]
         return _digest(*_sources(module), *external, *lowered.flags, *["fast_math"] * context.numerics.fast_math)
 
     def package(self, module: tvm.runtime.Module, target: Target) -> Binary:
@@ -181,7 +213,7 @@ class Backend(Component):
         return binary.load()
 
     def stopwatch(self, calls: Sequence[Call], target: Target) -> Stopwatch:
-        """Prepare to time `calls`, which are one kernel on several sets of buffers."""
+        """Prepare to time `calls`, which are one kernel on several sets of buffers. No other clock is recorded."""
         device = self.device(target)
 
         def run(repeats: int) -> float:
@@ -198,7 +230,14 @@ class Backend(Component):
 
 def _sources(module: tvm.runtime.Module) -> list[str]:
     """The generated source of the host module, and then that of each device module."""
-    return [part.inspect_source() for part in (module, *module.imports) if part.kind != "static_library"]
+    parts = (part for part in (module, *module.imports) if part.kind != "static_library")
+    return [_without_addresses(part.inspect_source()) for part in parts]
+
+
+def _without_addresses(source: str) -> str:
+    """Number the alias sets in LLVM's text. TVM names each by a heap address, which differs from build to build."""
+    numbers: dict[str, int] = {}
+    return re.sub(r'(?<=!\{!")0x[0-9a-f]+', lambda found: f"set{numbers.setdefault(found[0], len(numbers))}", source)
 
 
 def _digest(*texts: str) -> str:

@@ -29,7 +29,7 @@ class Block:
     def of(sch: Schedule, rv: SBlockRV) -> Block:
         stmt, loops = sch.get(rv), tuple(sch.get_loops(rv))
         kinds = [_loop_kind(sch, loop) for loop in loops]
-        is_tiled = "meta_schedule.tiling_structure" in stmt.annotations
+        is_tiled = any(mark in stmt.annotations for mark in ("meta_schedule.tiling_structure", "tunespace.tensorize"))
         scheduled = is_tiled or any(sch.get(loop).kind != tirx.ForKind.SERIAL for loop in loops)
         spatial = tuple(loop for loop, kind in zip(loops, kinds, strict=True) if kind == "S")
         reduction = tuple(loop for loop, kind in zip(loops, kinds, strict=True) if kind == "R")

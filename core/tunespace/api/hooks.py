@@ -11,7 +11,7 @@ from tunespace.api.importer import Importer
 from tunespace.api.intrinsics import IntrinGroup
 from tunespace.api.kernel_rule import KernelRule
 from tunespace.api.operator import Operator
-from tunespace.api.presets import NamedTarget, RuleSet
+from tunespace.api.presets import NamedTarget, RuleSet, ShippedRecords
 from tunespace.api.rules import Mutator, Postproc, ScheduleRule
 
 API_VERSION = 1
@@ -71,3 +71,8 @@ def tunespace_graph_passes() -> Sequence[GraphPass]:
 @_hookspec
 def tunespace_operators() -> Sequence[Operator]:
     """Kinds of workload that a spec can name."""
+
+
+@_hookspec
+def tunespace_records() -> Sequence[ShippedRecords]:
+    """Stores that the plugin's author has tuned, which spare its users the tuning."""

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
 from tvm import s_tir
 
 from tunespace.api.component import FamilyMember
+from tunespace.api.sources import ExternalSource
+from tunespace.api.target import Target
 
 Intrinsic: TypeAlias = s_tir.TensorIntrin | str
 """A description with its implementation, or the name under which TVM already has them."""
@@ -39,3 +41,11 @@ class IntrinGroup(FamilyMember):
         This is called only when a workload needs the group, so make or import the intrinsics here.
         """
         raise NotImplementedError
+
+    def capacities(self, target: Target) -> Mapping[str, int]:
+        """The bytes that each of the group's own memories holds, by scope. A candidate that needs more is rejected."""
+        return {}
+
+    def sources(self, target: Target) -> Sequence[ExternalSource]:
+        """The files that define the functions which the intrinsics call by `call_extern`."""
+        return ()

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 import tvm
@@ -11,6 +10,7 @@ from tvm import tirx
 
 from tunespace.api.component import Declined
 from tunespace.api.rules import BaseRule, Context
+from tunespace.api.sources import ExternalSource
 
 Knobs = Mapping[str, int | str | bool]
 """One value for each knob."""
@@ -46,22 +46,6 @@ class KnobSpace:
     def settings(self) -> Iterator[Knobs]:
         """Every combination of values, allowed or not."""
         return (dict(zip(self.values, values, strict=True)) for values in product(*self.values.values()))
-
-
-@dataclass(frozen=True)
-class ExternalSource:
-    """A file for the device's compiler, with C functions that a kernel's TIR calls by `call_extern`.
-
-    Its object code is cached on disk, and linked into the library. Keep sizes out of it, and every shape shares it.
-    """
-
-    text: str
-    flags: tuple[str, ...] = ()
-    includes: tuple[Path, ...] = ()
-    library: str = ""
-    """The name and version of the library whose headers are in `includes`."""
-    cache: Path | None = None
-    """A folder for the compiled object, in place of the usual cache."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
-"""Components that only give a name to a choice: a target, or a selection of other components."""
+"""Components that only give a name to data: a target, a selection of other components, or a store."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
 from tunespace.api.component import Component
@@ -31,3 +32,12 @@ class RuleSet(Component):
     """Defaults for the search options."""
     ordered: bool = False
     """If true, all the components form one family in the order given, as they do in stock MetaSchedule."""
+
+
+@dataclass(frozen=True)
+class ShippedRecords(Component):
+    """A store inside a plugin's package. It is only ever read."""
+
+    kind: ClassVar[str] = "shipped store"
+    path: Path = Path()
+    """The file, as `tunespace tune --db` wrote it."""

@@ -24,7 +24,7 @@ class Target:
 
     name: str
     attributes: Mapping[str, Any]
-    """TVM's attributes, `kind` included, and on a GPU perhaps `multiprocessors`."""
+    """TVM's attributes, `kind` included; on a GPU perhaps `multiprocessors`; and a vendor's own, as `vendor.name`."""
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -39,7 +39,7 @@ class Target:
 
     @cached_property
     def tvm(self) -> tvm.target.Target:
-        return tvm.target.Target({k: v for k, v in self.attributes.items() if k != "multiprocessors"})
+        return tvm.target.Target({k: v for k, v in self.attributes.items() if k != "multiprocessors" and "." not in k})
 
     @property
     def kind(self) -> str:

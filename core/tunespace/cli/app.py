@@ -14,7 +14,8 @@ from tunespace.environment import version_of
 from tunespace.errors import ModelMismatch, NotFullyTuned, TunespaceError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-_COMMANDS = "tune tasks export profile conformance report check explain space lock plugins targets doctor new_plugin"
+_COMMANDS = """tune tasks export profile compare conformance report check explain candidate space lock plugins targets
+    doctor new_plugin"""
 for name in _COMMANDS.split():  # each is a function, in the module of the same name
     app.command()(getattr(import_module(f"tunespace.cli.{name}"), name))
 app.add_typer(db.app, name="db")

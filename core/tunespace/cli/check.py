@@ -1,12 +1,15 @@
 """`tunespace check`"""
 
+import shlex
 from dataclasses import asdict
+from textwrap import indent
 from typing import Annotated
 
 import typer
 
 from tunespace.cli import flags
-from tunespace.cli.output import emit, note, say
+from tunespace.cli.output import emit, say, show_faults
+from tunespace.space.outcomes import Fault
 
 
 def check(
@@ -14,6 +17,7 @@ def check(
     target: flags.Target = None,
     lock: flags.Lock = None,
     samples: Annotated[int, typer.Option(metavar="N", help="Candidates in all, in turn from each plugin.")] = 16,
+    run: Annotated[bool, typer.Option("--run", help="Also check their values, on the device.")] = False,
     seed: flags.Seed = 0,
     jobs: flags.Jobs = None,
     rule_set: flags.RuleSet = None,
@@ -24,9 +28,11 @@ def check(
     task: flags.OneTask = None,
     shape: flags.Shape = None,
     dim: flags.Dim = None,
+    in_process: flags.InProcess = False,
+    traceback: flags.Traceback = False,
     json: flags.Json = False,
 ) -> None:
-    """Compile a sample of candidates to machine code. Needs no device."""
+    """Compile a sample of candidates to machine code. Needs no device, unless it is to run them."""
     from tunespace.measure.fork_server import fork_server
 
     fork_server()
@@ -35,18 +41,25 @@ def check(
 
     def show(candidate: operation.Checked) -> None:
         if not json:
-            say(f"{candidate.id}  {candidate.family}  {'built' if candidate.built else f'FAILED: {candidate.reason}'}")
+            outcome = f"FAILED: {candidate.reason}" if candidate.reason else "correct" if run else "built"
+            say(f"{candidate.id}  {candidate.family}  {outcome}")
+            if traceback and candidate.details:
+                say(indent(candidate.details, "    "))
 
     loaded = flags.workload(workload, found, task, shape, dim)
-    report = operation.check(loaded, found, samples=samples, seed=seed, jobs=jobs, observer=show)
-    for fault in report.faults:
-        note(f"error: {fault}")
+    report = operation.check(
+        loaded, found, samples=samples, run=run, seed=seed, jobs=jobs, in_process=in_process, observer=show
+    )
+    show_faults(list(map(Fault, report.faults, report.tracebacks)), traceback=traceback)
     if json:
         emit({"workload": loaded.name, "target": found.target.name, "space": found.hash, **asdict(report)})
     if not report.candidates:
         say("\n  ".join([f"No valid schedule found for {loaded.name}", *report.reasons]))
     elif not json:
-        built = sum(candidate.built for candidate in report.candidates)
-        say(f"{built} of {len(report.candidates)} candidates built for {found.target.name}")
+        built, correct = (sum(bool(getattr(each, key)) for each in report.candidates) for key in ("built", "correct"))
+        values = f"{correct} computed the right values" if run else "no values were checked, which --run does"
+        say(f"{built} of {len(report.candidates)} candidates built for {found.target.name}; {values}")
+    if not json and not report.passed and (report.candidates or report.reasons):
+        say(f"To look into one: tunespace candidate ID {shlex.quote(workload)}, with the same target, space and seed.")
     if not report.passed:
         raise typer.Exit(1)

@@ -48,13 +48,13 @@ def show(
     source: flags.Source = False,
     json: flags.Json = False,
 ) -> None:
-    """Show the fastest records of a workload, and its failures."""
-    from tunespace.operations.show import best_result, failures_of, find_summaries
+    """Show the fastest records of a workload by time, with the confirmed finalists marked, and its failures."""
+    from tunespace.operations.show import best_result, failures_of, fastest_of, find_summaries
 
     documents = []
     with Store(db) as store:
         for summary in find_summaries(store, workload, target):
-            fastest = [asdict(record) for record in store.fastest(summary.key, limit=top)]
+            fastest = fastest_of(store, summary, top)
             wants_text = fastest and (script or trace or source)
             texts = flags.texts(wants_text and best_result(store, summary), script=script, trace=trace, source=source)
             failures = failures_of(store, summary)
@@ -65,14 +65,29 @@ def show(
     for document in documents:
         say(f"{document['name']} for {document['target']} on {document['device']}: {document['records']} records")
         fastest = document["fastest"]
-        rows = [(duration(row["seconds"]), row["family"], row["candidate"], row["space"][:12]) for row in fastest]
-        table(("time", "family", "candidate", "space"), rows)
+        rows = [
+            (
+                duration(row["seconds"], row["cycles"]),
+                _mark(row, fastest[0]),
+                row["family"],
+                row["candidate"],
+                row["space"][:12],
+            )
+            for row in sorted(fastest, key=lambda row: row["seconds"])
+        ]
+        table(("time", "confirmed", "family", "candidate", "space"), rows)
+        if fastest and min(row["seconds"] for row in fastest) < fastest[0]["seconds"]:
+            say("A time that is not confirmed was taken once and briefly, and does not outrank the finalists'.")
         for failure in document["failures"][:top]:
-            say("{count} x {class}: {reason} ({component})".format_map(failure))
+            say("{count} x {class}: {reason} ({component}), such as candidate {candidates[0]}".format_map(failure))
         for name in ("script", "trace", "source"):
             if name in document:
                 say(f"--- {name} ---\n{document[name]}")
         say()
+
+
+def _mark(row: dict[str, Any], first: dict[str, Any]) -> str:
+    return "-" if row["standing"] != "finalist" else "best" if row is first else "finalist"
 
 
 @app.command()

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tunespace.cli import flags
-from tunespace.cli.output import emit, say
+from tunespace.cli.output import emit, say, show_faults
 
 if TYPE_CHECKING:
-    from tunespace.operations.explain import PassAnswer
+    from tunespace.operations.explain import Explanation, PassAnswer
 
 _REASONS_SHOWN = _NODES_SHOWN = 3
 
@@ -29,6 +29,8 @@ def explain(
     task: flags.OneTask = None,
     shape: flags.Shape = None,
     dim: flags.Dim = None,
+    in_process: flags.InProcess = False,
+    traceback: flags.Traceback = False,
     json: flags.Json = False,
 ) -> None:
     """Say what each graph pass did with a model, and each rule with each block, or why not. Needs no device."""
@@ -37,27 +39,29 @@ def explain(
     fork_server()
     found = flags.resolved(target, lock, rule_set, space, only, without, settings)
     from tunespace.operations import explain as operation
-    from tunespace.operations.list_tasks import one_workload, plan
 
     (model,) = flags.models([workload], found, shape, dim)
-    passes = operation.explain_passes(model, found)
-    document = {"target": found.target.name, "space": found.hash, "passes": list(map(asdict, passes))}
-    if not json:
-        _show_passes(passes)
-    if model.imported is not None and task is None and len(plan([model]).tasks) != 1:
-        say("Name a task with --task, from `tunespace tasks`, to see what the rules make of it.")
-        if json:
-            emit({"workload": model.name, **document})
-        return
-    loaded = one_workload(model, task)
-    answer = operation.explain(loaded, found, samples=samples, seed=seed, jobs=jobs)
+    answer = operation.explain(model, found, task=task, samples=samples, seed=seed, jobs=jobs, in_process=in_process)
     if json:
-        emit({"workload": loaded.name, **document, **asdict(answer)})
-        return
-    say(f"{loaded.name} for {found.target.name}")
+        emit({"target": found.target.name, "space": found.hash, **asdict(answer)})
+    else:
+        _show_passes(answer.passes)
+    if not answer.families:
+        say("Name a task with --task, from `tunespace tasks`, to see what the rules make of it.")
+    elif not json:
+        say(f"{answer.workload} for {found.target.name}")
+        _show_rules(answer)
+    show_faults(answer.faults, traceback=traceback)
+    if answer.faults:
+        raise typer.Exit(1)
+
+
+def _show_rules(answer: "Explanation") -> None:
+    from tunespace.operations.explain import EVERY_BLOCK
+
     width = max(len(rule.rule) + len(rule.plugin) for rule in answer.rules) + 3
     for block in dict.fromkeys(rule.block for rule in answer.rules):
-        say("\n" + {operation.EVERY_BLOCK: "not in the space", "root": "whole function"}.get(block, f"block {block}"))
+        say("\n" + {EVERY_BLOCK: "not in the space", "root": "whole function"}.get(block, f"block {block}"))
         for verdict in (rule for rule in answer.rules if rule.block == block):
             who = f"{verdict.rule} ({verdict.plugin})"
             outcome = "applied" if verdict.applied else f"no: {verdict.reason}"
@@ -69,7 +73,8 @@ def explain(
         for judge in family.postprocessors:
             say(f"  {judge.component} ({judge.plugin}) rejects {judge.share:.0%} of {family.samples:,}")
             for reason in judge.reasons[:_REASONS_SHOWN]:
-                say("    {count:,} x {reason}".format_map(reason))
+                example = ", such as candidate {candidate}" if reason["candidate"] else ""
+                say(("    {count:,} x {reason}" + example).format_map(reason))
 
 
 def _show_passes(passes: "list[PassAnswer]") -> None:

@@ -34,6 +34,8 @@ Set = Annotated[list[str] | None, typer.Option("--set", metavar="OWNER.OPTION=VA
 Script = Annotated[bool, typer.Option("--script", help="Show the best kernel as TVMScript.")]
 Trace = Annotated[bool, typer.Option("--trace", help="Show its trace, or its knobs.")]
 Source = Annotated[bool, typer.Option("--source", help="Show its generated source.")]
+InProcess = Annotated[bool, typer.Option("--in-process", help="Run rules in this process, so breakpoint() works.")]
+Traceback = Annotated[bool, typer.Option("--traceback", help="Show the traceback of each rule that raises.")]
 
 Shape = Annotated[list[str] | None, typer.Option(metavar="INPUT=1x128", help="Fix the shape of a model's input.")]
 Dim = Annotated[list[str] | None, typer.Option(metavar="NAME=1,128", help="Sizes to tune a symbolic dimension for.")]

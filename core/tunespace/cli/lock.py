@@ -11,10 +11,17 @@ from tunespace.errors import LockMismatch, TunespaceError
 
 
 def lock(
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="The lock for --requirements or --upgrade (tunespace.lock).")
+    ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Where to write (tunespace.lock).")
     ] = None,
     check: Annotated[Path | None, typer.Option(metavar="FILE", help="Compare a lock with what is installed.")] = None,
+    requirements: Annotated[
+        bool, typer.Option("--requirements", help="Print the pins that rebuild its environment.")
+    ] = False,
+    upgrade: Annotated[bool, typer.Option("--upgrade", help="Carry its choices to what is installed.")] = False,
     target: flags.Target = None,
     lock: flags.Lock = None,
     rule_set: flags.RuleSet = None,
@@ -24,7 +31,26 @@ def lock(
     settings: flags.Set = None,
     json: flags.Json = False,
 ) -> None:
-    """Pin the resolved space in a file, or check that a pinned one can still be had."""
+    """Pin the resolved space in a file; check that a pinned one can still be had; or rebuild or upgrade it."""
+    if requirements or upgrade:
+        unwanted = [
+            check,
+            target,
+            rule_set,
+            space,
+            only,
+            settings,
+            file and lock,
+            requirements and (upgrade or output or without),
+        ]
+        if any(unwanted):
+            flag = "--requirements" if requirements else "--upgrade, besides --output and --without,"
+            raise TunespaceError(f"{flag} takes one lock and nothing else")
+        file = file or lock or Path("tunespace.lock")
+        _print_requirements(file, json) if requirements else _upgrade(file, output or file, without, json)
+        return
+    if file is not None:
+        raise TunespaceError(f"say what to do with {file}: --output, --check, --requirements or --upgrade")
     if check is None:
         output = output or Path("tunespace.lock")
         found = flags.resolved(target, lock, rule_set, space, only, without, settings)
@@ -39,3 +65,26 @@ def lock(
         emit({"matches": False, "changes": mismatch.changes}) if json else say(str(mismatch))
         raise typer.Exit(1) from None
     emit({"matches": True, "changes": [], "hash": found.hash}) if json else say(f"{check} matches: space {found.hash}")
+
+
+def _print_requirements(file: Path, json: bool) -> None:
+    from tunespace.space.lock_file import read_lock
+    from tunespace.space.requirements import requirements_of
+
+    lines = requirements_of(read_lock(file))
+    emit({"requirements": [line for line in lines if not line.startswith("#")]}) if json else say("\n".join(lines))
+
+
+def _upgrade(file: Path, output: Path, without: list[str] | None, json: bool) -> None:
+    flags.load_tvm()
+    from tunespace.space.upgrade import upgrade
+
+    done = upgrade(file, without)
+    done.space.write_lock(output)
+    if json:
+        emit({"hash": done.space.hash, "file": output, "changes": done.changes, "notes": done.notes})
+        return
+    say("\n  ".join([f"differences from {file}:", *done.changes]) if done.changes else f"nothing differs from {file}")
+    if done.notes:
+        say("\n  ".join(["as the lock had it:", *done.notes]))
+    say(f"wrote {output}: space {done.space.hash}")

@@ -13,8 +13,12 @@ from tunespace.errors import TunespaceError
 
 def new_plugin(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The plugin's name, or a path that ends in it.")],
-    kind: Annotated[str, typer.Option("--kind", metavar="KIND", help="rule, intrinsic, kernel or pass.")] = "rule",
-    cpp: Annotated[bool, typer.Option("--cpp", help="Write the rule in C++, against tvm-ffi alone.")] = False,
+    kind: Annotated[
+        str, typer.Option("--kind", metavar="KIND", help="rule, intrinsic, accelerator, kernel or pass.")
+    ] = "rule",
+    cpp: Annotated[
+        bool, typer.Option("--cpp", help="Write a rule, a postprocessor and a mutator in C++, against tvm-ffi alone.")
+    ] = False,
     json: flags.Json = False,
 ) -> None:
     """Write a small plugin project that installs, passes its tests, and is ready to be changed."""
@@ -24,14 +28,23 @@ def new_plugin(
         raise TunespaceError(f"--cpp writes a schedule rule; leave out --kind {kind}")
     project = write_project(Path(name), "cpp" if cpp else kind.lower())
     if json:
-        emit({"plugin": project.plugin, "folder": project.folder, "files": project.files, "workload": project.workload})
+        emit(
+            {
+                "plugin": project.plugin,
+                "folder": project.folder,
+                "files": project.files,
+                "workload": project.workload,
+                "target": project.target,
+            }
+        )
         return
     folder = shlex.quote(str(project.folder if project.folder.is_absolute() else f"./{project.folder}"))
     say(f"Wrote the plugin {project.plugin} to {project.folder}. Next:")
+    target = "" if project.target == "host" else f" --target {project.target}"
     editable = "" if cpp else "-e "
     for step in (
         f"pip install {editable}{folder} pytest",
         f"pytest {folder}",
-        f"tunespace tune {project.workload} --trials 16",
+        f"tunespace tune {project.workload}{target} --trials 16",
     ):
         say(f"  {step}")

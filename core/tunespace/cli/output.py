@@ -5,7 +5,10 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
+
+if TYPE_CHECKING:
+    from tunespace.space.outcomes import Fault
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _document: list[TextIO] = []
@@ -34,6 +37,13 @@ def say(text: str = "") -> None:
 
 def note(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
+
+
+def show_faults(faults: "Sequence[Fault]", *, traceback: bool) -> None:
+    for fault in faults:
+        note(f"{fault.traceback}\nerror: {fault.message}".lstrip() if traceback else f"error: {fault.message}")
+    if not traceback and any(fault.traceback for fault in faults):
+        note("Add --traceback to see how it came there, or --in-process to stop at a breakpoint().")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -22,7 +22,7 @@ _QUIET_SECONDS = 10.0
 class SearchProgress:
     """Shows one progress bar. Its status is the best time of a single task, or the weighted time of several."""
 
-    def __init__(self, trials: int | None, tasks: int, started: float) -> None:
+    def __init__(self, trials: int | None, tasks: int, started: float, *, may_redraw: bool = True) -> None:
         console = Console(stderr=True)
         self._count, self._started, self._last_line = tasks, started, started
         self._states: dict[Task, tuple[int, float]] = {}
@@ -35,7 +35,7 @@ class SearchProgress:
             TextColumn("{task.fields[status]}", markup=False),
             console=console,
             refresh_per_second=2,  # drawing competes with the kernels that are being timed
-            disable=not console.is_interactive,
+            disable=not (console.is_interactive and may_redraw),
         )
         self._bar = self._bars.add_task(f"{tasks} tasks", total=trials, status="")
 
@@ -53,6 +53,7 @@ class SearchProgress:
         bests = (f"best {duration(best.seconds)} ({best.family})" for best in task.fastest(1))
         status = next(bests, "no result yet")
         status += f", {failed} failed" if failed else ""
+        is_first = record is None and task not in self._states
         self._states[task] = len(task.records), task.weight * task.best
         done = sum(trials for trials, _ in self._states.values())
         if self._count == 1:
@@ -64,7 +65,7 @@ class SearchProgress:
             self._bars.update(self._bar, completed=done, status=overall)
         now = time.monotonic()
         improved = record is not None and (record.seconds or inf) <= task.best < inf
-        is_due = improved or (record is None and self._count == 1) or now > self._last_line + _QUIET_SECONDS
+        is_due = improved or (is_first and self._count == 1) or now > self._last_line + _QUIET_SECONDS
         if self._bars.disable and task.records and is_due:
             self._last_line = now
             step = f"trial {len(task.records)}" if record else f"{len(task.records)} trials in the store"

@@ -12,7 +12,7 @@ from tunespace.errors import TunespaceError, unknown
 
 _TRANSPOSE = "transpose:2048x2048:f32"
 _WORKLOADS = {"rule": _TRANSPOSE, "cpp": _TRANSPOSE, "intrinsic": "matmul:256x256x256:f32", "kernel": _TRANSPOSE}
-_WORKLOADS["pass"] = "{plugin}_gated:512x2048:f32"
+_WORKLOADS |= {"pass": "{plugin}_gated:512x2048:f32", "accelerator": "matmul:128x128x256:f32"}
 _RESERVED = {"builtin", "local", "search", "numerics", "api"}
 
 
@@ -23,6 +23,8 @@ class Project:
     files: list[str]
     workload: str
     """A workload that the new plugin has candidates for."""
+    target: str
+    """The target that it has them for."""
 
 
 def write_project(folder: Path, kind: str) -> Project:
@@ -44,8 +46,14 @@ def write_project(folder: Path, kind: str) -> Project:
         "README.md": "README.md.j2",
         f"src/{package}/__init__.py": f"{kind}.py.j2",
         f"tests/test_{plugin}.py": "test_pass.py.j2" if kind == "pass" else "test.py.j2",
-        **({"CMakeLists.txt": "CMakeLists.txt.j2", "src/rule.cc": "rule.cc.j2"} if kind == "cpp" else {}),
+        **({f"src/{package}/model.c": "model.c.j2"} if kind == "accelerator" else {}),
     }
+    if kind == "cpp":
+        files |= {
+            "CMakeLists.txt": "CMakeLists.txt.j2",
+            "src/rule.cc": "rule.cc.j2",
+            "src/tunespace.h": "tunespace.h.j2",
+        }
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("tunespace.cli"),
         undefined=jinja2.StrictUndefined,
@@ -54,10 +62,11 @@ def write_project(folder: Path, kind: str) -> Project:
     )
     workload = _WORKLOADS[kind].format(plugin=plugin)
     values = {"plugin": plugin, "dashed": plugin.replace("_", "-"), "package": package, "kind": kind}
+    values["target"] = target = f"{values['dashed']}/npu" if kind == "accelerator" else "host"
     try:
         for name, template in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(templates.get_template(template).render(values, workload=workload))
     except OSError as error:
         raise TunespaceError(f"cannot write {folder}: {error.strerror}; check the path") from None
-    return Project(plugin, folder, list(files), workload)
+    return Project(plugin, folder, list(files), workload, target)

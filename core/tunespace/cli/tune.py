@@ -58,6 +58,7 @@ def tune(
     rpc: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Measure behind TVM's RPC tracker.")] = None,
     rpc_key: Annotated[str | None, typer.Option(metavar="KEY", help="The key of the tracker's devices.")] = None,
     ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Build and measure on a Ray cluster.")] = None,
+    in_process: flags.InProcess = False,
     script: flags.Script = False,
     trace: flags.Trace = False,
     source: flags.Source = False,
@@ -102,9 +103,9 @@ def tune(
         else:
             exporting.require_buildable(model, found, jobs)
     started += clock.monotonic() - preparing  # that is no part of the time for tuning
-    with SearchProgress(options.trials, len(planned.tasks), started) as progress:
+    with SearchProgress(options.trials, len(planned.tasks), started, may_redraw=not in_process) as progress:
         run = tune_tasks(
-            planned, found, options, seed, db, jobs, Remote(rpc, rpc_key, ray), schedules, progress, started
+            planned, found, options, seed, db, jobs, Remote(rpc, rpc_key, ray, in_process), schedules, progress, started
         )
     tasks = [_describe(task, script=script, trace=trace, source=source) for task in run.tasks]
     for each in tasks:
@@ -138,7 +139,8 @@ def _describe(task: TaskReport, **wanted: bool) -> dict[str, Any]:
         seconds = task.best.seconds
         speed = {"seconds": seconds, "throughput": task.best.throughput, "bandwidth": nbytes / seconds}
         best = {k: None if isnan(figure) else figure for k, figure in speed.items()}
-        best |= {"family": task.best.family, **flags.texts(task.best, **wanted)}
+        best |= {"cycles": task.best.cycles, "family": task.best.family, "candidate": task.best.candidate}
+        best |= flags.texts(task.best, **wanted)
     counts = {"trials": task.trials, "new_trials": task.new_trials, "failures": task.failures}
     return {"name": task.workload.name, "weight": task.weight, **counts, "best": best, "reasons": task.reasons}
 
@@ -148,6 +150,8 @@ def _show(task: dict[str, Any]) -> None:
     trials = f"{task['trials']} trials ({task['new_trials']} new{failures})"
     if (best := task["best"]) is None:
         say("\n  ".join([f"No valid schedule found for {task['name']} in {trials}", *task["reasons"]]))
+        if any("such as candidate" in reason for reason in task["reasons"]):
+            say("To look into one: tunespace candidate ID WORKLOAD, with the same target, space and store.")
         return
     for name in ("script", "trace", "source"):
         if name in best:
@@ -157,4 +161,6 @@ def _show(task: dict[str, Any]) -> None:
         return
     rates = [(best["throughput"], "FLOP"), (best["bandwidth"], "B")]
     speed = ", ".join(rate(amount, unit) for amount, unit in rates if amount)
-    say(f"{task['name']}: {duration(best['seconds'])}, {speed}, family {best['family']}, {trials}")
+    say(f"{task['name']}: {duration(best['seconds'], best['cycles'])}, {speed}, family {best['family']}, {trials}")
+    if task["failures"]:
+        say("  `tunespace db show` lists the failures, each with an id for `tunespace candidate`")

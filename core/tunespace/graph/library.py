@@ -1,7 +1,6 @@
 """One shared library, which needs only TVM's runtime, and perhaps a file of weights beside it."""
 
 import json
-import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
@@ -18,7 +17,7 @@ from tunespace.graph.linking import Applied
 from tunespace.graph.lowering.program import Program
 from tunespace.graph.relax_modules.bindings import relax_functions
 from tunespace.graph.weights import WeightFile, beside, bytes_in, write_weights
-from tunespace.kit import ops
+from tunespace.kit import ops, run_tool
 
 MOST_EMBEDDED_BYTES = (2 << 30) - (32 << 20)
 """A library's code reaches its data by offsets of 32 bits, so the whole library has to be under 2 GiB."""
@@ -44,7 +43,7 @@ def write_library(
                 (folder / "header").write_bytes(written.read(file.header_bytes))
             (folder / "data.s").write_text("\n".join(_assembly(weights, file, weights_beside)) + "\n")
             linker = str(backend.linker(target))
-            _run([linker, "-c", "data.s"], folder)
+            run_tool([linker, "-c", "data.s"], folder)
             (folder / "support.o").write_bytes(_support_object(linker))
             # TVM would read a whole object into memory. A linker takes this script in its place, and reads the file.
             (folder / "script.o").write_text(f'INPUT("{folder / "data.o"}")\n')
@@ -99,11 +98,5 @@ def _support_object(compiler: str) -> bytes:
     includes = [f"-I{folder}" for folder in (libinfo.find_include_path(), libinfo.find_dlpack_include_path())]
     with tempfile.TemporaryDirectory(prefix="tunespace-") as folder:
         source = str(Path(__file__).with_name("support.c"))
-        _run([compiler, "-std=gnu11", "-O2", "-fPIC", *includes, "-c", "-xc", source], Path(folder))
+        run_tool([compiler, "-std=gnu11", "-O2", "-fPIC", *includes, "-c", "-xc", source], Path(folder))
         return Path(folder, "support.o").read_bytes()
-
-
-def _run(command: Sequence[str], folder: Path) -> None:
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
-    if done.returncode:
-        raise RuntimeError(f"{Path(command[0]).name} failed: {done.stderr}")

@@ -7,6 +7,7 @@ import tunespace.api  # noqa: F401 - it refuses an unsupported TVM before anythi
 from tunespace.environment import cache_folder, optional
 from tunespace.errors import TunespaceError, summary
 from tunespace.kit import cuda, ir, nvcc, ops
+from tunespace.kit.adoption import as_component
 from tunespace.kit.axes import Axes, Axis, Linear, coordinates, even_run, place_values, size_of, unravel
 from tunespace.kit.blocks import (
     covers_its_axes,
@@ -38,14 +39,20 @@ from tunespace.kit.gpu import (
 )
 from tunespace.kit.instructions import Fragment, Instruction, instructions_of, origin_of_intrinsic
 from tunespace.kit.intrinsic_builders import copy_intrinsic, fill_intrinsic, matmul_intrinsic
+from tunespace.kit.llvm.backend import LlvmBackend
 from tunespace.kit.matmul_form import MatmulForm, to_matmul
+from tunespace.kit.memories import address_of, check_memories, place_in_memories
+from tunespace.kit.mismatch import intrinsic_mismatch
 from tunespace.kit.resources import check_resources, resident_blocks
 from tunespace.kit.sampling import choose, common_tile, fit_levels, sketch_each, tile_sizes
+from tunespace.kit.standalone import StandaloneRunner
 from tunespace.kit.stock import TvmMutator, TvmPostproc, TvmRule, tune_context
 from tunespace.kit.tensorization import tensorize_annotated
 from tunespace.kit.vectors import vector_lanes
 from tunespace.kit.warp_tensorization import WarpTensorization
 from tunespace.machine import usable_cpus
+from tunespace.toolchain.object_cache import cached_object
+from tunespace.toolchain.tools import run_tool
 
 # fmt: off
 __all__ = [
@@ -59,17 +66,23 @@ __all__ = [
     "GemmProblem",
     "Instruction",
     "Linear",
+    "LlvmBackend",
     "MatmulForm",
     "Operand",
     "Slide",
+    "StandaloneRunner",
     "TunespaceError",
     "TvmMutator",
     "TvmPostproc",
     "TvmRule",
     "View",
     "WarpTensorization",
+    "address_of",
+    "as_component",
     "bind_threads",
     "cache_folder",
+    "cached_object",
+    "check_memories",
     "check_resources",
     "choose",
     "common_tile",
@@ -89,6 +102,7 @@ __all__ = [
     "inline_producers",
     "inlined_blocks",
     "instructions_of",
+    "intrinsic_mismatch",
     "ir",
     "keep_serial",
     "launch_serial_loops",
@@ -100,10 +114,12 @@ __all__ = [
     "origin_of_intrinsic",
     "pad_rows",
     "parallelize",
+    "place_in_memories",
     "place_values",
     "producer_of",
     "resident_blocks",
     "root_block",
+    "run_tool",
     "schedule_of_copy",
     "size_of",
     "sketch_each",

@@ -1,8 +1,9 @@
-"""Tensorization for instructions that one CPU core executes on its registers. Any intrinsic group drives it."""
+"""Tensorization for instructions that one core issues, on its registers or to an accelerator. Any group drives it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil
+from typing import Literal
 
 from tvm import tirx
 from tvm.ir import TensorLoad, Var
@@ -10,21 +11,24 @@ from tvm.s_tir import Schedule
 from tvm.s_tir.schedule import SBlockRV
 
 from tunespace.api import Block, Context, Declined, ScheduleRule, Target, require_positive
+from tunespace.errors import TunespaceError
 from tunespace.kit.blocks import inline_consumers, inline_producers, producer_of
 from tunespace.kit.contraction import Contraction
 from tunespace.kit.instructions import Fragment, Instruction
 from tunespace.kit.ir import dtype_of
 from tunespace.kit.matmul_form import to_matmul
 from tunespace.kit.sampling import choose, common_tile, fit_levels, sketch_each
+from tunespace.kit.staging import Staging
 from tunespace.kit.tensorization import isolate_instruction, matching_instructions
 from tunespace.kit.vectors import vector_lanes
 
 
 @dataclass(frozen=True)
 class CoreTensorization(ScheduleRule):
-    """Pack a contraction's operands as an instruction wants them, and keep a tile of its results in registers.
+    """Lay a contraction's operands out as an instruction wants them, and keep a tile of its results beside it.
 
-    It uses a group's `compute`, and its `init` if there is one. Each operand tile is contiguous in memory.
+    An instruction that reads global memory gets packed operands, and sums in a CPU's registers. One with scopes,
+    loads or a store of its own gets its tiles moved in and out, on any target. Each operand tile is contiguous.
     """
 
     rows: tuple[int, ...] = (1, 2, 4, 8)
@@ -32,21 +36,51 @@ class CoreTensorization(ScheduleRule):
     columns: tuple[int, ...] = (1, 2, 4)
     """Instruction tiles along N that are summed side by side."""
     k_unroll: tuple[int, ...] = (1, 2, 4)
+    """Instruction tiles along K in one step."""
+    buffers: tuple[int, ...] = field(default=(1, 2), kw_only=True)
+    """For a group with loads: copies of a streamed tile. With 2, the next is loaded before this one is multiplied."""
+    kept: tuple[Literal["none", "a", "b"], ...] = field(default=("none", "a", "b"), kw_only=True)
+    """For a group with loads: the operands whose whole panel along K may stay loaded, where it fits."""
 
     requires = ("split-init", "tensorize")
     needs_intrinsics = True
 
     def __post_init__(self) -> None:
-        require_positive(self, "rows", "columns", "k_unroll")
-
-    def serves(self, target: Target) -> bool | Declined:
-        return target.is_cpu or Declined("needs a CPU")
+        require_positive(self, "rows", "columns", "k_unroll", "buffers")
+        if not self.kept:
+            raise ValueError("kept must hold at least one of none, a and b")
 
     def apply(self, sch: Schedule, block: Block, context: Context) -> Sequence[Schedule] | Declined:
         if isinstance(found := matching_instructions(block, context, "global", "global"), Declined):
             return found
         con, instructions = found
-        return sketch_each(sch, instructions, lambda copy, ins: self._tile(copy, block.rv, con, ins, context.target))
+        answers = [self._sketches(sch, block.rv, con, instruction, context) for instruction in instructions]
+        return [sketch for answer in answers if isinstance(answer, list) for sketch in answer] or answers[0]
+
+    def _sketches(
+        self, sch: Schedule, block: SBlockRV, con: Contraction, ins: Instruction, context: Context
+    ) -> list[Schedule] | Declined:
+        target = context.target
+        if (
+            ins.members.keys() <= {"compute", "init"}
+            and ins.a.scope == ins.b.scope == "global"
+            and "." not in ins.c.scope
+        ):
+            if not target.is_cpu:
+                return Declined(f"{ins.group} has no loads and no memories of its own, so it needs a CPU")
+            return sketch_each(sch, [ins], lambda copy, _: self._tile(copy, block, con, ins, target))
+        capacities = next(group for group in context.intrin_groups if group.name == ins.group).capacities(target)
+        if strangers := capacities.keys() - {ins.a.scope, ins.b.scope, ins.c.scope}:
+            raise TunespaceError(
+                f'intrinsic group "{ins.group}" states a capacity for {min(strangers)}, which it does not use'
+            )
+        options = self.rows, self.columns, self.k_unroll, self.buffers
+        ways = [Staging(con, ins, options, kept, capacities, target) for kept in self.kept]
+        fitting = [way for way in ways if way.fitting]
+        if not fitting:
+            return Declined(f"its smallest tile {ways[0].overfilled_by_smallest}")
+        chosen = sorted(fitting, key=lambda way: way.cost(way.fitting[0]))
+        return sketch_each(sch, chosen, lambda copy, way: way.schedule(copy, block))
 
     def _tile(
         self, sch: Schedule, block: SBlockRV, con: Contraction, ins: Instruction, target: Target

@@ -14,6 +14,7 @@ from tunespace.kit.contraction import find_contraction
 from tunespace.kit.ir import blocks_of, dtype_of, find_all, shape_of
 
 _SEPARATOR = "::"
+_KNOWN_SCOPES = ("global", "shared", "local", "warp", "wmma.", "m16n8k8.", "texture", "amx.", "metal.", "tmem", "trn.")
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,9 @@ def _infer(group: IntrinGroup, compute: s_tir.TensorIntrin, members: dict[str, s
         raise TunespaceError(f'intrinsic group "{group.name}": compute has more axes than one M, N and K')
     _, m, n, k = con.extents
     a, b, c = (Fragment.of(operand.buffer) for operand in (con.a, con.b, con.c))
+    for scope in (fragment.scope for fragment in (a, b, c) if not fragment.scope.startswith(_KNOWN_SCOPES)):
+        name = scope.rpartition(".")[2]
+        raise TunespaceError(f'intrinsic group "{group.name}": TVM takes no scope "{scope}"; write "local.{name}"')
     return Instruction(group.name, m, n, k, a, b, c, con.a_transposed, con.b_transposed, members)
 
 

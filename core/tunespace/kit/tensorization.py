@@ -1,7 +1,7 @@
 """The steps that tensorizing for a GPU's warp and for a CPU's core have in common."""
 
 from tvm import tirx
-from tvm.s_tir import Schedule, ScheduleError
+from tvm.s_tir import Schedule, ScheduleError, TensorIntrin
 from tvm.s_tir.schedule import LoopRV, SBlockRV
 
 from tunespace.api import Block, Context, Declined
@@ -9,10 +9,12 @@ from tunespace.errors import summary
 from tunespace.kit.blocks import annotated_blocks
 from tunespace.kit.contraction import Contraction, find_contraction
 from tunespace.kit.instructions import Instruction, instructions_of
+from tunespace.kit.ir import find_all
 from tunespace.kit.matmul_form import MatmulForm
+from tunespace.kit.mismatch import intrinsic_mismatch
 
 TENSORIZE = "tunespace.tensorize"
-"""The annotation that names the intrinsic which a block, or a copy's two innermost loops, are to become."""
+"""The annotation that names the intrinsic which a block, or a copy's innermost loops, are to become."""
 
 
 TENSORIZE_INIT = "tunespace.tensorize_init"
@@ -34,9 +36,10 @@ def tensorize_annotated(sch: Schedule) -> Declined | None:
         try:
             if intrinsic:
                 is_copy = isinstance(stmt.body, tirx.BufferStore)
-                sch.tensorize(sch.get_loops(block)[-2] if is_copy else block, intrinsic)
+                depth = len(find_all(TensorIntrin.get(intrinsic).desc, tirx.For))
+                sch.tensorize(sch.get_loops(block)[-depth] if is_copy else block, intrinsic)
         except (ScheduleError, RuntimeError, ValueError) as error:
-            return Declined(f"lost its tensor instruction {intrinsic}: {summary(error)}")
+            return Declined(f"lost its tensor instruction {intrinsic}: {intrinsic_mismatch(error) or summary(error)}")
     return None
 
 

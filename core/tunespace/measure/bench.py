@@ -1,44 +1,98 @@
 """What a runner's process is asked to do. It keeps each workload's inputs and right results on the device."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from math import inf
 from statistics import median
 
-from tunespace.api import Backend, Binary, Context
+from tunespace.api import Backend, Binary, Context, DeviceRunner, Target
 from tunespace.machine import free_memory
-from tunespace.measure.checker import Checker
-from tunespace.measure.timing import SLOW_SECONDS, Timer, buffer_sets, interleaved, once
+from tunespace.measure.checker import Checker, Mismatch
+from tunespace.measure.loading import RunnerKernel, where_tensors_live
+from tunespace.measure.timing import SLOW_SECONDS, Timer, buffer_sets, interleaved
 from tunespace.workloads.workload import Workload
 
 _HOPELESS = 3.0
 _STILL_IN_THE_RACE = (1.5, 1.25, 1.1, 1.0, 1.0, 1.0)
 """For each further turn beside the leader: the largest ratio of times at which a kernel still gets that turn."""
 _CHECKER_SETS = 5  # about how many copies of a workload's buffers a checker holds
+_FIRST_ROUNDS, _FINAL_ROUNDS = 3, 8
 
 
 @dataclass
-class _Bench:
+class _LoadingBench:
+    """Times the kernels that a back end loads, by its stopwatch."""
+
     checker: Checker
     buffers: list[list[object]]
     backend: Backend
-    context: Context
+    target: Target
     leader: dict[str, Timer] = field(default_factory=dict)
     """The timer of the fastest kernel so far, under the digest of its code."""
 
+    def measure(self, binary: Binary, to_beat: float, leader: Binary | None) -> float | Mismatch:
+        kernel, seconds = self._kernel(binary), self._sample_seconds
+        if (error := self.checker.first_error(kernel)) is not None:
+            return error
+        rough = self.backend.stopwatch([partial(kernel, *self.buffers[0])], self.target)(1) if to_beat < inf else 0
+        if rough > max(SLOW_SECONDS, _HOPELESS**2 * to_beat):  # one call is noisy, so it has to lose by far
+            return rough
+        timer = self._timer(kernel)
+        first = timer.sample(seconds)
+        if first > _HOPELESS * to_beat:
+            return first
+        if leader is None:
+            return interleaved([partial(timer.sample, seconds)], _FIRST_ROUNDS)[0]
+        if leader.digest not in self.leader:
+            self.leader = {leader.digest: self._timer(self._kernel(leader))}
+        rival = self.leader[leader.digest]
+        ratios = [first / rival.sample(seconds)]
+        for bound in _STILL_IN_THE_RACE:
+            if median(ratios) > bound:
+                break
+            ratios.append(timer.sample(seconds) / rival.sample(seconds))
+        return to_beat * median(ratios)
+
+    def compare(self, binaries: Sequence[Binary]) -> list[float]:
+        timers = [self._timer(self._kernel(binary)) for binary in binaries]
+        return interleaved([partial(timer.sample, 2 * self._sample_seconds) for timer in timers], _FINAL_ROUNDS)
+
     @property
-    def sample_seconds(self) -> float:
-        return 0.01 if self.context.target.is_cpu else 0.002
+    def _sample_seconds(self) -> float:
+        return 0.01 if self.target.is_cpu else 0.002
 
-    def kernel(self, binary: Binary) -> Callable[..., object]:
-        return self.backend.load(binary, self.context.target)["main"]
+    def _kernel(self, binary: Binary) -> Callable[..., object]:
+        return self.backend.load(binary, self.target)["main"]
 
-    def timer(self, kernel: Callable[..., object]) -> Timer:
-        return Timer([partial(kernel, *buffer) for buffer in self.buffers], self.backend, self.context.target)
+    def _timer(self, kernel: Callable[..., object]) -> Timer:
+        return Timer([partial(kernel, *buffer) for buffer in self.buffers], self.backend, self.target)
 
 
-_benches: dict[str, _Bench] = {}
+@dataclass
+class _RunnerBench:
+    """Times kernels by a back end's own runner. The runs that check a kernel also time it."""
+
+    checker: Checker
+    runner: DeviceRunner
+
+    def measure(self, binary: Binary, to_beat: float, leader: Binary | None) -> float | Mismatch:
+        if (error := self.checker.first_error(kernel := RunnerKernel(self.runner, binary))) is not None:
+            return error
+        if self.runner.is_deterministic or kernel.seconds[0] > _HOPELESS * to_beat:
+            return kernel.seconds[0]
+        return median([kernel.seconds[0], *(self._once(binary) for _ in range(_FIRST_ROUNDS - 1))])
+
+    def compare(self, binaries: Sequence[Binary]) -> list[float]:
+        rounds = 1 if self.runner.is_deterministic else _FINAL_ROUNDS
+        return interleaved([partial(self._once, binary) for binary in binaries], rounds)
+
+    def _once(self, binary: Binary) -> float:
+        (kernel := RunnerKernel(self.runner, binary))(*self.checker.fresh_arguments())
+        return kernel.seconds[0]
+
+
+_benches: dict[str, _LoadingBench | _RunnerBench] = {}
 """What this process holds for each workload, by its fingerprint."""
 
 
@@ -46,42 +100,25 @@ def load(workload: Workload, reference: Binary, backend: Backend, context: Conte
     """Run the reference, and drop the workloads that are not `kept`. Returns about how many bytes this one holds."""
     for fingerprint in _benches.keys() - kept:
         del _benches[fingerprint]
-    target, nbytes = context.target, sum(parameter.nbytes for parameter in workload.parameters)
+    runner, nbytes = backend.runner(context.target), sum(parameter.nbytes for parameter in workload.parameters)
+    backend.prepare(context.target)
+    backend, target = where_tensors_live(backend, context.target)
     if (needed := nbytes * (_CHECKER_SETS + 1 if target.is_cpu else 2)) > (free := free_memory()):
         raise MemoryError(f"checking it takes {needed / 2**30:.1f} GiB of memory, and {free / 2**30:.1f} are free")
-    backend.prepare(target)
-    checker = Checker(workload, backend.load(reference, target), backend.device(target), context)
-    sets = buffer_sets(nbytes, backend, target)
-    _benches[workload.fingerprint] = _Bench(checker, [checker.fresh_arguments() for _ in range(sets)], backend, context)
-    return nbytes * (sets + _CHECKER_SETS)
+    if runner is not None:
+        backend.prepare(target)
+    module, device = backend.load(reference, target), backend.device(target)
+    checker = Checker(workload, module, device, replace(context, target=target), runs_are_dear=runner is not None)
+    buffers = [checker.fresh_arguments() for _ in range(0 if runner else buffer_sets(nbytes, backend, target))]
+    bench = _RunnerBench(checker, runner) if runner else _LoadingBench(checker, buffers, backend, target)
+    _benches[workload.fingerprint] = bench
+    return nbytes * (len(buffers) + _CHECKER_SETS)
 
 
-def measure(fingerprint: str, binary: Binary, to_beat: float, leader: Binary | None) -> float | str:
-    """Check a kernel and time it. Returns its seconds, or else a description of what it gets wrong."""
-    bench = _benches[fingerprint]
-    kernel = bench.kernel(binary)
-    if (error := bench.checker.first_error(kernel)) is not None:
-        return error
-    rough = once(partial(kernel, *bench.buffers[0]), bench.backend, bench.context.target) if to_beat < inf else 0
-    if rough > max(SLOW_SECONDS, _HOPELESS**2 * to_beat):  # one call is noisy, so it has to lose by far
-        return rough
-    timer = bench.timer(kernel)
-    first = timer.sample(bench.sample_seconds)
-    if first > _HOPELESS * to_beat:
-        return first
-    if leader is None:
-        return interleaved([timer], bench.sample_seconds, rounds=3)[0]
-    if leader.digest not in bench.leader:
-        bench.leader = {leader.digest: bench.timer(bench.kernel(leader))}
-    rival = bench.leader[leader.digest]
-    ratios = [first / rival.sample(bench.sample_seconds)]
-    for bound in _STILL_IN_THE_RACE:
-        if median(ratios) > bound:
-            break
-        ratios.append(timer.sample(bench.sample_seconds) / rival.sample(bench.sample_seconds))
-    return to_beat * median(ratios)
+def measure(fingerprint: str, binary: Binary, to_beat: float, leader: Binary | None) -> float | Mismatch:
+    """Check a kernel and time it. Returns its seconds, or else what it gets wrong."""
+    return _benches[fingerprint].measure(binary, to_beat, leader)
 
 
 def compare(fingerprint: str, binaries: Sequence[Binary]) -> list[float]:
-    bench = _benches[fingerprint]
-    return interleaved([bench.timer(bench.kernel(binary)) for binary in binaries], 2 * bench.sample_seconds, rounds=8)
+    return _benches[fingerprint].compare(binaries)

@@ -1,7 +1,7 @@
 """Decides whether a kernel computes what its workload says. It lives in the runner process."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -17,12 +17,23 @@ from tunespace.measure.guards import Guarded
 from tunespace.measure.inputs import Style, Value, longest_float_sum, make_inputs, numpy_dtype
 from tunespace.measure.reference import NO_MISMATCH, mismatch_name, picks_an_index, scanners
 from tunespace.measure.tolerance import is_exact, tolerance
-from tunespace.workloads.workload import Workload
+from tunespace.workloads.workload import Parameter, Workload
 
 Arguments = list[Any]
 """Device tensors, and numbers for scalar parameters."""
 
+_VALUES_SHOWN, _MOST_COMPARED = 8, 1 << 22  # of a wrong tensor, for the description
+_VISIBLE_SHARE = 8  # a term shows if it is this many times the tolerance
 _SAMPLE = 1 << 18  # elements of a result from which its typical size and its rounding noise are estimated
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """What a kernel gets wrong."""
+
+    reason: str
+    details: str = ""
+    """How many elements differ, where they lie, and the first of their values."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +57,15 @@ class Checker:
     """Runs the reference once; then each kernel on the same inputs, which stay on the device."""
 
     def __init__(
-        self, workload: Workload, reference: tvm.runtime.Module, device: tvm.runtime.Device, context: Context
+        self,
+        workload: Workload,
+        reference: tvm.runtime.Module,
+        device: tvm.runtime.Device,
+        context: Context,
+        *,
+        runs_are_dear: bool = False,
     ) -> None:
+        """With `runs_are_dear`, a float sum is checked a second time only if the first check could miss a term."""
         self._workload, self._device, self._context = workload, device, context
         self._module, self._on_device = reference, partial(tvm.runtime.tensor, device=device)
         self._outputs = {i: parameter for i, parameter in enumerate(workload.parameters) if parameter.is_written}
@@ -57,7 +75,9 @@ class Checker:
             if finite < 1:  # perhaps a logarithm or a root: NaN would equal NaN, and prove nothing
                 self._cases.append(self._case("positive")[0])
             # A tolerance that covers a long sum's rounding also hides a dropped term. Small integers do not round.
-            if longest_float_sum(workload):
+            terms = longest_float_sum(workload)
+            shows_a_term = all(each.relative * terms * _VISIBLE_SHARE < 1 for each in case.expectations)
+            if terms and not (runs_are_dear and shows_a_term and self._are_floats(case)):
                 self._cases.append(self._case("sparse")[0])
         self._work = {i: Guarded(each, device) for i, each in enumerate(workload.parameters) if each.shape is not None}
 
@@ -65,7 +85,7 @@ class Checker:
         """A new set of buffers that hold ordinary inputs."""
         return _copies(self._cases[0].start)
 
-    def first_error(self, kernel: Callable[..., object]) -> str | None:
+    def first_error(self, kernel: Callable[..., object]) -> Mismatch | None:
         """Describe the first thing that `kernel` gets wrong, or return None if it is right."""
         for case in self._cases:
             work = {index: case.start[index].copyto(guarded.tensor) for index, guarded in self._work.items()}
@@ -76,17 +96,21 @@ class Checker:
                 return error
             for expected in case.expectations:
                 if (error := self._compare(arguments[expected.index], expected)) is not None:
-                    return error + (" on small integer inputs" if case.style == "sparse" else "")
+                    return replace(error, reason=error.reason + " on small integer inputs" * (case.style == "sparse"))
         return None
 
-    def _damage(self, case: _Case) -> str | None:
+    def _are_floats(self, case: _Case) -> bool:
+        """Whether no output is rounded to an integer, which could swallow a term."""
+        return all(ir.is_float(self._outputs[expected.index].dtype) for expected in case.expectations)
+
+    def _damage(self, case: _Case) -> Mismatch | None:
         """Describe what the kernel has written besides its outputs, or return None if it has written nothing else."""
         for index, work in self._work.items():
             if not work.is_intact():
-                return f"it writes past the end of {self._workload.parameters[index].name}"
+                return Mismatch(f"it writes past the end of {self._workload.parameters[index].name}")
             is_input = index not in self._outputs
             if is_input and (change := self._compare(work.tensor, _Expectation(index, case.start[index]))) is not None:
-                return f"it changes its input: {change}"
+                return replace(change, reason=f"it changes its input: {change.reason}")
         return None
 
     def _case(self, style: Style) -> tuple[_Case, float]:
@@ -134,7 +158,7 @@ class Checker:
         self._device.sync()
         return arguments
 
-    def _compare(self, got: tvm.runtime.Tensor, expected: _Expectation) -> str | None:
+    def _compare(self, got: tvm.runtime.Tensor, expected: _Expectation) -> Mismatch | None:
         parameter = self._workload.parameters[expected.index]
         got, want = (tensor._create_view((parameter.elements,)) for tensor in (got, expected.want))
         if expected.other_end is not None:
@@ -146,8 +170,26 @@ class Checker:
             first = int(firsts.numpy().min())
         if first == NO_MISMATCH:
             return None
-        at = ", ".join(map(str, np.unravel_index(first, parameter.shape or ())))
-        return f"{parameter.name}[{at}] is {got.numpy()[first]}, and should be {want.numpy()[first]}"
+        return _described(parameter, first, got.numpy(), want.numpy(), expected)
+
+
+def _described(
+    parameter: Parameter, first: int, got: NDArray[Any], want: NDArray[Any], expected: _Expectation
+) -> Mismatch:
+    """Describe the wrong elements of a flat tensor. Their pattern often shows the cause: an edge, a row, a lane."""
+
+    def line(index: int) -> str:
+        at = ", ".join(map(str, np.unravel_index(index, parameter.shape or ())))
+        return f"{parameter.name}[{at}] is {got[index]}, and should be {want[index]}"
+
+    step = got.size // _MOST_COMPARED + 1 | 1
+    sampled = (array[first::step].astype(np.float64) for array in (got, want))
+    is_wrong = ~np.isclose(*sampled, rtol=expected.relative, atol=expected.absolute, equal_nan=True)  # type: ignore[call-overload]
+    wrong = np.union1d([first], first + step * np.flatnonzero(is_wrong))
+    spans = (f"{axis.min()}:{axis.max() + 1}" for axis in np.unravel_index(wrong, parameter.shape or (1,)))
+    count = f"{'about ' * (step > 1)}{len(wrong) * step} of {got.size} elements differ"
+    heading = f"{count}, within {parameter.name}[{', '.join(spans)}]"
+    return Mismatch(line(first), "\n".join([heading, *map(line, wrong[:_VALUES_SHOWN])]))
 
 
 def _copies(arguments: Arguments) -> Arguments:

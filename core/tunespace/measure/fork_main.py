@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from tunespace.environment import hidden
-from tunespace.errors import TunespaceError, summary
+from tunespace.errors import TunespaceError, summary, traceback_of
 
 _PR_SET_PDEATHSIG = 1
 
@@ -93,7 +93,7 @@ def _answer(request: bytes) -> bytes:
         except Exception as error:
             if os.environ.get("TUNESPACE_DEBUG"):
                 sys.excepthook(type(error), error, error.__traceback__)
-            outcome, value = "error", summary(error)
+            outcome, value = "error", (summary(error), traceback_of(error))
     notes = [str(warning.message) for warning in caught if warning.category is UserWarning]
     return pickle.dumps((outcome, value, notes))
 

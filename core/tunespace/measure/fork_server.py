@@ -48,13 +48,12 @@ class ForkServer:
         return pid, Connection(ours.detach())
 
     def stop(self, pid: int) -> tuple[int, str]:
-        """Kill a worker if it still lives. Returns its exit code and the last thing that it printed."""
+        """Kill a worker if it still lives. Returns its exit code and the end of what it printed."""
         code, last = self._ask(f"stop {pid}".encode(), []), ""
         with suppress(OSError):
             log = self._folder / f"{pid}.log"
-            lines = log.read_bytes()[-4096:].decode(errors="replace").strip().splitlines()
+            last = log.read_bytes()[-4096:].decode(errors="replace").strip()
             log.unlink()
-            last = lines[-1].strip() if lines else ""
         return code, last
 
     def close(self) -> None:

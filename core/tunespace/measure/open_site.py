@@ -1,41 +1,47 @@
 """Open the site that the user asks for: this machine, an RPC tracker, or a Ray cluster."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from tunespace.api import Declined
 from tunespace.environment import optional
 from tunespace.errors import TunespaceError
 from tunespace.measure.devices import Devices
-from tunespace.measure.pool import Pool
 from tunespace.measure.rpc import rpc_site
 from tunespace.measure.runner import Runner
-from tunespace.measure.site import Site, require_compiler, worker_count
+from tunespace.measure.site import Site, builder_pool, require_compiler
 from tunespace.measure.worker import LocalWorker
 from tunespace.space.space import Space
 
 
 @dataclass(frozen=True)
 class Remote:
-    """Where to measure. With nothing set, it is this machine."""
+    """Where to build and measure. With nothing set, it is in workers on this machine."""
 
     rpc: str | None = None
     rpc_key: str | None = None
     ray: str | None = None
+    in_process: bool = False
+    """If true, rules and compilers run in the calling process. Kernels still run in one of their own."""
 
 
 def open_site(
     space: Space, remote: Remote, jobs: int | None, run_timeout: float, run_memory: float | None = None
 ) -> Site:
-    uses_rpc = remote.rpc is not None or remote.rpc_key is not None
+    uses_rpc, own_runner = remote.rpc is not None or remote.rpc_key is not None, space.backend.runner(space.target)
+    is_deterministic = own_runner is not None and own_runner.is_deterministic
     if uses_rpc and remote.ray is not None:
         raise TunespaceError("measure either through an RPC tracker or on Ray, not both")
+    if remote.in_process and (uses_rpc or remote.ray is not None):
+        raise TunespaceError("--in-process is for this machine; leave out --rpc and --ray")
     if remote.ray is not None:
         optional("ray", "measuring on a Ray cluster")
         from tunespace.measure.ray_cluster import ray_site
 
-        return ray_site(space, remote.ray, jobs, run_timeout)
+        return replace(ray_site(space, remote.ray, jobs, run_timeout), is_deterministic=is_deterministic)
     require_compiler(space)
+    if uses_rpc and own_runner is not None:
+        raise TunespaceError(f"the back end {space.backend.name} reaches its device by itself; leave out --rpc")
     if uses_rpc:
         return rpc_site(space, remote.rpc, remote.rpc_key, jobs, run_timeout)
     if isinstance(device := space.backend.device_name(space.target), Declined):
@@ -43,6 +49,9 @@ def open_site(
             f"cannot measure for {space.target.name}: {device.reason}; tune on a machine that has the device, "
             "reach one by --rpc or --ray, or compile without one by `tunespace check`"
         )
-    builders, worker = Pool(worker_count(jobs)), partial(LocalWorker, run_memory and run_memory * 2**30)
-    runner = Runner(space.backend, space.context, run_timeout, worker)
-    return Site(device, builders, Devices([runner]), space.backend.shares_host)
+    builders, worker = builder_pool(jobs, remote.in_process), partial(LocalWorker, run_memory and run_memory * 2**30)
+    count = builders.size if is_deterministic else 1  # neither other runs nor builds change an exact time
+    runners = [Runner(space.backend, space.context, run_timeout, worker) for _ in range(count)]
+    return Site(
+        device, builders, Devices(runners), space.backend.shares_host and not is_deterministic, is_deterministic
+    )

@@ -9,10 +9,9 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
-import cloudpickle
-
-from tunespace.errors import TunespaceError
+from tunespace.errors import TunespaceError, summary, traceback_of
 from tunespace.machine import free_memory, usable_cpus
+from tunespace.measure.pickling import dumps
 from tunespace.measure.worker import LocalWorker, Worker, WorkerError
 
 T = TypeVar("T")
@@ -45,7 +44,7 @@ class Pool(AbstractContextManager["Pool"]):
 
     def submit(self, timeout: float, function: Callable[..., T], *arguments: Any) -> Future[T]:
         """Run `function` in a worker. The future raises WorkerError, or a TunespaceError that the job raised."""
-        request = pickle.dumps((sys.path, cloudpickle.dumps((function, arguments))))
+        request = pickle.dumps((sys.path, dumps((function, arguments))))
         future = self._threads.submit(self._run, request, timeout)
         self._futures.add(future)
         future.add_done_callback(self._futures.discard)
@@ -72,5 +71,22 @@ class Pool(AbstractContextManager["Pool"]):
             self._warned.add(note)
             warnings.warn(note, stacklevel=1)
         if outcome != "ok":
-            raise TunespaceError(value) if outcome == "refused" else WorkerError("error", value)
+            raise TunespaceError(value) if outcome == "refused" else WorkerError("error", *value)
         return value
+
+
+class InProcessPool(Pool):
+    """Runs each job at once in the calling thread, where a debugger can reach it. Nothing limits its time."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+
+    def submit(self, timeout: float, function: Callable[..., T], *arguments: Any) -> Future[T]:
+        future: Future[T] = Future()
+        try:
+            future.set_result(function(*arguments))
+        except TunespaceError as error:
+            future.set_exception(error)
+        except Exception as error:
+            future.set_exception(WorkerError("error", summary(error), traceback_of(error)))
+        return future

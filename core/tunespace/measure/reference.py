@@ -17,6 +17,7 @@ from tvm.s_tir import Schedule, ScheduleError
 from tunespace import kit
 from tunespace.api import Backend, Binary, Block, Context, Lowered, Target
 from tunespace.kit import ir
+from tunespace.measure.loading import where_tensors_live
 from tunespace.workloads.nests import elementwise_nest, summing_into, whole_sum
 from tunespace.workloads.workload import Parameter, Workload
 
@@ -30,6 +31,7 @@ _GPU_SCANNERS, _CPU_SCANNERS = 1 << 16, 1 << 6
 
 
 def build_reference(workload: Workload, backend: Backend, target: Target) -> Binary:
+    backend, target = where_tensors_live(backend, target)
     wide = "float64" if target.kind in FLOAT64_KINDS else "float32"
     functions = {"plain": workload.func, "wide": widen_sums(workload.func, wide)}
     if picks_an_index(workload):

@@ -8,6 +8,7 @@ from math import inf
 from tunespace.api import Backend, Binary, Context
 from tunespace.errors import TunespaceError
 from tunespace.measure import bench
+from tunespace.measure.checker import Mismatch
 from tunespace.measure.pool import Pool
 from tunespace.measure.worker import LocalWorker, Worker, WorkerError
 from tunespace.space.outcomes import Failure
@@ -68,10 +69,10 @@ class Runner(AbstractContextManager["Runner"]):
             outcome = self._pool.submit(self._limit(1), bench.measure, self._current, binary, to_beat, leader).result()
         except WorkerError as error:
             self.reset()  # an error on a GPU poisons its context
-            return Failure("timeout" if error.kind == "timeout" else "crash", error.reason, component)
-        if isinstance(outcome, str):
+            return Failure("timeout" if error.kind == "timeout" else "crash", error.reason, component, error.details)
+        if isinstance(outcome, Mismatch):
             self.reset()  # a wrong kernel may also have written where it should not
-            return Failure("wrong", outcome, component)
+            return Failure("wrong", outcome.reason, component, outcome.details)
         return outcome
 
     def compare(self, binaries: Sequence[Binary]) -> list[float] | None:

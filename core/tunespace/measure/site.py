@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tunespace.api import Declined
 from tunespace.errors import TunespaceError
 from tunespace.measure.devices import Devices
-from tunespace.measure.pool import Pool, default_jobs
+from tunespace.measure.pool import InProcessPool, Pool, default_jobs
 from tunespace.space.space import Space
 
 MAX_JOBS = 1024
@@ -22,6 +22,8 @@ class Site(AbstractContextManager["Site"]):
     devices: Devices
     shares_host: bool
     """If true, kernels run on the CPUs that build them."""
+    is_deterministic: bool = False
+    """If true, a kernel's first time is exact."""
 
     def __exit__(self, *details: object) -> None:
         self.builders.__exit__(*details)
@@ -37,6 +39,11 @@ def worker_count(jobs: int | None) -> int:
     if jobs is not None and not 1 <= jobs <= MAX_JOBS:
         raise TunespaceError(f"jobs must be between 1 and {MAX_JOBS}, not {jobs}")
     return jobs or default_jobs()
+
+
+def builder_pool(jobs: int | None, in_process: bool) -> Pool:
+    """The workers in which rules and compilers run, or with `in_process` a stand-in that runs them here."""
+    return InProcessPool() if in_process else Pool(worker_count(jobs))
 
 
 def split_address(text: str, what: str, default_port: str = "") -> tuple[str, int]:

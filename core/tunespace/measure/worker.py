@@ -19,9 +19,10 @@ _WATCH_SECONDS = 0.1
 class WorkerError(Exception):
     """A job raised, killed its worker, or ran out of time."""
 
-    def __init__(self, kind: Literal["error", "crash", "timeout"], reason: str) -> None:
-        super().__init__(kind, reason)
-        self.kind, self.reason = kind, reason
+    def __init__(self, kind: Literal["error", "crash", "timeout"], reason: str, details: str = "") -> None:
+        """`details` is the job's traceback, or the end of what its process printed."""
+        super().__init__(kind, reason, details)
+        self.kind, self.reason, self.details = kind, reason, details
 
     def __str__(self) -> str:
         return self.reason
@@ -80,7 +81,8 @@ class LocalWorker:
                     process.stop()
                     raise WorkerError("crash", f"it took more than {self._memory / 2**30:.3g} GiB of memory")
         except (EOFError, OSError):
-            raise WorkerError("crash", _death(*process.stop())) from None
+            code, printed = process.stop()
+            raise WorkerError("crash", _death(code, printed.rpartition("\n")[2].strip()), printed) from None
         process.stop()
         raise WorkerError("timeout", f"did not finish in {timeout:.3g} s")
 

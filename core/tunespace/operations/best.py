@@ -1,15 +1,19 @@
-"""Results from the store, without measuring."""
+"""Results from the stores. Nothing is measured unless a record's code has changed."""
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from heapq import nsmallest
+from operator import attrgetter
 from pathlib import Path
 
-from tunespace.api import Backend, Binary, Numerics, Target
+from tunespace.api import Backend, Binary, Numerics, ShippedRecords, Target
+from tunespace.errors import TunespaceError
 from tunespace.options import with_options
-from tunespace.runtime.result import Result
+from tunespace.runtime.result import Result, Unchecked, up_to_date
 from tunespace.search.bound_family import Candidate
+from tunespace.space.family import Family
 from tunespace.space.given import IMPORTED
 from tunespace.space.registry import installed
 from tunespace.space.resolver import resolve, space_for, usual_space
@@ -17,9 +21,15 @@ from tunespace.space.space import Space
 from tunespace.space.targets import TargetLike, backend_for, find_target, split_rule_options
 from tunespace.store.provenance import Provenance
 from tunespace.store.records import Key, Record
+from tunespace.store.shipped import open_shipped
 from tunespace.store.store import DEFAULT_PATH, Store
 from tunespace.workloads.sources import WorkloadLike, load_workload
 from tunespace.workloads.workload import Workload
+
+_SECONDS = attrgetter("seconds")
+_MOST_LEADERS = 1000
+_MOST_TRIES = 5  # of one family's records from one space; if so many have changed, the rest have too
+_NOISE = 1.25  # a kernel that is timed again may seem this much slower, and still be as good as it was
 
 
 def best(
@@ -33,10 +43,12 @@ def best(
     """The fastest stored kernel of `func` for `target`, or None if there is none.
 
     It may come from any space that loses no more precision than `numerics` allows; under a `lock`, only from that
-    one. Records from this machine's model of device come before those from others, and imported ones come last.
+    one. Records from this machine's model of device come before those from others, then imported ones, and then
+    those that plugins ship. A record whose plugin has changed is built again: if its code differs it is timed again,
+    and if it no longer builds it gives way to the next best, with a warning. The store is not written to.
     """
     workload = load_workload(func)
-    return Lookup.of(target, db, lock, numerics).results([workload]).get(workload.fingerprint)
+    return Lookup.of(target, db, lock, numerics).results([workload], even_broken=True).get(workload.fingerprint)
 
 
 @dataclass(frozen=True)
@@ -69,26 +81,72 @@ class Lookup:
         """The space that reads a model and guesses its kernels: the one given, or else the target's usual one."""
         return self.space or usual_space(self.target, self.numerics)
 
-    def results(self, workloads: Sequence[Workload]) -> dict[str, Result]:
-        """The best result of each workload that has one, by the workload's fingerprint."""
-        if not self.db.exists():
-            return {}
-        here, found = self.backend.device_name(self.target), {}
+    @property
+    def shipped(self) -> Sequence[ShippedRecords]:
+        return self.space.shipped if self.space else installed().of_type(ShippedRecords)
 
-        def preference(leader: tuple[Key, Record]) -> tuple[object, ...]:
-            return leader[0].device != here, leader[0].device == IMPORTED, leader[1].rank
+    def stores(self) -> Iterator[Store]:
+        """The user's store, if it exists, and then those that plugins ship. Each is open until the next is."""
+        if self.db.exists():
+            with Store(self.db) as store:
+                yield store
+        yield from open_shipped(self.shipped)
 
-        with Store(self.db) as store:
+    def results(self, workloads: Sequence[Workload], *, even_broken: bool = False) -> dict[str, Result]:
+        """The best result of each workload that has one, by the workload's fingerprint.
+
+        With `even_broken`, a workload none of whose records rebuilds gets one all the same, which fails when used.
+        """
+        found, last_resorts = dict[str, Result](), dict[str, Result]()
+        for store in self.stores():
             provenance = Provenance(store, self.space)
-            spaces = provenance.allowed_spaces(self.numerics.enabled)
-            for workload in workloads:
-                summaries = [summary for fingerprint in workload.forms for summary in store.summaries(fingerprint)]
-                keys = [summary.key for summary in summaries if summary.key.target == self.target.key]
-                leaders = [(key, record) for key in keys for record in store.fastest(key, spaces)]
-                for key, record in nsmallest(1, leaders, preference):
-                    form = workload.forms[key.workload]
-                    found[workload.fingerprint] = result_of(store, provenance, key, form, record)
-        return found
+            for workload in (workload for workload in workloads if workload.fingerprint not in found):
+                if leaders := self._leaders(store, provenance, workload):
+                    result, is_usable = _first_usable(leaders, store, provenance, workload, self._can_build)
+                    (found if is_usable else last_resorts).setdefault(workload.fingerprint, result)
+        return {**last_resorts, **found} if even_broken else found
+
+    @cached_property
+    def _can_build(self) -> bool:
+        return bool(self.backend.compiler(self.target))
+
+    def _leaders(self, store: Store, provenance: Provenance, workload: Workload) -> list[tuple[Key, Record]]:
+        """A workload's valid records that may answer, in the order of preference."""
+        spaces, here = provenance.allowed_spaces(self.numerics.enabled), self.backend.device_name(self.target)
+        summaries = [summary for fingerprint in workload.forms for summary in store.summaries(fingerprint)]
+        keys = [summary.key for summary in summaries if summary.key.target == self.target.key]
+        leaders = [(key, record) for key in keys for record in store.fastest(key, spaces, _MOST_LEADERS)]
+        return sorted(leaders, key=lambda pair: (pair[0].device != here, pair[0].device == IMPORTED, pair[1].rank))
+
+
+def _first_usable(
+    leaders: Sequence[tuple[Key, Record]], store: Store, provenance: Provenance, workload: Workload, can_build: bool
+) -> tuple[Result, bool]:
+    """The best result among `leaders` as the code is today, and whether it can be used at all."""
+    results, unusable, tries = list[Result](), list[tuple[Result, TunespaceError]](), Counter[tuple[str, str]]()
+    for key, record in leaders:
+        if results and (key.device != leaders[0][0].device or min(map(_SECONDS, results)) <= record.rank[1]):
+            break
+        tries[record.space, record.family] += 1
+        if tries[record.space, record.family] > _MOST_TRIES:
+            continue
+        result = result_of(store, provenance, key, workload.forms[key.workload], record)
+        try:
+            is_settled = not record.code or not can_build or provenance.is_unchanged(record)
+            results.append(result if is_settled else up_to_date(result, has_its_clock=provenance.has_its_clock(record)))
+        except TunespaceError as error:
+            unusable.append((result, error))
+        else:
+            if results[-1].seconds <= _NOISE * record.rank[1]:
+                break
+    if not results and (unchecked := [result for result, error in unusable if isinstance(error, Unchecked)]):
+        return unchecked[0], True  # it may well be right, so using it says to go where the device is
+    if unusable:
+        instead = "the next best record takes its place" if results else "nor can any other"
+        warnings.warn(
+            f"the best record of {workload.name} cannot be used, and {instead}: {unusable[0][1]}", stacklevel=1
+        )
+    return (min(results, key=_SECONDS), True) if results else (unusable[0][0], False)
 
 
 def result_of(
@@ -96,9 +154,16 @@ def result_of(
 ) -> Result:
     """Make the result of a record. It no longer needs the store, and needs the record's plugin only to rebuild."""
     recipe = store.recipe(key, record.candidate)
-    return Result(workload, record, recipe, lambda: (provenance.space_of(record), provenance.family_of(record)), binary)
+    return Result(
+        workload,
+        record,
+        recipe,
+        lambda: (provenance.space_of(record), provenance.family_of(record)),
+        binary,
+        provenance.cycles_of(record),
+    )
 
 
-def guessed_result(space: Space, workload: Workload, guess: Candidate) -> Result:
-    family = next(family for family in space.families if family.name == guess.family)
+def guessed_result(space: Space, families: Sequence[Family], workload: Workload, guess: Candidate) -> Result:
+    family = next(family for family in families if family.name == guess.family)
     return Result(workload, Record(guess.id, guess.family, space.hash, "ok"), guess.recipe, lambda: (space, family))

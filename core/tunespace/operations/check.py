@@ -1,14 +1,20 @@
-"""Compile a sample of a space's candidates to machine code, without a device."""
+"""Compile a sample of a space's candidates to machine code. That needs no device; checking their values does."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, islice
 from operator import attrgetter
+from pathlib import Path
+from typing import Any
 
+from tunespace.api import Binary, Declined
 from tunespace.errors import TunespaceError
+from tunespace.measure.fork_server import fork_server
 from tunespace.measure.pool import Pool
-from tunespace.measure.site import require_compiler, worker_count
+from tunespace.measure.reference import build_reference
+from tunespace.measure.runner import Runner
+from tunespace.measure.site import builder_pool, require_compiler
 from tunespace.search import jobs as builder
 from tunespace.search.bound_family import Candidate
 from tunespace.search.builds import Builds
@@ -16,7 +22,10 @@ from tunespace.search.kinds import samplers_for
 from tunespace.search.options import SearchOptions
 from tunespace.search.sampler import Sampler, faults_of, reasons_of
 from tunespace.space.outcomes import Failure
+from tunespace.space.resolver import space_for
 from tunespace.space.space import Space
+from tunespace.space.targets import TargetLike
+from tunespace.workloads.sources import WorkloadLike, load_workload
 from tunespace.workloads.workload import Workload
 
 
@@ -26,6 +35,13 @@ class Checked:
     family: str
     built: bool
     reason: str | None
+    """Why it did not build, or is not correct."""
+    correct: bool | None = None
+    """Whether it computes the right values; None if it was not run."""
+    failure: str | None = None
+    """The class of its failure: `build`, `wrong`, `crash` or `timeout`."""
+    details: str = ""
+    """For a failure: the traceback, the compiler's output, or the values that differ."""
 
 
 @dataclass(frozen=True)
@@ -35,40 +51,78 @@ class CheckReport:
     """A message for each rule that raised, or returned nonsense."""
     reasons: list[str]
     """Why samples were rejected, and why families offered nothing."""
+    tracebacks: list[str]
+    """The traceback of each of the faults."""
 
     @property
     def passed(self) -> bool:
-        return bool(self.candidates) and all(candidate.built for candidate in self.candidates) and not self.faults
+        return bool(self.candidates) and all(each.reason is None for each in self.candidates) and not self.faults
 
 
 def check(
-    workload: Workload,
-    space: Space,
+    func: WorkloadLike,
+    target: TargetLike | Space | None = None,
     *,
+    space: str | Path | Space | None = None,
     samples: int = 16,
+    run: bool = False,
     seed: int = 0,
     jobs: int | None = None,
+    in_process: bool = False,
     observer: Callable[[Checked], None] = lambda _: None,
+    **choices: Any,
 ) -> CheckReport:
+    """Compile `samples` candidates of `func` and, with `run`, check their values on the device. Nothing is stored.
+
+    With `in_process`, rules run in this process. `observer` is told of each candidate. Further keywords are those of
+    `resolve`, such as `components`.
+    """
     if samples < 1:
         raise TunespaceError(f"samples must be at least 1, not {samples}")
+    fork_server()
+    space, workload = space_for(target, space, **choices), load_workload(func)
     require_compiler(space)
-    with Pool(worker_count(jobs)) as pool:
+    if run:
+        require_device(space)
+    with (
+        builder_pool(jobs, in_process) as pool,
+        Runner(space.backend, space.context, SearchOptions().run_timeout) as runner,
+    ):
         samplers = samplers_for(space.families, workload, space.backend, pool, seed)
         for sampler in samplers:
             sampler.request(samples // len(samplers))
-        builds = Builds(pool, SearchOptions().build_timeout)
-        building = [
-            (sampler, candidate, builds.submit(sampler.assignment, candidate.recipe, sampler.survey.build_cost))
-            for sampler, candidate in islice(in_turns(samplers), samples)
-        ]
-        checked = []
-        for sampler, candidate, future in building:
-            built = builder.built(future, sampler.family.anchor.name)
-            reason = built.reason if isinstance(built, Failure) else None
-            checked.append(Checked(candidate.id, candidate.family, reason is None, reason))
-            observer(checked[-1])
-        return CheckReport(checked, faults_of(samplers), reasons_of(samplers))
+        drawn, checked = list(islice(in_turns(samplers), samples)), []
+        for candidate in try_candidates(drawn, workload, space, pool, runner if run else None):
+            checked.append(candidate)
+            observer(candidate)
+        faults = faults_of(samplers)
+        return CheckReport(
+            checked, [each.message for each in faults], reasons_of(samplers), [each.traceback for each in faults]
+        )
+
+
+def require_device(space: Space) -> None:
+    if isinstance(device := space.backend.device_name(space.target), Declined):
+        raise TunespaceError(f"cannot run kernels for {space.target.name} here: {device.reason}; leave out --run")
+
+
+def try_candidates(
+    drawn: Sequence[tuple[Sampler, Candidate]], workload: Workload, space: Space, pool: Pool, runner: Runner | None
+) -> Iterator[Checked]:
+    """Build each candidate and, if there is a runner, check its values."""
+    builds = Builds(pool, SearchOptions().build_timeout)
+    futures = [builds.submit(sampler.assignment, each.recipe, sampler.survey.build_cost) for sampler, each in drawn]
+    reference = build_reference(workload, space.backend, space.target) if runner and drawn else None
+    for (sampler, candidate), future in zip(drawn, futures, strict=True):
+        outcome: object = (built := builder.built(future, anchor := sampler.family.anchor.name))
+        correct = None
+        if runner and reference and isinstance(built, Binary):
+            runner.load(workload, reference)
+            correct = not isinstance(outcome := runner.measure(built, anchor, to_beat=0), Failure)
+        checked = Checked(candidate.id, candidate.family, isinstance(built, Binary), None, correct)
+        if isinstance(outcome, Failure):
+            checked = replace(checked, reason=outcome.reason, failure=outcome.kind, details=outcome.details)
+        yield checked
 
 
 def in_turns(samplers: Sequence[Sampler]) -> Iterator[tuple[Sampler, Candidate]]:

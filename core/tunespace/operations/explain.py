@@ -2,20 +2,26 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from tunespace.api import Component, GraphPass
 from tunespace.errors import TunespaceError
 from tunespace.graph.passes import Decision, graph_members
-from tunespace.graph.sources import Model
-from tunespace.measure.pool import Pool
-from tunespace.measure.site import worker_count
+from tunespace.graph.shapes import Sizes
+from tunespace.graph.sources import Model, ModelLike, load_model
+from tunespace.measure.fork_server import fork_server
+from tunespace.measure.site import builder_pool
+from tunespace.operations.list_tasks import one_workload, plan
 from tunespace.search.kinds import samplers_for
-from tunespace.search.sampler import Sampler, commonest
+from tunespace.search.sampler import Sampler, commonest, faults_of
 from tunespace.space.family import is_anchor
+from tunespace.space.outcomes import Fault
 from tunespace.space.registry import installed
+from tunespace.space.resolver import space_for
+from tunespace.space.selection import FAILED_IN_SERVES
 from tunespace.space.space import Space
-from tunespace.space.targets import missing_packages
-from tunespace.workloads.workload import Workload
+from tunespace.space.targets import TargetLike, missing_packages
 
 EVERY_BLOCK = "*"
 
@@ -66,15 +72,43 @@ class FamilyAnswer:
 class Explanation:
     rules: list[RuleAnswer]
     families: list[FamilyAnswer]
+    passes: list[PassAnswer]
+    faults: list[Fault]
+    """The rules and postprocessors that did not decline, but raised or returned nonsense."""
+    workload: str
+    """The task that the rules were asked about. For a model of several, with none named, it is the model."""
 
 
 def explain(
-    workload: Workload, space: Space, *, samples: int = 12, seed: int = 0, jobs: int | None = None
+    func: ModelLike,
+    target: TargetLike | Space | None = None,
+    *,
+    space: str | Path | Space | None = None,
+    task: str | None = None,
+    shapes: Sizes | None = None,
+    dims: Sizes | None = None,
+    samples: int = 12,
+    seed: int = 0,
+    jobs: int | None = None,
+    in_process: bool = False,
+    **choices: Any,
 ) -> Explanation:
-    """Explain a space for one workload. Postprocessors are judged on the first `samples` candidates of each family."""
+    """Say what each graph pass does with a model, and each rule with each block of a function or `task`, or why not.
+
+    Postprocessors are judged on the first `samples` candidates of each family. With `in_process`, rules run in this
+    process. Further keywords are those of `resolve`, such as `components`. It needs no device and no compiler.
+    """
     if samples < 1:
         raise TunespaceError(f"samples must be at least 1, not {samples}")
-    with Pool(worker_count(jobs)) as pool:
+    fork_server()
+    space = space_for(target, space, **choices)
+    model = load_model(func, space, shapes=shapes, dims=dims)
+    passes = explain_passes(model, space)
+    faults = [Fault(f"{name}: {reason}") for name, reason in space.left_out.items() if FAILED_IN_SERVES in reason]
+    if model.imported is not None and task is None and len(plan([model]).tasks) != 1:
+        return Explanation([], [], passes, faults, model.name)
+    workload = one_workload(model, task)
+    with builder_pool(jobs, in_process) as pool:
         samplers = samplers_for(space.families, workload, space.backend, pool, seed)
         for sampler in samplers:
             sampler.request(samples if sampler.family.postprocs else 0)
@@ -85,7 +119,8 @@ def explain(
         for verdict in sampler.survey.verdicts:
             plugin = sampler.family.owners[verdict.rule]
             rules.append(RuleAnswer(verdict.rule, plugin, verdict.block, verdict.applied, verdict.reason or None))
-    return Explanation([*dict.fromkeys(rules), *_absent(space)], [_family(sampler) for sampler in samplers])
+    families, faults = list(map(_family, samplers)), faults + faults_of(samplers)
+    return Explanation([*dict.fromkeys(rules), *_absent(space)], families, passes, faults, workload.name)
 
 
 def explain_passes(model: Model, space: Space) -> list[PassAnswer]:
@@ -129,7 +164,10 @@ def _family(sampler: Sampler) -> FamilyAnswer:
     grouped = commonest(rejections, limit=len(rejections))
     answers = []
     for judge in judges:
-        reasons = [(reason, count) for who, reason, count in grouped if who == judge]
-        share = sum(count for _, count in reasons) / samples
-        answers.append(Rejections(judge, family.owners[judge], share, [{"reason": r, "count": n} for r, n in reasons]))
+        own = [(reason, count) for who, reason, count in grouped if who == judge]
+        reasons: list[dict[str, object]] = [
+            {"reason": reason, "count": count, "candidate": sampler.examples.get((judge, reason), [None])[0]}
+            for reason, count in own
+        ]
+        answers.append(Rejections(judge, family.owners[judge], sum(count for _, count in own) / samples, reasons))
     return FamilyAnswer(family.name, family.plugin, survey.size, survey.is_enumerated, samples, answers)

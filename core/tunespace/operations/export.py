@@ -33,6 +33,7 @@ from tunespace.space.space import Space
 from tunespace.space.targets import TargetLike
 from tunespace.store.store import DEFAULT_PATH
 from tunespace.textfiles import require_writable
+from tunespace.toolchain.tools import undefined_symbols
 
 _NOT_ASKED = "the check was turned off"
 _DEFAULTS_ONLY = Kernels({}, frozenset())
@@ -54,6 +55,8 @@ class Export:
     """How the library was compared with the original. `is_checked` is false if it could not be, with the `reason`."""
     weights: Path | None = None
     """The file of weights beside the library, if they are not part of it."""
+    undefined: Sequence[str] = ()
+    """The symbols that the library needs and nothing in it defines. The program that loads it has to supply them."""
 
 
 @dataclass(frozen=True)
@@ -126,7 +129,7 @@ class Exporter:
         model, options = self._model, self._options
         kernels = choose_kernels(model, self._lookup, options.require_tuned, options.jobs)
         with _draft_of(path) as draft:
-            check = self._build_and_check(kernels, draft)
+            check, undefined = self._build_and_check(kernels, draft)
             seconds = self._latency(draft) if options.is_timed else None
             if self._weights_beside:
                 _move_into_place(beside(draft), beside(path.resolve()))
@@ -144,11 +147,18 @@ class Exporter:
         )
         calls, tuned_calls = sum(function.calls for function in model.functions), sum(task.weight for task in tuned)
         share, weights = tuned_work / work if work else 0.0, beside(path) if self._weights_beside else None
-        return Export(path, calls, round(tuned_calls, 6), share, kernels.fallbacks, seconds, check, weights)
+        return Export(path, calls, round(tuned_calls, 6), share, kernels.fallbacks, seconds, check, weights, undefined)
 
-    def _build_and_check(self, kernels: Kernels, path: Path) -> ModelCheck:
+    def _build_and_check(self, kernels: Kernels, path: Path) -> tuple[ModelCheck, list[str]]:
+        """Returns the outcome of the check, and the library's undefined symbols."""
         self._build(kernels, self._model, path)
-        return check_library(self._model, path, self._expected, self._space, partial(self._build, kernels))
+        if undefined := undefined_symbols(path, str(self._space.backend.linker(self._space.target))):
+            warnings.warn(
+                f"the library has undefined symbols: {', '.join(undefined)}; the program that loads it has to define "
+                "them, unless the plugin that calls them brings an ExternalSource",
+                stacklevel=4,
+            )
+        return check_library(self._model, path, self._expected, self._space, partial(self._build, kernels)), undefined
 
     def _build(self, kernels: Kernels, model: Model, path: Path) -> None:
         space = self._space
@@ -161,7 +171,7 @@ class Exporter:
     def _latency(self, path: Path) -> float | None:
         space, manifest = self._space, manifest_of(self._model, self._space.target, {})
         plain = [plain_inputs(manifest, self._model.dims, fill) for fill in (1, 0)]
-        if not space.backend.device_name(space.target) or plain[0] is None:
+        if not space.backend.loads_here(space.target) or plain[0] is None:
             return None
         shapes = [array.shape for array in plain[0].values()]
         checked = [case.inputs for case in self._expected.cases if [x.shape for x in case.inputs.values()] == shapes]

@@ -8,13 +8,13 @@ from functools import partial
 from tunespace.errors import NotFullyTuned, TunespaceError
 from tunespace.graph.linking import Linkable
 from tunespace.graph.sources import Model
-from tunespace.measure.pool import Pool
-from tunespace.measure.site import worker_count
+from tunespace.measure.site import builder_pool, worker_count
 from tunespace.measure.worker import WorkerError
 from tunespace.operations.best import Lookup, guessed_result
 from tunespace.operations.list_tasks import Untuned, plan
 from tunespace.runtime.result import Result, linkable
-from tunespace.search.guessing import best_guess
+from tunespace.search.guessing import best_guess, find_seeds
+from tunespace.search.kinds import assign, families_for
 from tunespace.search.sampler import RULE_TIMEOUT
 from tunespace.space.space import Space
 from tunespace.workloads.workload import Workload
@@ -63,7 +63,7 @@ def choose_kernels(model: Model, lookup: Lookup, require_tuned: bool, jobs: int 
         reasons = [f"{each.name} {each.reason}" for each in fallbacks] + [f"{w.name} {no_record}" for w in lacking]
         raise NotFullyTuned("\n  ".join([f"{model.name} is not fully tuned:", *reasons]))
     linkables, space = {fingerprint: linkable(result) for fingerprint, result in results.items()}, lookup.whole_space
-    guesses = guess_kernels([workload for workload in lacking if not _is_small(workload)], space, 0, jobs)
+    guesses = guess_kernels([workload for workload in lacking if not _is_small(workload)], lookup, 0, jobs)
     with ThreadPoolExecutor(worker_count(jobs)) as threads:
         outcomes = threads.map(partial(_compiled, guesses, space), lacking)
         for workload, (kernel, detail) in zip(lacking, outcomes, strict=True):
@@ -73,19 +73,28 @@ def choose_kernels(model: Model, lookup: Lookup, require_tuned: bool, jobs: int 
 
 
 def guess_kernels(
-    workloads: Sequence[Workload], space: Space, seed: int, jobs: int | None
+    workloads: Sequence[Workload], lookup: Lookup, seed: int, jobs: int | None, in_process: bool = False
 ) -> dict[Workload, Result | str]:
-    """Each workload's best guess, or why it has none. A guess is checked when it is first used, and is not stored."""
-    if not space.families:
+    """Each workload's best guess, or why it has none. A guess is checked when it is first used, and is not stored.
+
+    It follows the workload's winner on a compatible target, if a store has one.
+    """
+    if not (space := lookup.whole_space).families:
         return dict.fromkeys(workloads, f"no installed plugin has rules for {space.target.name}")
     guesses: dict[Workload, Result | str] = {}
-    with Pool(worker_count(jobs)) as pool:
-        asked = [pool.submit(RULE_TIMEOUT, best_guess, space.families, each, space.backend, seed) for each in workloads]
-        for workload, future in zip(workloads, asked, strict=True):
+    with builder_pool(jobs, in_process) as pool:
+        asked = {}
+        for workload in workloads:
+            families = families_for(space.families, workload)
+            seeds = find_seeds(lookup.stores(), workload, space.target, families)
+            seeds = [each for each in seeds if each.target_distance and not each.size_distance]
+            arguments = [assign(family, workload, space.backend) for family in families], seed, seeds
+            asked[workload] = families, pool.submit(RULE_TIMEOUT, best_guess, *arguments)
+        for workload, (families, future) in asked.items():
             try:
                 guess = future.result()
                 no_candidate = "no family has a candidate; `tunespace explain` says why"
-                guesses[workload] = no_candidate if guess is None else guessed_result(space, workload, guess)
+                guesses[workload] = no_candidate if guess is None else guessed_result(space, families, workload, guess)
             except WorkerError as error:
                 guesses[workload] = f"guessing failed: {error.reason}"
     return guesses

@@ -12,16 +12,15 @@ from tvm import relax
 
 from tunespace.api import Arrays, Backend, Declined, Peak, Target
 from tunespace.errors import TunespaceError
-from tunespace.graph.checking.running import in_a_worker, plain_inputs
+from tunespace.graph.checking.running import in_a_worker, plain_inputs, seconds_in_library
 from tunespace.graph.inputs import input_named
 from tunespace.graph.shapes import Sizes, parse_sizes
 from tunespace.kit import ir, ops
 from tunespace.runtime.model import open_library
 from tunespace.space.registry import installed
-from tunespace.space.targets import backend_for, find_target
+from tunespace.space.targets import backend_for, recorded_target
 
-_SECONDS_EACH = 0.02
-_MOST_REPEATS = 200
+_SAMPLE_SECONDS = 0.004
 
 
 @dataclass(frozen=True)
@@ -53,9 +52,9 @@ class Profile:
 def profile(library: Path, *, dims: Sizes | None = None, inputs: Mapping[str, Any] | None = None) -> Profile:
     """Time each kernel of a library on the tensors that it gets in one run."""
     _, manifest = open_library(library)
-    target = find_target(manifest["target"]["attributes"], installed())
+    target = recorded_target(manifest["target"], installed())
     backend = backend_for(target, installed())
-    if isinstance(device := backend.device_name(target), Declined):
+    if isinstance(device := backend.loads_here(target) and backend.device_name(target), Declined):
         raise TunespaceError(f"cannot run {library} here: {device.reason}")
     for candidate in _candidates(manifest, parse_sizes(dims, "sizes of"), inputs):
         if timed := in_a_worker(_time_calls, library.resolve(), candidate, backend, target):
@@ -68,7 +67,7 @@ def profile(library: Path, *, dims: Sizes | None = None, inputs: Mapping[str, An
     kernels = [
         _summary(name, [call for call in calls if call.function == name], total, manifest, peaks) for name in names
     ]
-    return Profile(device, total, sorted(kernels, key=lambda kernel: -kernel.seconds), peaks)
+    return Profile(str(device), total, sorted(kernels, key=lambda kernel: -kernel.seconds), peaks)
 
 
 def _candidates(
@@ -116,9 +115,10 @@ def _time_calls(path: Path, inputs: Arrays, backend: Backend, target: Target) ->
             return
         tensors = [each for each in arguments if hasattr(each, "dtype")]
         if (key := (name, *(tuple(tensor.shape) for tensor in tensors))) not in seconds_of:
-            stopwatch = backend.stopwatch([partial(function, *arguments)] * (1 if target.is_cpu else 8), target)
-            repeats = max(1, min(_MOST_REPEATS, int(_SECONDS_EACH / max(stopwatch(1), 1e-9))))
-            seconds_of[key] = min(stopwatch(repeats) for _ in range(3))
+            seconds = seconds_in_library(partial(function, *arguments), path, backend, target, _SAMPLE_SECONDS)
+            if isinstance(seconds, Declined):
+                raise TunespaceError(f"cannot profile {path.name}, since {seconds.reason}")
+            seconds_of[key] = seconds
         sizes = [prod(tensor.shape) * ir.bytes_of(str(tensor.dtype)) for tensor in tensors]
         work = manifest["work"].get(name, {"operations": 0, "gathered": []})
         moved = sum(

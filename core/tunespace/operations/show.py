@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tunespace.errors import TunespaceError, unknown
-from tunespace.store.records import Summary
-from tunespace.store.store import Store
+from tunespace.store.records import Summary, cycles_of
+from tunespace.store.store import FORMER, Store
 from tunespace.textfiles import write_text
 
 if TYPE_CHECKING:
@@ -46,10 +47,22 @@ def find_summaries(store: Store, workload: str | None, target: str | None) -> li
     return kept
 
 
+def fastest_of(store: Store, summary: Summary, count: int) -> list[dict[str, Any]]:
+    """The records that rank first, the best first, each with its time in cycles if a runner counted them."""
+    spaces, records = store.spaces(), store.fastest(summary.key, limit=count)
+    return [{**asdict(record), "cycles": cycles_of(record.seconds, spaces[record.space])} for record in records]
+
+
 def failures_of(store: Store, summary: Summary) -> list[dict[str, Any]]:
-    failed = (record for record in store.records(summary.key) if record.outcome != "ok")
-    counts = Counter((record.outcome, record.reason, record.component) for record in failed).most_common()
-    return [{"class": kind, "reason": why, "component": who, "count": count} for (kind, why, who), count in counts]
+    """Each way in which candidates failed when they were last tried, with their ids. The commonest is first."""
+    ways = defaultdict[tuple[str, str, str], list[str]](list)
+    for record in {record.candidate: record for record in store.records(summary.key)}.values():
+        if record.outcome != "ok":
+            ways[record.outcome, record.reason, record.component].append(record.candidate)
+    return [
+        {"class": kind, "reason": why, "component": who, "count": len(ids), "candidates": ids}
+        for (kind, why, who), ids in sorted(ways.items(), key=lambda way: -len(way[1]))
+    ]
 
 
 def best_result(store: Store, summary: Summary) -> Result:
@@ -63,14 +76,17 @@ def best_result(store: Store, summary: Summary) -> Result:
 
 def write_stored_lock(store: Store, prefix: str, path: Path) -> str:
     """Write the lock of a stored space, and return the space's whole hash. It needs none of the space's plugins."""
-    from tunespace.space.locks import lock_text
+    from tunespace.space.lock_file import lock_text
 
     spaces = store.spaces()
-    if len(found := [space for space in spaces if space.startswith(prefix.strip().lower())]) != 1:
+    if (
+        len(found := [space for space in spaces if space.startswith(prefix.strip().lower()) and FORMER not in space])
+        != 1
+    ):
         known = ", ".join(hashed[:12] for hashed in found or spaces) or "none"
         raise TunespaceError(
             f'{"several spaces start" if found else "no space starts"} with "{prefix}"; {store.path} has: {known}'
         )
     description = spaces[found[0]]
-    write_text(path, lock_text(found[0], description, description["noted"]), "lock")
+    write_text(path, lock_text(found[0], description, description["noted"], description.get("installs", {})), "lock")
     return found[0]

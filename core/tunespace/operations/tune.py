@@ -35,7 +35,7 @@ from tunespace.workloads.expected import expecting
 from tunespace.workloads.sources import WorkloadLike, load_workload
 from tunespace.workloads.workload import Workload
 
-_REMOTE = ("rpc", "rpc_key", "ray")
+_REMOTE = ("rpc", "rpc_key", "ray", "in_process")
 _UNITS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 
 
@@ -90,6 +90,7 @@ def tune(
     `space` is a space file or a resolved Space. A hand-written `schedule` competes with the space's.
     `inputs`, `reference` and `tolerance` replace those that candidates are otherwise checked with.
     Further keywords are those of `resolve`; `rpc` and `rpc_key`, or `ray`; and search options, such as `population`.
+    With `in_process=True`, rules run in this process, so that `breakpoint()` works in them.
 
     Raises NoValidSchedule, with the commonest reasons, if no candidate builds and gives the right values.
     """
@@ -183,7 +184,7 @@ def tune_tasks(
     if not planned.tasks:
         raise nothing_to_tune(planned)
     if options.trials == 0:
-        return _guess(planned, space, seed, Path(db), jobs, started)
+        return _guess(planned, space, seed, Path(db), jobs, bool(remote and remote.in_process), started)
     own = {task.workload: given for name, given in (schedules or {}).items() for task in matching(planned.tasks, name)}
     interrupted = False
     site = open_site(space, remote or Remote(), jobs, options.run_timeout, options.run_memory)
@@ -199,11 +200,12 @@ def tune_tasks(
     return Run(reports, site.device, clock.monotonic() - started, interrupted, planned.not_tuned, search.budget.spent)
 
 
-def _guess(planned: Plan, space: Space, seed: int, db: Path, jobs: int | None, started: float) -> Run:
+def _guess(planned: Plan, space: Space, seed: int, db: Path, jobs: int | None, in_process: bool, started: float) -> Run:
     """Each task's best stored record, or else a guess, which is checked when it is first used and is not stored."""
-    stored, reports = Lookup.of(space, db, None, None).results([task.workload for task in planned.tasks]), []
+    lookup, reports = Lookup.of(space, db, None, None), []
+    stored = lookup.results([task.workload for task in planned.tasks])
     lacking = [task.workload for task in planned.tasks if task.workload.fingerprint not in stored]
-    guesses = guess_kernels(lacking, space, seed, jobs)
+    guesses = guess_kernels(lacking, lookup, seed, jobs, in_process)
     for task in planned.tasks:
         found = stored.get(task.workload.fingerprint) or guesses[task.workload]
         best, reasons = (None, [found]) if isinstance(found, str) else (found, [])

@@ -1,7 +1,7 @@
 """A compiled kernel that is safe to call on the caller's own arrays."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from itertools import combinations
@@ -16,6 +16,7 @@ import tvm_ffi
 from tunespace.api import Backend, Binary, Target
 from tunespace.errors import TunespaceError
 from tunespace.kit import ir
+from tunespace.measure.loading import RunnerKernel
 from tunespace.runtime.arguments import ALIGNMENT, Argument
 from tunespace.workloads.workload import Parameter
 
@@ -32,12 +33,17 @@ class Kernel:
 
     def __init__(self, binary: Binary, parameters: Sequence[Parameter], backend: Backend, target: Target) -> None:
         backend.prepare(target)
-        module = binary.load()
-        self._function, self._parameters = module["main"], parameters
-        self._device = backend.device(target)
+        self._parameters, self._quick_call = parameters, None
+        self._checks_its_arguments = (runner := backend.runner(target)) is None
+        self._function: Callable[..., object]
+        if runner is None:
+            module = backend.load(binary, target)
+            self._function, self._device = module["main"], backend.device(target)
+            self._quick_call = backend.quick_call(module, [parameter.is_written for parameter in parameters])
+        else:
+            self._function, self._device = RunnerKernel(runner, binary), tvm.cpu()
         self._kind = int(self._device.dlpack_device_type())
         self._guarded_call = backend.guarded(self._call)
-        self._quick_call = backend.quick_call(module, [parameter.is_written for parameter in parameters])
         self._tensors = {index: parameter for index, parameter in enumerate(parameters) if parameter.shape is not None}
         self._first_tensor = min(self._tensors)
         self._disjoint = [
@@ -66,7 +72,7 @@ class Kernel:
             names = ", ".join(parameter.name for parameter in self._parameters)
             raise TunespaceError(f"the kernel takes {len(self._parameters)} arguments ({names}), not {len(values)}")
         values = list(map(_number_if_scalar, self._parameters, values))
-        if not self._call_in_place(values):
+        if not (self._checks_its_arguments and self._call_in_place(values)):
             self._call_with_copies(values)
 
     def _call_in_place(self, values: Sequence[Any]) -> bool:

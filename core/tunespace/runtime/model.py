@@ -21,7 +21,7 @@ from tunespace.errors import TunespaceError, summary, unknown
 from tunespace.runtime.arguments import Argument
 from tunespace.runtime.kernel import on_torch_stream
 from tunespace.space.registry import installed
-from tunespace.space.targets import backend_for, find_target
+from tunespace.space.targets import backend_for, recorded_target
 
 MANIFEST_FORMAT = 1
 """The version of the description that a library gives of itself, as JSON, from its function `tunespace_manifest`."""
@@ -56,9 +56,9 @@ class LoadedModel:
             raise TunespaceError(f"{path} has no `main` that takes only tensors; load it with tvm.runtime.load_module")
         self.inputs = tuple(entry["name"] for entry in self._manifest["inputs"])
         self.outputs = tuple(self._manifest["outputs"])
-        target = find_target(self._manifest["target"]["attributes"], installed())
+        target = recorded_target(self._manifest["target"], installed())
         self._backend = backend = backend or backend_for(target, installed())
-        if isinstance(device := backend.device_name(target), Declined):
+        if isinstance(device := backend.loads_here(target), Declined):
             raise TunespaceError(
                 f"cannot run {path} here, since it is for {self._manifest['target']['name']}: {device.reason}"
             )

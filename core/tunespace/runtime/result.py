@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
-from math import nan
+from math import inf, nan
 from typing import Any
 
 from tvm.runtime import Module
@@ -11,6 +12,7 @@ from tvm.s_tir import Schedule
 
 from tunespace.api import Binary, Declined, Lowered
 from tunespace.errors import TunespaceError, summary
+from tunespace.measure.loading import cycles_on
 from tunespace.measure.reference import build_reference
 from tunespace.measure.runner import Runner
 from tunespace.runtime.kernel import Kernel
@@ -30,7 +32,11 @@ class Result:
     name: str
     seconds: float
     """The time of one call. It is NaN for a guess, which has not been measured."""
+    cycles: int | None
+    """The same time in cycles, if the back end's runner counts them."""
     family: str
+    candidate: str
+    """The id by which `tunespace candidate` shows it."""
 
     def __init__(
         self,
@@ -39,8 +45,9 @@ class Result:
         recipe: str,
         origin: Callable[[], tuple[Space, Family]],
         binary: Binary | None = None,
+        cycles: int | None = None,
     ) -> None:
-        self.name, self.family = workload.name, record.family
+        self.name, self.family, self.candidate, self.cycles = workload.name, record.family, record.candidate, cycles
         self.seconds = nan if record.seconds is None else record.seconds
         self._workload, self._record, self._recipe, self._find_origin = workload, record, recipe, origin
         self._measured = binary
@@ -56,7 +63,7 @@ class Result:
     @cached_property
     def script(self) -> str:
         """The scheduled function, as TVMScript."""
-        return self._lowered.mod.script()
+        return (self._lowered if self.schedule is None else self.schedule).mod.script()
 
     @cached_property
     def schedule(self) -> Schedule | None:
@@ -71,9 +78,7 @@ class Result:
     @property
     def trace(self) -> str:
         """The schedule's instructions as Python, or a kernel rule's settings."""
-        if self.schedule is not None:
-            return "\n".join(self.schedule.trace.as_python())
-        return "\n".join(f"{k} = {v!r}" for k, v in (self.knobs or {}).items())
+        return self._rebuilding(self._bound.describe)
 
     @property
     def source(self) -> str:
@@ -85,8 +90,7 @@ class Result:
         space, _ = self._origin
         if isinstance(device := space.backend.device_name(space.target), Declined):
             raise TunespaceError(f"cannot run a kernel for {space.target.name} here: {device.reason}")
-        self._require_checked(self._binary)
-        return Kernel(self._binary, self._workload.parameters, space.backend, space.target)
+        return Kernel(binary_of(self), self._workload.parameters, space.backend, space.target)
 
     def module(self) -> Module:
         """The kernel as TVM's module, not yet linked, for a library that holds many. It is code that was checked."""
@@ -139,22 +143,47 @@ class Result:
 
         The record may be imported or a guess, or TVM, a plugin or a flag may have changed its code since.
         """
-        if binary.digest == self._record.code:
-            return
+        if binary.digest != self._record.code:
+            self._measure(binary, to_beat=0)
+
+    def _measure(self, binary: Binary, to_beat: float) -> float:
         space, _ = self._origin
         state = "now builds to other code" if self._record.code else "was never run here, and builds to code"
         if isinstance(device := space.backend.device_name(space.target), Declined):
-            raise TunespaceError(
+            raise Unchecked(
                 f"the {self.family} record of {self.name} {state}, which has to be checked on the device "
                 f"({device.reason}); run this where the device is, or tune again"
             )
         with Runner(space.backend, space.context, SearchOptions().run_timeout) as runner:
             runner.load(self._workload, build_reference(self._workload, space.backend, space.target))
-            if isinstance(outcome := runner.measure(binary, self.family, to_beat=0), Failure):
+            if isinstance(outcome := runner.measure(binary, self.family, to_beat), Failure):
                 raise TunespaceError(
                     f"the {self.family} record of {self.name} {state}, which fails its check "
                     f"({outcome.kind}: {outcome.reason}); tune again"
                 )
+        return outcome
+
+
+class Unchecked(TunespaceError):
+    """A record builds to code that has never been checked, and this machine lacks the device to check it on."""
+
+
+def up_to_date(result: Result, *, has_its_clock: bool = True) -> Result:
+    """Build a result's kernel now. If its code or its clock has changed, the result returned has a new time.
+
+    Raises TunespaceError if it no longer builds, or gives wrong values.
+    """
+    (space, _), binary = result._origin, result._binary
+    if binary.digest == result._record.code and has_its_clock:
+        return result
+    record = replace(result._record, seconds=(seconds := result._measure(binary, inf)), code=binary.digest)
+    return Result(result._workload, record, result._recipe, result._find_origin, binary, cycles_on(space, seconds))
+
+
+def binary_of(result: Result) -> Binary:
+    """A result's compiled kernel. It is code that was checked."""
+    result._require_checked(result._binary)
+    return result._binary
 
 
 def linkable(result: Result, *, is_checked: bool = True) -> tuple[str, Callable[[], Module]]:

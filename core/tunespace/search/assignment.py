@@ -2,39 +2,44 @@
 
 import pickle
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeVar
 
-import cloudpickle
+from tvm.s_tir import TensorIntrin
 
 from tunespace.api import Backend
+from tunespace.measure.pickling import dumps, intrinsics_named_in
 from tunespace.search.bound_family import BoundFamily
-from tunespace.space.family import Family
 from tunespace.workloads.expected import Expected
 from tunespace.workloads.workload import Workload
 
 Bound = TypeVar("Bound", bound=BoundFamily)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Assignment(Generic[Bound]):
     """It travels as bytes, which also key each worker's cache, so that a process applies a family's rules only once."""
 
-    payload: bytes
+    bound: Bound
+    workload: Workload
+    backend: Backend
 
-    @staticmethod
-    def of(kind: type[Bound], family: Family, workload: Workload, backend: Backend) -> "Assignment[Bound]":
-        return Assignment(cloudpickle.dumps((kind, family, replace(workload, expected=Expected()), backend)))
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _received, (self._payload,)
 
-    def unpack(self) -> tuple[Bound, Workload, Backend]:
-        return _unpack(self.payload)
-
-    @property
-    def bound(self) -> Bound:
-        return self.unpack()[0]
+    @cached_property
+    def _payload(self) -> bytes:
+        family = self.bound.family
+        parts = dumps((type(self.bound), family, replace(self.workload, expected=Expected()), self.backend))
+        # A script's rule or trace may name an intrinsic that only the script's own process has registered.
+        named = intrinsics_named_in(parts) if "local" in family.owners.values() else {}
+        return pickle.dumps((parts, {name: (each.desc, each.impl) for name, each in named.items()}))
 
 
 @lru_cache(maxsize=32)
-def _unpack(payload: bytes) -> tuple[Any, Workload, Backend]:
-    kind, family, workload, backend = pickle.loads(payload)
-    return kind(family, workload.func), workload, backend
+def _received(payload: bytes) -> Assignment[Any]:
+    parts, intrinsics = pickle.loads(payload)
+    for name, functions in intrinsics.items():
+        TensorIntrin.register(name, *functions, override=True)
+    kind, family, workload, backend = pickle.loads(parts)
+    return Assignment(kind(family, workload.func), workload, backend)

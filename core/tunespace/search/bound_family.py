@@ -79,5 +79,13 @@ class BoundFamily(ABC):
         """TVM's schedule for a recipe, if this kind of family has schedules."""
         return None
 
-    def candidate(self, recipe: str, options: str = "") -> Candidate:
-        return Candidate(self.family.name, recipe, ",".join(sorted(self.family.context.numerics.enabled)) + options)
+    @abstractmethod
+    def describe(self, recipe: str) -> str:
+        """A recipe as people read it: a schedule's instructions as Python, or the knobs' values."""
+
+    def candidate(self, recipe: str) -> Candidate:
+        return Candidate(self.family.name, recipe, self._variant)
+
+    @cached_property
+    def _variant(self) -> str:
+        return ",".join(sorted(self.family.context.numerics.enabled))

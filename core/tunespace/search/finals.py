@@ -33,8 +33,9 @@ def confirm(task: Task, site: Site, store: Store, provenance: Provenance, option
         for record, future in futures.items():
             built = jobs.built(future, record.family)
             if not isinstance(built, Binary) or built.digest != record.code:
-                record = measure(task, record, built, site).result()
-                amend([record])
+                record = measure(task, replace(record, code=""), built, site).result()
+                store.add_latest(task.key, record, store.recipe(task.key, record.candidate))
+                task.amend([record])
             if isinstance(built, Binary) and record.seconds is not None:
                 task.binaries[record.candidate] = built
 
@@ -48,7 +49,10 @@ def confirm(task: Task, site: Site, store: Store, provenance: Provenance, option
     if not (finalists := leaders()):
         return
     binaries = [task.binaries[finalist.candidate] for finalist in finalists]
-    if (times := on_device(task, site, lambda runner: runner.compare(binaries)).result()) is not None:
+    times: Sequence[float | None] | None = [finalist.seconds for finalist in finalists]
+    if not site.is_deterministic:
+        times = on_device(task, site, lambda runner: runner.compare(binaries)).result()
+    if times is not None:
         unbeaten = [record for record in task.records if record.seconds and record.standing != "beaten"]
         beaten = [replace(record, standing="beaten") for record in unbeaten]
         retimed = zip(finalists, times, strict=True)

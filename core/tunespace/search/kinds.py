@@ -16,7 +16,9 @@ from tunespace.search.knob_strategy import KnobStrategy
 from tunespace.search.sampler import Sampler
 from tunespace.search.strategy import Strategy
 from tunespace.search.trace_family import TraceFamily
+from tunespace.space.annotations import honouring_annotations
 from tunespace.space.family import Family
+from tunespace.store import recipes
 from tunespace.workloads.workload import Workload
 
 
@@ -37,10 +39,15 @@ def bind_family(family: Family, func: PrimFunc) -> BoundFamily:
 
 
 def assign(family: Family, workload: Workload, backend: Backend) -> Assignment[Any]:
-    return Assignment.of(kind_of(family).bound, family, workload, backend)
+    return Assignment(bind_family(family, workload.func), workload, backend)
+
+
+def families_for(families: Sequence[Family], workload: Workload) -> list[Family]:
+    """A space's families as they apply to one workload. Call it in the user's process, not in a worker."""
+    return honouring_annotations(families, workload.func, recipes.as_change)
 
 
 def samplers_for(
     families: Sequence[Family], workload: Workload, backend: Backend, pool: Pool, seed: int
 ) -> list[Sampler]:
-    return [Sampler(family, assign(family, workload, backend), pool, seed) for family in families]
+    return [Sampler(each, assign(each, workload, backend), pool, seed) for each in families_for(families, workload)]

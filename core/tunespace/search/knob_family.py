@@ -9,6 +9,7 @@ from math import prod
 from typing import Any
 
 from tunespace.api import Declined, KernelRule, Knobs, KnobSpace, Lowered
+from tunespace.errors import traceback_of
 from tunespace.options import options_of
 from tunespace.search.bound_family import BoundFamily, Candidate, Survey
 from tunespace.space.outcomes import Failure, Verdict
@@ -48,6 +49,8 @@ class KnobFamily(BoundFamily):
     def table(self) -> _Table:
         name, block = self._rule.name, self.func.body.block.name_hint
         ranked, refusals = [], Counter[str]()
+        if self.family.refusal:
+            return _Table(Verdict(name, block, applied=False, reason=self.family.refusal))
         try:
             if isinstance(self._match, Declined):
                 return _Table(Verdict(name, block, applied=False, reason=self._match.reason))
@@ -62,7 +65,7 @@ class KnobFamily(BoundFamily):
                 else:
                     raise ValueError(f"the prior of {knobs} is {prior}; it must be a positive time")
         except Exception as error:
-            return _Table(Verdict(name, block, False, self.family.fault(self._rule, error), is_fault=True))
+            return _Table(Verdict(name, block, False, self.family.fault(self._rule, error), True, traceback_of(error)))
         if not ranked:
             why = "".join(f": {reason}" for reason, _ in refusals.most_common(1))
             return _Table(Verdict(name, block, False, f"no setting of its knobs is allowed{why}"), [], refusals)
@@ -85,11 +88,16 @@ class KnobFamily(BoundFamily):
 
     def candidate_for(self, knobs: Knobs) -> Candidate:
         recipe = json.dumps({"knobs": dict(knobs)}, sort_keys=True, separators=(",", ":"))
-        return self.candidate(recipe, self._options)
+        return self.candidate(recipe)
+
+    def describe(self, recipe: str) -> str:
+        return "\n".join(f"{name} = {value!r}" for name, value in json.loads(recipe)["knobs"].items())
 
     @cached_property
-    def _options(self) -> str:
-        return json.dumps({"name": self._rule.name, **options_of(self._rule)}, sort_keys=True, default=str)
+    def _variant(self) -> str:
+        return super()._variant + json.dumps(
+            {"name": self._rule.name, **options_of(self._rule)}, sort_keys=True, default=str
+        )
 
     def lower(self, recipe: str) -> Lowered:
         if isinstance(self._match, Declined):

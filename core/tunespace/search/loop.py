@@ -1,26 +1,26 @@
-"""The phases of a search: open the tasks, measure the user's own schedules, spend the budget, and hold the finals."""
+"""The phases of a search: open the tasks, rebuild doubted records, spend the budget, and hold the finals."""
 
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import wait
 from functools import partial
 from itertools import zip_longest
+from math import inf
 
 from tunespace.measure.reference import build_reference
 from tunespace.measure.site import Site
 from tunespace.search.bound_family import Candidate
 from tunespace.search.budget import Budget
 from tunespace.search.finals import confirm
-from tunespace.search.guessing import winners_nearby
 from tunespace.search.kinds import kind_of, samplers_for
 from tunespace.search.pipeline import Observer, Pipeline, Stage
+from tunespace.search.recall import recall
 from tunespace.search.sampler import faults_of
 from tunespace.search.task import Task
 from tunespace.space.given import HAND_WRITTEN, ScheduleLike, given_family
-from tunespace.space.locks import tools_of
 from tunespace.space.space import Space
 from tunespace.store import recipes
-from tunespace.store.provenance import Provenance
+from tunespace.store.provenance import Provenance, add_space
 from tunespace.store.records import Key
 from tunespace.store.store import Store
 from tunespace.workloads.workload import Workload
@@ -30,7 +30,7 @@ _STRAGGLER_SHARE = 3  # the next batch starts while up to a third of the builder
 
 class Search:
     def __init__(self, space: Space, site: Site, store: Store, budget: Budget, seed: int, observer: Observer) -> None:
-        store.add_space(space.hash, space.target.key, {**space.description, "noted": tools_of(space)})
+        add_space(store, space)
         self.space, self.site, self.store, self.budget = space, site, store, budget
         self.provenance = Provenance(store, space)
         self._seed, self._observer = seed, observer
@@ -51,27 +51,17 @@ class Search:
             builders.submit, options.build_timeout, build_reference, workload, space.backend, space.target
         )
         task = Task(workload, weight, key, strategies, reference)
-        self._recall(task)
+        recall(task, space, store, self.provenance)
         self.budget.tasks.append(task)
         self._observer(task, None)
-
-    def _recall(self, task: Task) -> None:
-        """Count the task's stored records. A task without any starts from what won at the nearest sizes."""
-        families, spaces = {strategy.family.name for strategy in task.strategies}, self.provenance.allowed_spaces()
-        for record in self.store.records(task.key):
-            if record.family in families and record.space in spaces and record.candidate not in task.known:
-                task.known.add(record.candidate)
-                task.add(record)
-        for family, recipe in [] if task.records else winners_nearby(self.store, task.key, task.workload, spaces):
-            if family in families:
-                task.strategy(family).hint(recipe)
 
     def run(self) -> None:
         tasks = self.budget.tasks
         for task in tasks:
             for fault in faults_of([strategy.sampler for strategy in task.strategies]):
-                warnings.warn(fault, stacklevel=1)
+                warnings.warn(f"{fault.message}; `tunespace explain --traceback` shows more", stacklevel=1)
         self.budget.charge("starting")
+        self._rebuild_doubted()
         for task in tasks:  # a user's own schedule is measured even if no trial is left
             for strategy in task.strategies:
                 if strategy.family.name == HAND_WRITTEN:
@@ -80,6 +70,28 @@ class Search:
         for task in tasks:
             confirm(task, self.site, self.store, self.provenance, self.budget.options)
         self.budget.charge("finals")
+
+    def _rebuild_doubted(self) -> None:
+        """Build the doubted candidates again, as far as the budget goes: first the best of each task."""
+        tasks, options, size = self.budget.tasks, self.budget.options, 1
+        while self.budget.has_time:
+            before = sum(len(task.doubted) for task in tasks)
+            for task in tasks:
+                left = (options.trials or inf) - sum(each.trials for each in tasks)
+                count = int(min(size, max(left, task.best == inf), (options.trials_per_task or inf) - task.trials))
+                batch, task.doubted = task.doubted[: max(0, count)], task.doubted[max(0, count) :]
+                self._try(task, batch)
+            self._pipeline.advance(0)
+            if sum(len(task.doubted) for task in tasks) == before:
+                break
+            size = min(2 * size, options.batch(self.site.builders.size))
+        for task in tasks:
+            for family, reasons in task.lost.items():
+                warnings.warn(
+                    f"{len(reasons)} stored candidate(s) of family {family} for {task.workload.name} no longer "
+                    f"rebuild, and do not count: {reasons[0]}",
+                    stacklevel=1,
+                )
 
     def _spend_budget(self) -> None:
         while self.budget.has_time:

@@ -2,7 +2,7 @@
 
     BUILDING --> MEASURING --> recorded, with its time or its failure
         |            `--> dropped, if the task's reference cannot run
-        `--> dropped, if the same code has been measured already
+        `--> dropped, if the same code has been measured already, in this run or for a stored record
 
 A built candidate stays in BUILDING until a device is free. One that is still there when the time is up is never
 recorded.
@@ -26,12 +26,13 @@ from tunespace.search.strategy import Strategy
 from tunespace.search.task import Task
 from tunespace.search.trials import measure
 from tunespace.space.given import HAND_WRITTEN
+from tunespace.space.outcomes import Failure
 from tunespace.space.space import Space
 from tunespace.store.records import Record
 from tunespace.store.store import Store
 
 Observer = Callable[[Task, Record | None], None]
-"""Is told of each record once it is committed, and of each task, with None, once it is open."""
+"""Is told of each record once it is committed, and of each task, with None, as it takes in stored records."""
 
 
 class Stage(Enum):
@@ -95,6 +96,9 @@ class Pipeline:
 
     def _leave_building(self, trial: Trial) -> None:
         task, built = trial.task, jobs.built(trial.future, trial.strategy.family.anchor.name)
+        if self._settles_doubt(task, trial.candidate, built):
+            self._remove(trial)
+            return
         if isinstance(built, Binary):
             if built.digest in task.codes or task.obstacle:
                 self._remove(trial)
@@ -104,6 +108,26 @@ class Pipeline:
         record = Record(trial.candidate.id, trial.candidate.family, self._space.hash, "ok")
         trial.stage, trial.future = Stage.MEASURING, measure(task, record, built, self._site)
 
+    def _settles_doubt(self, task: Task, candidate: Candidate, built: Binary | Failure) -> bool:
+        """Deal with a doubted candidate that need not be measured: its code is as it was, or it no longer builds."""
+        if (earlier := task.earlier.pop(candidate.id, None)) is None:
+            return False
+        if isinstance(built, Binary):
+            same = [record for record in earlier if record.code == built.digest]
+        else:
+            same = [record for record in earlier[-1:] if not record.code and record.reason == built.reason]
+        if same:
+            record = replace(same[-1], space=self._space.hash)
+            if record != earlier[-1]:
+                self._store.add_latest(task.key, record, candidate.recipe)
+            task.add_built(record, built if isinstance(built, Binary) else None, self._budget.options.finalists)
+            self._observer(task, None)
+        elif isinstance(built, Failure):
+            task.known.discard(candidate.id)  # if its family still offers it, it is a trial like any other
+            if any(record.seconds for record in earlier[-1:]):
+                task.lost[candidate.family].append(built.reason)
+        return bool(same) or isinstance(built, Failure)
+
     def _leave_measuring(self, trial: Trial) -> None:
         self._remove(trial)
         task = trial.task
@@ -111,7 +135,7 @@ class Pipeline:
             task.obstacle = str(error)  # the other tasks go on
             return
         record = replace(trial.future.result(), elapsed=self._budget.elapsed)
-        self._store.add(task.key, record, trial.candidate.recipe)
+        self._store.add_latest(task.key, record, trial.candidate.recipe)
         task.add_new(record, trial.binary, self._budget.options.finalists)
         if record.family == HAND_WRITTEN and record.outcome != "ok":
             warnings.warn(f"the hand-written schedule of {task.workload.name} fails: {record.reason}", stacklevel=1)

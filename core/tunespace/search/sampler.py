@@ -11,7 +11,8 @@ from tunespace.search import jobs
 from tunespace.search.assignment import Assignment
 from tunespace.search.bound_family import Candidate, Survey
 from tunespace.space.family import Family
-from tunespace.space.outcomes import Failure, Verdict
+from tunespace.space.outcomes import Failure, Fault, Verdict
+from tunespace.store.records import Record, count_failures, way_of_failing
 
 RULE_TIMEOUT = 120.0
 """Seconds for a family's rules to sketch a function, or to draw one candidate."""
@@ -28,6 +29,8 @@ class Sampler:
         self.assignment = assignment
         self.rejections: Counter[tuple[str, str]] = Counter()
         """The number of rejected draws, by component and reason."""
+        self.examples: dict[tuple[str, str], tuple[str, Failure]] = {}
+        """The first draw that was rejected in each way, with its id."""
         self.draws = 0
         self._pool, self._seed = pool, seed
         self._surveying = pool.submit(RULE_TIMEOUT, jobs.survey, self.assignment)
@@ -42,7 +45,7 @@ class Sampler:
         except WorkerError as error:
             anchor = self.family.anchor.name
             reason = f"the rules of family {self.family.name} (plugin {self.family.plugin}) failed: {error.reason}"
-            return Survey(0, True, [Verdict(anchor, "root", applied=False, reason=reason, is_fault=True)])
+            return Survey(0, True, [Verdict(anchor, "root", False, reason, True, error.details)])
 
     @property
     def is_spent(self) -> bool:
@@ -63,7 +66,7 @@ class Sampler:
         missed = 0
         while len(taken) < count and not self.is_spent:
             self.request(max(count - len(taken), min(missed, self._pool.size)))
-            drawn = self._next()
+            drawn = self.next_draw()
             if isinstance(drawn, Candidate) and drawn.id not in self._drawn:
                 self._drawn.add(drawn.id)
                 self._misses = 0
@@ -78,32 +81,49 @@ class Sampler:
     def probe(self) -> None:
         """Wait for the draws that have been requested, for the sake of their rejections."""
         while self._ahead:
-            self._next()
+            self.next_draw()
 
-    def _next(self) -> Candidate | Failure:
+    def id_of(self, drawn: Candidate | Failure) -> str:
+        """A draw's id. A rejected draw has one too, made from its trace as far as it went."""
+        return (drawn if isinstance(drawn, Candidate) else Candidate(self.family.name, drawn.recipe)).id
+
+    def next_draw(self) -> Candidate | Failure:
         future = self._ahead.popleft()
         self.draws += 1
         try:
             drawn = future.result()
         except WorkerError as error:
             self._crashes += 1
-            drawn = Failure("rejected", f"drawing a candidate failed: {error.reason}", self.family.anchor.name)
+            drawn = Failure(
+                "rejected",
+                f"drawing a candidate failed: {error.reason}",
+                self.family.anchor.name,
+                error.details,
+                is_fault=True,
+            )
         if isinstance(drawn, Failure):
             self.rejections[drawn.component, drawn.reason] += 1
+            self.examples.setdefault((drawn.component, drawn.reason), (self.id_of(drawn), drawn))
         return drawn
 
 
-def faults_of(samplers: Sequence[Sampler]) -> list[str]:
-    verdicts = (verdict for sampler in samplers for verdict in sampler.survey.verdicts)
-    return list(dict.fromkeys(verdict.reason for verdict in verdicts if verdict.is_fault))
+def faults_of(samplers: Sequence[Sampler]) -> list[Fault]:
+    """The components that have raised or returned nonsense so far."""
+    verdicts = [verdict for sampler in samplers for verdict in sampler.survey.verdicts]
+    rejections = [rejection for sampler in samplers for _, rejection in sampler.examples.values()]
+    answers: list[Verdict | Failure] = [*verdicts, *rejections]
+    return list({answer.reason: Fault(answer.reason, answer.details) for answer in answers if answer.is_fault}.values())
 
 
-def reasons_of(samplers: Sequence[Sampler], failures: Counter[tuple[str, str]] | None = None) -> list[str]:
+def reasons_of(samplers: Sequence[Sampler], records: Sequence[Record] = ()) -> list[str]:
     """Say why there is no valid candidate: the commonest failures and rejections, and then the rules' refusals."""
-    counts = Counter(failures)
+    counts, examples = count_failures(records), {way_of_failing(record): record.candidate for record in records}
     for sampler in samplers:
         counts.update({(who, f"rejected: {why}"): n for (who, why), n in sampler.rejections.items()})
-    lines = [f"{count} x {reason} ({component})" for component, reason, count in commonest(counts)]
+        examples |= {(who, f"rejected: {why}"): found for (who, why), (found, _) in sampler.examples.items()}
+    lines = [
+        f"{count} x {why} ({who}), such as candidate {examples[who, why]}" for who, why, count in commonest(counts)
+    ]
     for sampler in (sampler for sampler in samplers if not sampler.survey.size):
         anchor = sampler.family.anchor.name
         declines = [verdict for verdict in sampler.survey.verdicts if verdict.rule == anchor and not verdict.is_fault]

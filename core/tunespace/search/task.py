@@ -10,10 +10,11 @@ from math import inf, sqrt
 from operator import attrgetter
 
 from tunespace.api import Binary
+from tunespace.search.bound_family import Candidate
 from tunespace.search.builds import Builds
 from tunespace.search.sampler import faults_of, reasons_of
 from tunespace.search.strategy import Strategy
-from tunespace.store.records import Key, Record, count_failures
+from tunespace.store.records import Key, Record
 from tunespace.workloads.workload import Workload
 
 _SHARPNESS = 4  # a family half as fast as the best gets a sixteenth of its trials
@@ -36,6 +37,12 @@ class Task:
     """The digests of the programs that have been measured, or are being measured."""
     records: list[Record] = field(default_factory=list)
     """The records that count for this search, stored or new, in order."""
+    doubted: list[Candidate] = field(default_factory=list)
+    """Stored candidates whose code may have changed since, the best first. They count once they are built again."""
+    earlier: dict[str, list[Record]] = field(default_factory=dict)
+    """The stored records of those candidates, the latest last."""
+    lost: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """By family: why each of the doubted candidates that had a time no longer builds."""
     new_trials: int = 0
     obstacle: str = ""
     """Why none of the task's candidates can be checked; empty if they can."""
@@ -49,9 +56,13 @@ class Task:
         self.strategy(record.family).records.append(record)
 
     def add_new(self, record: Record, binary: Binary | None, finalists: int) -> None:
-        """Add a record of this run. Its binary is kept for as long as the record could reach the finals."""
-        self.add(record)
+        """Add a record of this run."""
         self.new_trials += 1
+        self.add_built(record, binary, finalists)
+
+    def add_built(self, record: Record, binary: Binary | None, finalists: int) -> None:
+        """Add a record, and keep its binary for as long as the record could reach the finals."""
+        self.add(record)
         if binary is not None:
             self.binaries[record.candidate] = binary
             leaders = {leader.candidate for leader in self.fastest(finalists)}
@@ -135,9 +146,9 @@ class Task:
 
     def reasons(self) -> list[str]:
         """Why the task has no valid schedule, the commonest reason first."""
-        failures = count_failures(self.records)
         samplers = [strategy.sampler for strategy in self.strategies]
-        return [self.obstacle] if self.obstacle else faults_of(samplers) + reasons_of(samplers, failures)
+        faults = [fault.message for fault in faults_of(samplers)]
+        return [self.obstacle] if self.obstacle else faults + reasons_of(samplers, self.records)
 
 
 def _room(strategy: Strategy, builds: Builds, *, sharing: bool) -> float:

@@ -2,6 +2,7 @@
 
 import json
 import random
+from dataclasses import replace
 from functools import cache, cached_property
 from itertools import product
 from math import comb, prod
@@ -13,7 +14,7 @@ from tvm.tirx import PrimFunc
 
 from tunespace.api import IntrinGroup, Lowered, ScheduleRule
 from tunespace.errors import summary
-from tunespace.kit import launch_serial_loops
+from tunespace.kit import intrinsic_mismatch, launch_serial_loops, origin_of_intrinsic, place_in_memories
 from tunespace.search.bound_family import BoundFamily, Candidate, Survey
 from tunespace.space.family import Family
 from tunespace.space.finishing import finish
@@ -61,9 +62,7 @@ class TraceFamily(BoundFamily):
         return self._finished(trace, rng.randrange(1, 2**31 - 1))
 
     def adapt(self, recipe: str) -> Candidate | Failure:
-        """Take the sketch that shares most instructions with `recipe`, and make each choice as near to its own as can
-        be.
-        """
+        """Take the sketch that shares most instructions with `recipe`, and decide as nearly as can be as it did."""
         instructions, decisions = recipes.untyped(json.loads(recipe)["trace"])
 
         def likeness(trace: Trace) -> int:
@@ -76,6 +75,12 @@ class TraceFamily(BoundFamily):
         for choice, value in zip(choices, values if len(values) == len(choices) else (), strict=False):
             gaps = [abs(int(option) - value) for option in choice.attrs[0]]
             trace = trace.with_decision(choice, gaps.index(min(gaps)), remove_postproc=True)
+        tilings = [chosen for i, chosen in decisions if instructions[i][0] == "SamplePerfectTile"]
+        tiles = [step for step in _samples(trace) if step.kind.name == "SamplePerfectTile"]
+        for step, factors in zip(tiles, tilings if len(tilings) == len(tiles) else (), strict=False):
+            own = [int(factor) for factor in trace.get_decision(step)]
+            if (len(own), prod(own)) == (len(factors), prod(factors)):
+                trace = trace.with_decision(step, factors, remove_postproc=True)
         return self._finished(trace, 1)
 
     def _finished(self, trace: Trace, seed: int) -> Candidate | Failure:
@@ -83,9 +88,13 @@ class TraceFamily(BoundFamily):
         try:
             trace.apply_to_schedule(sch, remove_postproc=True)
         except Exception as error:
-            return Failure("rejected", f"its trace does not replay: {summary(error)}", self.family.anchor.name)
-        sch.enter_postproc()
-        return finish(self.family, sch) or self.candidate(recipes.encode(sch.trace, self.func))
+            reason = f"its trace does not replay: {intrinsic_mismatch(error) or summary(error)}"
+            rejection: Failure | None = Failure("rejected", reason, self.family.anchor.name, str(error))
+        else:
+            sch.enter_postproc()
+            rejection = finish(self.family, sch)
+        recipe = recipes.encode(sch.trace, self.func)
+        return self.candidate(recipe) if rejection is None else replace(rejection, recipe=recipe)
 
     def _shuffled(self, seed: int) -> list[tuple[Trace, tuple[int, ...]]]:
         """Every setting but the guesses, in a random order that favours the likelier ones."""
@@ -109,8 +118,16 @@ class TraceFamily(BoundFamily):
     def schedule(self, recipe: str) -> Schedule:
         return recipes.replay(recipe, self.func, self.groups)
 
+    def describe(self, recipe: str) -> str:
+        return "\n".join(self.schedule(recipe).trace.as_python())
+
     def lower(self, recipe: str) -> Lowered:
-        return Lowered(tvm.IRModule({"main": launch_serial_loops(self.schedule(recipe).mod["main"])}))
+        sch, context = self.schedule(recipe), self.family.context
+        intrinsics = [str(step.attrs[0]) for step in sch.trace.insts if step.kind.name == "Tensorize"]
+        used = {name for intrinsic in intrinsics for name in origin_of_intrinsic(intrinsic)[:1]}
+        sources = (source for group in self.groups if group.name in used for source in group.sources(context.target))
+        func = place_in_memories(launch_serial_loops(sch.mod["main"]), context)
+        return Lowered(tvm.IRModule({"main": func}), sources=tuple(dict.fromkeys(sources)))
 
 
 def _samples(trace: Trace) -> list[Instruction]:

@@ -46,5 +46,6 @@ def measure(task: Task, record: Record, built: Binary | Failure, site: Site) -> 
 
 def _with_outcome(record: Record, outcome: float | Failure) -> Record:
     if isinstance(outcome, Failure):
-        return replace(record, outcome=outcome.kind, seconds=None, reason=outcome.reason, component=outcome.component)
+        cause = {"reason": outcome.reason, "component": outcome.component, "details": outcome.details}
+        return replace(record, outcome=outcome.kind, seconds=None, **cause)  # type: ignore[arg-type]
     return replace(record, outcome="ok", seconds=outcome)

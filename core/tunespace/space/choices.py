@@ -1,6 +1,5 @@
 """What a user asks of the resolver, in a space file or in arguments."""
 
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 from tunespace.errors import TunespaceError, unknown
 from tunespace.options import key, with_options
 from tunespace.space.registry import spelling
-from tunespace.textfiles import read_text
+from tunespace.space.toml_files import read_toml
 
 FORMAT = 1
 """The newest version of the space file. A file that states none is version 1."""
@@ -45,20 +44,6 @@ def _merged(earlier: Mapping[str, Any], later: Any, what: str) -> dict[str, Any]
     if not isinstance(later, Mapping):
         raise TunespaceError(f"{what} must be a table of names and values, not {later!r:.60}")
     return {key(k): v for k, v in (*earlier.items(), *later.items())}
-
-
-def read_toml(path: Path, what: str, newest: int) -> dict[str, Any]:
-    """Read a TOML file and check its `format`. Returns the rest of its top-level table."""
-    try:
-        table = {key(k): v for k, v in tomllib.loads(read_text(path, what)).items()}
-    except RecursionError:
-        raise TunespaceError(f"{what} {path} is nested too deeply") from None
-    except ValueError as error:
-        raise TunespaceError(f"{what} {path} is not valid TOML: {error}") from None
-    version = str(table.pop("format", 1)).strip()
-    if version not in map(str, range(1, newest + 1)):
-        raise TunespaceError(f"{what} {path} has format {version}; this tunespace reads up to {newest}, so upgrade it")
-    return table
 
 
 def read_space_file(path: Path) -> Choices:

@@ -1,7 +1,7 @@
 """A digest of a plugin's source that is the same wherever and however the plugin is installed."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 
@@ -9,15 +9,15 @@ from types import CodeType, FunctionType, ModuleType
 _BUILT_HERE = {".pyc", ".pyo", ".so", ".dylib", ".dll", ".pyd", ".o", ".a", ".cubin", ".swp"}
 
 
-def source_digest(*modules: ModuleType) -> str:
-    """A hash of each module's file, or of every source and template file of a package."""
+def source_digest(*modules: ModuleType, without: Container[Path] = ()) -> str:
+    """A hash of each module's file, or of every source and template file of a package, `without` some of them."""
     digest = hashlib.sha256()
     for module in modules:
         file = Path(module.__file__ or "")
         paths = file.parent.rglob("*") if hasattr(module, "__path__") else [file]
         for name, path in sorted((path.relative_to(file.parent).as_posix(), path) for path in paths):
             hidden = any(part.startswith(".") or part == "__pycache__" for part in name.split("/"))
-            if path.is_file() and not hidden and path.suffix not in _BUILT_HERE:
+            if path.is_file() and not hidden and path.suffix not in _BUILT_HERE and path.resolve() not in without:
                 content = path.read_bytes().replace(b"\r\n", b"\n")  # a checkout may have changed line ends
                 digest.update(f"{name}\0{len(content)}\0".encode() + content)
     return digest.hexdigest()[:32]

@@ -1,11 +1,12 @@
 """The components that work together to make one kind of candidate."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeGuard
 
 from tunespace.api import Component, Context, FamilyMember, KernelRule, Mutator, Postproc, Rule, ScheduleRule
-from tunespace.errors import TunespaceError, summary
+from tunespace.errors import located
+from tunespace.kit import intrinsic_mismatch
 
 
 def is_anchor(component: Component) -> TypeGuard[FamilyMember]:
@@ -23,6 +24,10 @@ class Family:
     context: Context
     owners: Mapping[str, str]
     """The plugin of each component, by name."""
+    reserved: Mapping[str, str] = field(default_factory=dict)
+    """For the blocks that one function's annotations reserve: the rule that alone may schedule each."""
+    refusal: str = ""
+    """Why those annotations leave this family nothing to offer."""
 
     @property
     def anchor(self) -> Rule:
@@ -30,5 +35,5 @@ class Family:
 
     def fault(self, component: Component, error: BaseException, where: str = "") -> str:
         """A message that names the component that raised `error`. TVM's own exceptions name none."""
-        what = summary(error) if isinstance(error, TunespaceError) else f"{type(error).__name__}: {summary(error)}"
+        what = located(error, intrinsic_mismatch(error))
         return f"{component.kind} {component.name} of plugin {self.owners[component.name]} failed{where}: {what}"

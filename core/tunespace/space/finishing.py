@@ -5,6 +5,7 @@ import random
 from tvm.s_tir import Schedule, Trace
 
 from tunespace.api import Declined
+from tunespace.errors import traceback_of
 from tunespace.space.family import Family
 from tunespace.space.outcomes import Failure
 
@@ -17,7 +18,7 @@ def finish(family: Family, sch: Schedule) -> Failure | None:
             if answer is not None and not isinstance(answer, Declined):
                 raise TypeError(f"it returned {answer!r:.80}; return None, or Declined with a reason")
         except Exception as error:
-            return Failure("rejected", family.fault(postproc, error), postproc.name)
+            return Failure("rejected", family.fault(postproc, error), postproc.name, traceback_of(error), is_fault=True)
         if answer is not None:
             return Failure("rejected", answer.reason, postproc.name)
     return None
@@ -33,7 +34,7 @@ def mutate(family: Family, trace: Trace, rng: random.Random) -> Trace | None:
             if changed is not None and not isinstance(changed, Trace):
                 raise TypeError(f"it returned {changed!r:.80}; return a trace, or None")
         except Exception as error:
-            raise RuntimeError(family.fault(mutator, error)) from None
+            raise RuntimeError(family.fault(mutator, error)) from error
         if changed is not None:
             return changed
         remaining.remove(mutator)

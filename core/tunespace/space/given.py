@@ -11,6 +11,7 @@ from tunespace.space.family import Family
 
 HAND_WRITTEN = "hand-written"
 IMPORTED = "imported"
+ANNOTATED = "annotated"
 
 Change: TypeAlias = Callable[[Schedule], Schedule | None]
 ScheduleLike: TypeAlias = Change | Schedule | Trace

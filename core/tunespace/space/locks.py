@@ -1,36 +1,17 @@
-"""A space's description as a TOML file, and how it differs from what is installed."""
+"""How a lock differs from what is installed, and from what is asked for."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tunespace.environment import version_of
-from tunespace.errors import TunespaceError
 from tunespace.options import key, options_of
-from tunespace.space.choices import read_toml
+from tunespace.space.lock_file import members_of
 from tunespace.space.registry import Registry
 
 if TYPE_CHECKING:
     from tunespace.space.space import Space
-
-FORMAT = 2
-"""Format 2 added `graph`, the importers and graph passes. A lock of format 1 pins none, and gets the usual ones."""
-
-_HEADER = "# A tunespace lock: use it with --lock, and compare it with an environment by `tunespace lock --check`.\n"
-_SHAPE = {
-    "hash": str,
-    "tvm": str,
-    "backend": str,
-    "single_family": str,
-    "target": {"name": str, "attributes": dict},
-    "numerics": dict,
-    "plugins": dict,
-    "components": list,
-}
-_PLUGIN = {"distribution": str, "version": str, "digest": str, "libraries": dict}
-_COMPONENT = {"name": str, "kind": str, "plugin": str, "options": dict}
 
 
 def tools_of(space: Space) -> dict[str, str]:
@@ -39,48 +20,6 @@ def tools_of(space: Space) -> dict[str, str]:
     xgboost = version_of("xgboost-cpu") or version_of("xgboost")
     versions = {"compiler": compiler, "xgboost": xgboost}
     return {name: version for name, version in versions.items() if isinstance(version, str)}
-
-
-def lock_text(space_hash: str, description: Mapping[str, Any], tools: Mapping[str, str]) -> str:
-    import tomli_w
-
-    def without_null(value: Any) -> Any:  # TOML has none
-        if isinstance(value, Mapping):
-            return {k: without_null(v) for k, v in value.items()}
-        return [without_null(item) for item in value] if isinstance(value, list) else "none" if value is None else value
-
-    pinned = {name: description[name] for name in (*_SHAPE, "graph") if name in description}
-    document = {"format": FORMAT if "graph" in description else 1, "hash": space_hash, **pinned}
-    return _HEADER + tomli_w.dumps(without_null({**document, "noted": dict(tools)}))
-
-
-def read_lock(path: Path) -> dict[str, Any]:
-    def checked(table: Any, shape: Mapping[str, Any], where: str) -> dict[str, Any]:
-        table = {key(k): v for k, v in table.items()} if isinstance(table, dict) else {}
-        for name, kind in shape.items():
-            if isinstance(kind, dict):
-                table[name] = checked(table.get(name), kind, f"{where}{name}.")
-            elif not isinstance(table.get(name), kind):
-                raise TunespaceError(
-                    f"{path} is not a whole lock: {where}{name} is missing or of the wrong type; restore the "
-                    f"file, or write it again with `tunespace lock -o {path}`"
-                )
-        return table
-
-    lock = checked(read_toml(path, "lock", FORMAT), _SHAPE, "")
-    lock["plugins"] = {name: checked(plugin, _PLUGIN, f"plugins.{name}.") for name, plugin in lock["plugins"].items()}
-    lock["components"] = [checked(component, _COMPONENT, "components.") for component in lock["components"]]
-    if "graph" in lock:
-        lock["graph"] = [
-            checked(member, _COMPONENT, "graph.") for member in checked(lock, {"graph": list}, "")["graph"]
-        ]
-    lock["noted"] = lock["noted"] if isinstance(lock.get("noted"), dict) else {}
-    return lock
-
-
-def members_of(description: Mapping[str, Any]) -> list[Any]:
-    """The entry of each component in a lock, or in a space's description."""
-    return [*description["components"], *description.get("graph", ())]
 
 
 def environment_changes(lock: Mapping[str, Any], registry: Registry) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import tvm
 from tvm.ir.utils import derived_object
@@ -10,8 +11,10 @@ from tvm.s_tir import meta_schedule as ms
 
 from tunespace.errors import NoValidSchedule
 from tunespace.kit import root_block
+from tunespace.space.annotations import honouring_annotations
 from tunespace.space.family import Family
 from tunespace.space.finishing import finish, mutate
+from tunespace.space.given import Change
 from tunespace.space.sketches import sketch
 
 _FAMILY = "tunespace.family"
@@ -27,15 +30,17 @@ def space_generator(families: Sequence[Family], seed: int | None = None) -> ms.S
     by_name = {family.name: family for family in families}
 
     def family_of(trace: Trace) -> Family:
-        if len(families) == 1:
+        if len(by_name) == 1:
             return families[0]
         notes = (step for step in trace.insts if step.kind.name == "Annotate" and step.attrs[0] == _FAMILY)
         return by_name[next(notes).inputs[1]]
 
     def generate(sch: Schedule) -> list[Schedule]:
         found, reasons = [], []
-        for family in families:
-            sketches, verdicts = sketch(family, sch.mod["main"].with_attr("global_symbol", "main"))
+        func = sch.mod["main"].with_attr("global_symbol", "main")
+        for family in honouring_annotations(families, func, _repeating):
+            by_name[family.name] = family
+            sketches, verdicts = sketch(family, func)
             answers = (verdict for verdict in verdicts if verdict.rule == family.anchor.name)
             reasons += [f"{answer.rule}: {answer.block} {answer.reason}" for answer in answers]
             for each in sketches:
@@ -47,6 +52,10 @@ def space_generator(families: Sequence[Family], seed: int | None = None) -> ms.S
 
     weight = tvm.tirx.FloatImm("float64", 1.0)
     return ms.space_generator.ScheduleFn(generate, [], [_Finish(family_of)], {_Mutate(family_of, seed): weight})
+
+
+def _repeating(sch: Schedule) -> Change:
+    return partial(sch.trace.apply_to_schedule, remove_postproc=False)
 
 
 @derived_object

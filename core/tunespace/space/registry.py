@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module, metadata
 from operator import attrgetter
+from pathlib import Path
 from types import ModuleType
 from typing import TypeVar, get_args
 
@@ -13,7 +15,8 @@ import pluggy
 
 from tunespace import api
 from tunespace.environment import version_of
-from tunespace.errors import TunespaceError, summary
+from tunespace.errors import TunespaceError, located
+from tunespace.kit import as_component
 from tunespace.space.digest import class_digest, source_digest
 
 C = TypeVar("C", bound=api.Component)
@@ -66,14 +69,10 @@ class Registry:
                     )
                 self._components[spelling(component.name)] = component, plugin
 
-    def with_local(self, components: Iterable[api.Component]) -> "Registry":
+    def with_local(self, components: Iterable[object]) -> "Registry":
         """This registry with further components that belong to no package. They form the plugin `local`."""
-        given = tuple(components)
         try:
-            for component in given:
-                if not isinstance(component, api.Component):
-                    raise TypeError(f"{component!r:.60} is no instance of a component")
-                checked(component)
+            given = tuple(checked(as_component(component)) for component in components)
         except (TypeError, ValueError) as error:
             raise TunespaceError(f"bad component: {error}") from None
         local = Plugin("local", "no package", "0", class_digest(map(type, given)), components=given)
@@ -107,9 +106,11 @@ def _load(entry: metadata.EntryPoint) -> Plugin:
             raise TypeError(f"its entry point must name a module, not {entry.value}")
         wanted = getattr(module, "TUNESPACE_API", 1)
         components = _ask(module) if wanted == api.API_VERSION else ()
-        digest = source_digest(module, *map(import_module, getattr(module, "TUNESPACE_SOURCES", ())))
+        # A shipped store names the digest of the plugin that made its records, so it cannot be part of that digest.
+        stores = {Path(each.path).resolve() for each in components if isinstance(each, api.ShippedRecords)}
+        digest = source_digest(module, *map(import_module, getattr(module, "TUNESPACE_SOURCES", ())), without=stores)
     except (Exception, SystemExit) as error:
-        return Plugin(entry.name, distribution, version, error=f"{type(error).__name__}: {summary(error)}")
+        return Plugin(entry.name, distribution, version, error=located(error))
     if wanted != api.API_VERSION:
         raise TunespaceError(
             f"{known} is written for plugin API {wanted}, and tunespace {version_of('tunespace')} has API "
@@ -129,6 +130,8 @@ def _ask(module: ModuleType) -> tuple[api.Component, ...]:
     for hook, kind in _RETURNS.items():
         for answer in getattr(manager.hook, hook)():
             for component in answer:
+                with suppress(TypeError):  # what is not one of TVM's own objects either is named below
+                    component = as_component(component)
                 if not isinstance(component, kind):
                     needed = " or ".join(each.__name__ for each in get_args(kind) or [kind])
                     raise TypeError(f"{hook} returned {component!r}, which is no instance of {needed}")

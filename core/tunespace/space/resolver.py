@@ -1,24 +1,41 @@
 """Assemble the space for a target from what is installed."""
 
-import json
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tunespace.api import Component, FamilyMember, KernelRule, NamedTarget, Numerics, RuleSet, SpaceMember, Target
+from tunespace.api import (
+    Component,
+    FamilyMember,
+    KernelRule,
+    NamedTarget,
+    Numerics,
+    RuleSet,
+    ShippedRecords,
+    SpaceMember,
+    Target,
+)
 from tunespace.errors import LockMismatch, TunespaceError, unknown
 from tunespace.options import key, options_of, with_options
 from tunespace.space.choices import Choices, read_space_file
 from tunespace.space.family import is_anchor
 from tunespace.space.grouping import competing_families, one_family
-from tunespace.space.locks import choice_changes, environment_changes, members_of, read_lock, tools_of
+from tunespace.space.lock_file import members_of, read_lock
+from tunespace.space.locks import choice_changes, environment_changes, tools_of
 from tunespace.space.order import ordered
 from tunespace.space.registry import Registry, installed, spelling
 from tunespace.space.selection import NOT_NAMED, Selection
 from tunespace.space.space import Space
-from tunespace.space.targets import TargetLike, backend_for, find_target, missing_packages, split_rule_options
+from tunespace.space.targets import (
+    TargetLike,
+    backend_for,
+    find_target,
+    missing_packages,
+    recorded_target,
+    split_rule_options,
+)
 
 Names = str | Iterable[str] | None
 
@@ -80,12 +97,14 @@ def _chosen(target: Target, choices: Choices, registry: Registry, *, needs_rules
         if any(isinstance(component, KernelRule) for component in selection.components):
             raise TunespaceError(f"rule set {rule_set.name} is one ordered family, which cannot hold a kernel rule")
         family = f"{registry.owner(rule_set).name}/{rule_set.name}"
-        resolved = _assemble(selection.components, family, registry, target, numerics)
+        resolved = assemble(selection.components, family, registry, target, numerics)
     else:
-        resolved = _assemble(ordered(selection.components, registry), "", registry, target, numerics)
+        resolved = assemble(ordered(selection.components, registry), "", registry, target, numerics)
     idle = (component.name for component in selection.components if component.name not in resolved.owners)
     unused = dict.fromkeys(idle, "applies to none of the families")
-    return replace(resolved, search=choices.search, left_out={**selection.left_out, **unused})
+    without = set(map(spelling, choices.without))
+    shipped = tuple(store for store in resolved.shipped if spelling(registry.owner(store).name) not in without)
+    return replace(resolved, search=choices.search, left_out={**selection.left_out, **unused}, shipped=shipped)
 
 
 def _locked(path: Path, target: TargetLike | None, choices: Choices, registry: Registry) -> Space:
@@ -135,7 +154,7 @@ def _members(space: Space) -> list[SpaceMember]:
 
 def _reassembled(space: Space, members: Sequence[SpaceMember], registry: Registry) -> Space:
     has_graph = space.graph_members is not None
-    return _assemble(members, space.single_family, registry, space.target, space.numerics, has_graph=has_graph)
+    return assemble(members, space.single_family, registry, space.target, space.numerics, has_graph=has_graph)
 
 
 def restore(description: Mapping[str, Any], registry: Registry | None = None) -> Space:
@@ -145,16 +164,14 @@ def restore(description: Mapping[str, Any], registry: Registry | None = None) ->
         if isinstance(component := registry.component(entry["name"]), SpaceMember):
             kept = {k: v for k, v in entry["options"].items() if key(k) in options_of(component)}
             components.append(with_options(component, kept, component.name))
-    if "cl-opt" in json.dumps(description["target"]["attributes"], default=str).lower().replace("_", "-"):
-        raise TunespaceError("the target has cl-opt, which passes options to LLVM, and is not taken from a file")
-    target = replace(find_target(description["target"]["attributes"], registry), name=description["target"]["name"])
+    target = recorded_target(description["target"], registry)
     numerics = with_options(Numerics(), description["numerics"], "numerics")
-    return _assemble(
+    return assemble(
         components, description["single_family"], registry, target, numerics, has_graph="graph" in description
     )
 
 
-def _assemble(
+def assemble(
     members: Sequence[SpaceMember],
     single_family: str,
     registry: Registry,
@@ -163,6 +180,7 @@ def _assemble(
     *,
     has_graph: bool = True,
 ) -> Space:
+    """The space of some components, which are in their order."""
     components = [member for member in members if isinstance(member, FamilyMember)]
     graph = tuple(ordered((member for member in members if has_graph and member not in components), registry))
     if single_family and any(map(is_anchor, components)):
@@ -182,6 +200,7 @@ def _assemble(
         owners,
         single_family,
         graph_members=graph if has_graph else None,
+        shipped=tuple(registry.of_type(ShippedRecords)),
     )
 
 
@@ -192,7 +211,7 @@ def split_names(given: Names) -> tuple[str, ...]:
 
 
 def _rule_set(name: str | None, target: Target, registry: Registry) -> RuleSet | None:
-    if name is None and isinstance(named := registry.component(target.name), NamedTarget):
+    if name is None and isinstance(named := registry.component(target.name.partition(" ")[0]), NamedTarget):
         name = named.rule_set
     if name is None:
         return None

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from tunespace.api import Declined, FamilyMember, IntrinGroup, RuleSet, ScheduleRule, SpaceMember, Target
-from tunespace.errors import TunespaceError, summary, unknown
+from tunespace.errors import TunespaceError, located, unknown
 from tunespace.options import with_options
 from tunespace.space.choices import Choices
 from tunespace.space.family import is_anchor
@@ -12,6 +12,7 @@ from tunespace.space.grouping import family_name, joins
 from tunespace.space.registry import Registry, spelling
 
 NOT_NAMED = "is not named by the rule set or by --only"
+FAILED_IN_SERVES = "failed in serves"
 
 
 class Selection:
@@ -21,11 +22,19 @@ class Selection:
     then drops those that turn out to be idle or replaced.
     """
 
-    def __init__(self, registry: Registry, target: Target, choices: Choices, rule_set: RuleSet | None) -> None:
+    def __init__(
+        self,
+        registry: Registry,
+        target: Target,
+        choices: Choices,
+        rule_set: RuleSet | None,
+        exactly: list[str] | None = None,
+    ) -> None:
+        """`exactly` names the components that are asked for, in place of the usual ones."""
         self._registry, self._target = registry, target
         self._installed = {member.name: member for member in registry.of_type(SpaceMember)}
         self._set_options(choices.options)
-        wanted = self._wanted(choices.only, rule_set)
+        wanted = self._wanted(choices.only, rule_set) if exactly is None else exactly
         self._banned = self._expand(choices.without, among=self._installed, skip_broken=True)
         self._reasons = dict.fromkeys(self._installed, NOT_NAMED)
         self._reasons |= dict.fromkeys(self._banned, "is left out by --without")
@@ -100,7 +109,7 @@ class Selection:
         if not (served := self._serves(member)):
             self._reasons[name] = served.reason if isinstance(served, Declined) else "does not serve the target"
             return False
-        for needed in member.requires:
+        for needed in () if self._lacks_intrinsics(member) else member.requires:  # such a rule is dropped later
             if needed in self._banned:
                 raise TunespaceError(f"{name} requires {needed}; leave out both, or neither")
             if needed not in self._installed or not self._admit(needed, (*requirers, name)):
@@ -114,13 +123,20 @@ class Selection:
             return member.serves(self._target)
         except Exception as error:
             plugin = self._registry.owner(member)
-            return Declined(f"{plugin} failed in serves: {type(error).__name__}: {summary(error)}")
+            return Declined(f"{plugin} {FAILED_IN_SERVES}: {located(error)}")
+
+    def _groups_of(self, rule: ScheduleRule) -> list[str]:
+        return [group.name for group in self._registry.of_type(IntrinGroup) if joins(group, rule, self._registry)]
+
+    def _lacks_intrinsics(self, member: SpaceMember) -> bool:
+        if not isinstance(member, ScheduleRule) or not member.needs_intrinsics:
+            return False
+        return not any(self._serves(self._installed[name]) for name in self._groups_of(member))
 
     def _drop_rules_without_intrinsics(self) -> None:
         for rule in list(self._admitted.values()):
             if isinstance(rule, ScheduleRule) and rule.needs_intrinsics:
-                registry = self._registry
-                groups = [group.name for group in registry.of_type(IntrinGroup) if joins(group, rule, registry)]
+                groups = self._groups_of(rule)
                 if self._admitted.keys().isdisjoint(groups):
                     reasons = "; ".join(dict.fromkeys(self._reasons[name] for name in groups))
                     self._drop(rule.name, f"has no intrinsic group for the target: {reasons or 'none is installed'}")

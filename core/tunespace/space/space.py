@@ -10,14 +10,16 @@ from typing import Any
 
 from tvm.s_tir import meta_schedule as ms
 
-from tunespace.api import Backend, Context, FamilyMember, KernelRule, Numerics, SpaceMember, Target
+from tunespace.api import Backend, Context, FamilyMember, KernelRule, Numerics, ShippedRecords, SpaceMember, Target
 from tunespace.environment import version_of
 from tunespace.errors import TunespaceError
 from tunespace.options import options_of
 from tunespace.space.family import Family
-from tunespace.space.locks import lock_text, tools_of
+from tunespace.space.lock_file import lock_text
+from tunespace.space.locks import tools_of
 from tunespace.space.meta_schedule import space_generator
 from tunespace.space.registry import Plugin
+from tunespace.space.requirements import installs_of
 from tunespace.textfiles import write_text
 
 
@@ -42,6 +44,8 @@ class Space:
     """If true, the space comes from a lock, and only its own records count."""
     graph_members: tuple[SpaceMember, ...] | None = None
     """The importers, and the graph passes in their order. None for a space from a file that predates them."""
+    shipped: tuple[ShippedRecords, ...] = ()
+    """The stores that plugins bring. They are no part of the space's identity."""
 
     def __repr__(self) -> str:
         return f"<Space {self.hash[:12]} for {self.target.name}: {', '.join(family.name for family in self.families)}>"
@@ -79,7 +83,9 @@ class Space:
 
     def write_lock(self, path: str | Path) -> None:
         """Pin this space. The file is the same, byte for byte, wherever the same things are installed."""
-        write_text(Path(path), lock_text(self.hash, self.description, tools_of(self)), "lock")
+        write_text(
+            Path(path), lock_text(self.hash, self.description, tools_of(self), installs_of(self.description)), "lock"
+        )
 
     def meta_schedule(self) -> ms.SpaceGenerator:
         """The schedule-rule families, for `ms.tune_tir(func, space.target.tvm, ..., space=...)`.

@@ -9,6 +9,7 @@ from typing import Any
 
 import tvm
 
+from tunespace import options
 from tunespace.errors import TunespaceError, unknown
 
 
@@ -40,18 +41,39 @@ def from_flags(text: str) -> tuple[str, dict[str, Any]]:
     return name, attributes
 
 
-def typed(kind: str, attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """Convert attributes to TVM's own keys and types. Flags give text, and people quote numbers."""
+def typed(kind: str, attributes: Mapping[str, Any], declared: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Convert attributes to TVM's own keys and types. Flags give text, and people quote numbers.
+
+    `declared` has the vendors' attributes that are known, each with a value that shows its type.
+    """
     types = {**tvm.target.TargetKind.options_from_name(kind), "multiprocessors": "int"}
     keys = {name.replace("_", "-"): name for name in types}
-    result = {}
+    result: dict[str, Any] = {}
     for written, value in attributes.items():
         if written.startswith("feature."):
             continue  # TVM derives these
+        if "." in written:
+            result.update([_vendors_own(written, value, declared or {})])
+            continue
         if (key := keys.get(written.lower().replace("_", "-"))) is None:
             raise unknown(f"{kind} target attribute", written, types)
         result[key] = _convert(key, str(types[key]), value)
     return result
+
+
+def _vendors_own(written: str, value: Any, declared: Mapping[str, Any]) -> tuple[str, Any]:
+    """The name and the value of an attribute of the form `vendor.name`, in the type that its vendor gave it."""
+    known = [name for name in declared if name.partition(".")[0] == written.lower().partition(".")[0]]
+    if not known:  # a target that is written out in full says itself what the vendor's attributes are
+        return written.lower(), value
+    if (name := {options.key(name): name for name in known}.get(options.key(written))) is None:
+        raise unknown("target attribute", written, known)
+    example = declared[name]
+    hint = tuple[type(example[0]) if example else str, ...] if isinstance(example, list) else type(example)  # type: ignore[misc]
+    try:
+        return name, json.loads(json.dumps(options.converted(value, hint)))
+    except ValueError as error:
+        raise TunespaceError(f"target attribute {name} must be {error}, not {value!r:.60}") from None
 
 
 def _convert(key: str, kind: str, value: Any) -> Any:

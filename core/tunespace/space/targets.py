@@ -65,6 +65,13 @@ def find_target(given: TargetLike, registry: Registry) -> Target:
     return _completed(text.lower(), _named(text, registry), registry)
 
 
+def recorded_target(entry: Mapping[str, Any], registry: Registry) -> Target:
+    """The target of a lock, a store or a library. Its vendor's attributes stand, whatever is declared today."""
+    if "cl-opt" in json.dumps(entry["attributes"], default=str).lower().replace("_", "-"):
+        raise TunespaceError("the target has cl-opt, which passes options to LLVM, and is not taken from a file")
+    return _described(entry["attributes"], registry, entry["name"], is_recorded=True)
+
+
 def target_names(registry: Registry) -> dict[str, str]:
     """Every name that `find_target` knows, with where it comes from."""
     names = dict.fromkeys(sorted(_tags()), "TVM")
@@ -115,7 +122,9 @@ def _named(name: str, registry: Registry) -> Mapping[str, Any]:
     raise unknown("target", name, [*target_names(registry), "llvm", "opencl", "metal"], "tunespace targets")
 
 
-def _described(description: Mapping[str, Any], registry: Registry, name: str = "") -> Target:
+def _described(
+    description: Mapping[str, Any], registry: Registry, name: str = "", *, is_recorded: bool = False
+) -> Target:
     attributes = {str(k).strip().lower(): v for k, v in description.items()}
     tag = attributes.pop("tag", "")
     if "kind" not in attributes and not tag:
@@ -124,7 +133,11 @@ def _described(description: Mapping[str, Any], registry: Registry, name: str = "
     base = _named(str(tag), registry) if not kind else {"kind": kind}
     if base["kind"] not in tvm.target.Target.list_kinds():
         raise unknown("target kind", kind, map(str, tvm.target.Target.list_kinds()))
-    attributes = {**base, **typed(base["kind"], attributes)}
+    declared = [each.attributes for each in registry.of_type(NamedTarget) if not is_recorded]
+    attributes = {
+        **base,
+        **typed(base["kind"], attributes, _stated({k: v for each in (*declared, base) for k, v in each.items()})),
+    }
     if kind and "arch" not in attributes and "arch" in tvm.target.TargetKind.options_from_name(kind):
         attributes = {**_named(kind, registry), **attributes}  # detect it: TVM would settle for an ancient one
     model = attributes.get("arch") or attributes.get("mcpu")
@@ -138,10 +151,12 @@ def _completed(name: str, attributes: Mapping[str, Any], registry: Registry) -> 
         filled = Target(name, backend_for(draft, registry).complete(draft.attributes))
         return Target(name, _stated({**filled.attributes, **json.loads(str(filled.tvm))}))
     except (ValueError, TypeError, RuntimeError) as error:
-        raise TunespaceError(f'target "{name}": {summary(error)}') from None
+        advice = "; name a vendor's own attribute as vendor.name" if "nknown config option" in str(error) else ""
+        raise TunespaceError(f'target "{name}": {summary(error)}{advice}') from None
 
 
 def _stated(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """The attributes without those that TVM derives from the rest."""
     stated = {k: v for k, v in attributes.items() if k != "tag" and not k.startswith("feature.")}
+    stated = {k.lower() if "." in k else k: list(v) if isinstance(v, tuple) else v for k, v in stated.items()}
     return {k: _stated(v) if isinstance(v, Mapping) else v for k, v in stated.items()}

@@ -7,6 +7,12 @@ from typing import Any
 Reader = Callable[[str], Iterator[Any]]
 """A function that runs a query on another store, and returns its rows."""
 
+LATER = """SELECT 1 FROM records AS later
+    WHERE (later.workload, later.target, later.device, later.candidate)
+        = (records.workload, records.target, records.device, records.candidate)
+    AND (later.created, later.id) > (records.created, records.id)"""
+"""A query for the later records of the candidate in the current row of `records`."""
+
 _SHARED = {
     "workloads": "fingerprint, name, operations, weight, function, kin, sizes",
     "targets": "attributes, name",
@@ -52,10 +58,11 @@ def prune(db: sqlite3.Connection, keep: int) -> int:
     Each set of numerics keeps its own, so that fast math pushes out no exact one.
     """
     return db.execute(
-        """DELETE FROM records WHERE seconds IS NULL OR id IN (
+        f"""DELETE FROM records WHERE seconds IS NULL OR id IN (
                SELECT id FROM (
                    SELECT records.id, row_number() OVER (
-                       PARTITION BY workload, target, device, numerics ORDER BY standing = 'beaten', seconds
+                       PARTITION BY workload, target, device, numerics
+                       ORDER BY EXISTS ({LATER}), standing = 'beaten', seconds
                    ) AS place
                    FROM records JOIN (
                        SELECT id, json_extract(description, '$.numerics') AS numerics FROM spaces LIMIT -1

@@ -1,16 +1,28 @@
 """From a stored record back to what made it: the function, the space and the family."""
 
+from tunespace.api import IntrinGroup
 from tunespace.errors import TunespaceError, summary
 from tunespace.space.family import Family
-from tunespace.space.given import HAND_WRITTEN, IMPORTED, given_family
+from tunespace.space.given import ANNOTATED, HAND_WRITTEN, IMPORTED, given_family
+from tunespace.space.locks import tools_of
+from tunespace.space.registry import installed
+from tunespace.space.requirements import installs_of
 from tunespace.space.resolver import restore
 from tunespace.space.space import Space
-from tunespace.store.records import Record
+from tunespace.store.records import Record, cycles_of
 from tunespace.store.store import Store
 from tunespace.workloads.fingerprint import former_fingerprint
 from tunespace.workloads.normalize import basic_form
 from tunespace.workloads.stored import has_code, read_ir
 from tunespace.workloads.workload import Workload
+
+
+def add_space(store: Store, space: Space) -> None:
+    """Put a space's description into a store, with what else is known about the records that it is about to get."""
+    description = {**space.description, "noted": tools_of(space), "installs": installs_of(space.description)}
+    if (runner := space.backend.runner(space.target)) is not None:
+        description["runner"] = {"plugin": space.owners[space.backend.name].name, "hertz": runner.hertz}
+    store.add_space(space.hash, space.target.key, description)
 
 
 class Provenance:
@@ -19,6 +31,9 @@ class Provenance:
         self._descriptions = store.spaces()
         self._spaces = {} if current is None else {current.hash: current}
         self._current = current
+        self._unchanged: dict[tuple[str, str], bool] = {}
+        owners = current.owners.values() if current else ()
+        self._registry = installed().with_local(next((each.components for each in owners if each.name == "local"), ()))
 
     def allowed_spaces(self, numerics: frozenset[str] | None = None) -> set[str]:
         """The hashes of the stored spaces that lose no more precision than `numerics`, or the current space, allows.
@@ -52,16 +67,51 @@ class Provenance:
     def space_of(self, record: Record) -> Space:
         if record.space not in self._spaces:
             try:
-                self._spaces[record.space] = restore(self._descriptions[record.space])
+                self._spaces[record.space] = restore(self._descriptions[record.space], self._registry)
             except (KeyError, TypeError, AttributeError):
                 raise TunespaceError(
                     f"the store {self._store.path} has a damaged space; tune into a new store"
                 ) from None
-        return self._spaces[record.space]
+        space, description = self._spaces[record.space], self._descriptions.get(record.space, {})
+        if space.backend.name != (backend := description.get("backend", space.backend.name)):
+            raise TunespaceError(f"this record comes from the back end {backend}, which is not installed; install it")
+        return space
+
+    def cycles_of(self, record: Record) -> int | None:
+        """A record's time in cycles, if its runner counted them."""
+        return cycles_of(record.seconds, self._descriptions.get(record.space, {}))
+
+    def is_unchanged(self, record: Record) -> bool:
+        """Whether all the code that made a record is as it was, so that its candidate need not be built to know."""
+        if (made_by := (record.space, record.family)) not in self._unchanged:
+            try:
+                self._unchanged[made_by] = self._has_its_code(record)
+            except TunespaceError:
+                self._unchanged[made_by] = False
+        return self._unchanged[made_by]
+
+    def _has_its_code(self, record: Record) -> bool:
+        space, family, then = self.space_of(record), self.family_of(record), self._descriptions[record.space]
+        plugins = {space.owners[name].name for name in (*family.owners, space.backend.name) if name in space.owners}
+        groups = [entry["name"] for entry in then["components"] if entry["kind"] == IntrinGroup.kind]
+        return (
+            "local" not in plugins  # no digest covers the functions that a script's classes call
+            and then["tvm"] == space.description["tvm"]
+            and all(then["plugins"].get(name) == space.description["plugins"][name] for name in plugins)
+            and all(map(self._registry.component, groups))
+        )
+
+    def has_its_clock(self, record: Record) -> bool:
+        """Whether the same code would still take the record's time. A back end's own runner may have changed."""
+        then = self._descriptions[record.space]
+        if "runner" not in then:
+            return True
+        plugin = self._registry.plugin(then["runner"]["plugin"])
+        return plugin is not None and plugin.identity == then["plugins"][plugin.name]
 
     def family_of(self, record: Record) -> Family:
         """The family that made a record, with the options that it had then."""
-        if record.family in (HAND_WRITTEN, IMPORTED):
+        if record.family in (HAND_WRITTEN, IMPORTED, ANNOTATED):
             return given_family(record.family, self.space_of(record).context)
         for family in self.space_of(record).families:
             if family.name == record.family:

@@ -1,9 +1,10 @@
 """What a store holds."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from math import inf
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Record:
     """The digest of the program that was checked and timed."""
     elapsed: float = 0.0
     """When the trial ended, in seconds from the start of its run."""
+    details: str = ""
+    """For a failure: the traceback, the compiler's output, or the values that differ."""
 
     @property
     def rank(self) -> tuple[bool, float]:
@@ -64,7 +67,17 @@ class Summary:
     best_seconds: float | None
 
 
+def cycles_of(seconds: float | None, description: Mapping[str, Any]) -> int | None:
+    """A time in cycles, if the stored description of its space says that a runner counted them."""
+    hertz = description.get("runner", {}).get("hertz")
+    return round(seconds * hertz) if seconds and hertz else None
+
+
 def count_failures(records: Iterable[Record]) -> Counter[tuple[str, str]]:
     """How many of the records failed in each way: by the component at fault, and the class with its reason."""
     failed = (record for record in records if record.outcome != "ok")
-    return Counter((record.component, f"{record.outcome}: {record.reason}") for record in failed)
+    return Counter(map(way_of_failing, failed))
+
+
+def way_of_failing(record: Record) -> tuple[str, str]:
+    return record.component, f"{record.outcome}: {record.reason}"

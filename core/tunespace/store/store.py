@@ -18,6 +18,9 @@ from tunespace.store.schema import connect
 
 DEFAULT_PATH = Path("tunespace.db")
 
+FORMER = "~"
+"""Joins a space's hash and a digest of code, to name the space of a record that a later one has displaced."""
+
 _MAX_INFLATED = 64 << 20
 _UNDER_KEY = """
     workload = (SELECT id FROM workloads WHERE fingerprint = ?)
@@ -25,6 +28,9 @@ _UNDER_KEY = """
 _ONE_RECORD = f"{_UNDER_KEY} AND candidate = ? AND space = (SELECT id FROM spaces WHERE hash = ?)"
 _COLUMNS = "candidate, family, hash, outcome, seconds, standing, reason, component, code, elapsed"
 _RECORDS = f"SELECT {_COLUMNS} FROM records JOIN spaces ON spaces.id = space WHERE {_UNDER_KEY}"
+_HISTORY = f"""SELECT fingerprint, attributes, device, {_COLUMNS} FROM records JOIN spaces ON spaces.id = space
+    JOIN workloads ON workloads.id = workload JOIN targets ON targets.id = target"""
+_MOST_DETAILS = 16 << 10  # characters, of which half are kept from each end
 _REMEDIES = {
     "SQLITE_NOTADB": "it is not a tunespace store; name another file",
     "SQLITE_CORRUPT": "it is damaged; restore a copy, or salvage it with sqlite3's .recover",
@@ -60,21 +66,21 @@ class Store(AbstractContextManager["Store"]):
         query = "UPDATE workloads SET weight = ?, kin = ?, sizes = ? WHERE fingerprint = ?"
         self._query(query, weight, shape_family, json.dumps(sizes), fingerprint)
 
-    def neighbours(self, key: Key, shape_family: str, sizes: Sequence[int]) -> list[Key]:
-        """The keys of the same computation at other sizes, on the same target and device, the nearest first."""
+    def relatives(self, fingerprint: str, shape_family: str, sizes: Sequence[int]) -> list[tuple[float, Key]]:
+        """The keys of this computation at any sizes, on any target and device, each with how far its sizes differ."""
 
         def distance(other: str) -> float:
             return sum(abs(log(a / b)) for a, b in zip(json.loads(other), sizes, strict=True))
 
         rows = self._query(
-            """SELECT fingerprint, sizes FROM workloads WHERE kin = ? AND fingerprint != ? AND EXISTS (
-                   SELECT 1 FROM records WHERE workload = workloads.id AND device = ?
-                   AND target = (SELECT id FROM targets WHERE attributes = ?))""",
-            *(shape_family, key.workload, key.device, key.target),
+            """SELECT sizes, fingerprint, attributes, device
+               FROM (SELECT DISTINCT workload, target, device FROM records
+                     WHERE workload IN (SELECT id FROM workloads WHERE kin = ? OR fingerprint = ?))
+               JOIN workloads ON workloads.id = workload JOIN targets ON targets.id = target""",
+            *(shape_family, fingerprint),
         )
         with self._explained():
-            rows.sort(key=lambda row: distance(row[1]))
-            return [replace(key, workload=fingerprint) for fingerprint, _ in rows]
+            return [(0.0 if key[0] == fingerprint else distance(other), Key(*key)) for other, *key in rows]
 
     def add_space(self, space: str, target: str, description: Mapping[str, Any]) -> None:
         with self.transaction():
@@ -92,12 +98,32 @@ class Store(AbstractContextManager["Store"]):
                    (SELECT id FROM workloads WHERE fingerprint = ?), (SELECT id FROM targets WHERE attributes = ?),
                    ?, ?, ?, (SELECT id FROM spaces WHERE hash = ?), ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id""",
                 *astuple(key),
-                *astuple(record),
+                *_row_of(record),
                 time.time(),
             )
             for (row,) in added:
                 self._query("INSERT INTO recipes VALUES (?, ?)", row, zlib.compress(recipe.encode()))
         return bool(added)
+
+    def add_latest(self, key: Key, record: Record, recipe: str) -> None:
+        """Commit a record that takes the place of the candidate's earlier ones. One of other code is kept.
+
+        A space has one record of a candidate, so an earlier one of the same space moves to a copy of that space.
+        """
+        one = *astuple(key), record.candidate, record.space
+        with self.transaction():
+            for (code,) in self._query(
+                f"SELECT code FROM records WHERE {_ONE_RECORD} AND code != ?", *one, record.code
+            ):
+                former = f"{record.space}{FORMER}{code}"
+                copying = "INSERT OR IGNORE INTO spaces SELECT NULL, ?, description FROM spaces WHERE hash = ?"
+                self._query(copying, former, record.space)
+                moving = (
+                    f"UPDATE OR REPLACE records SET space = (SELECT id FROM spaces WHERE hash = ?) WHERE {_ONE_RECORD}"
+                )
+                self._query(moving, former, *one)
+            self.remove(key, record)
+            self.add(key, record, recipe)
 
     def update(self, key: Key, records: Collection[Record]) -> None:
         """Replace the results of candidates that have been timed or checked again."""
@@ -106,7 +132,7 @@ class Store(AbstractContextManager["Store"]):
                 self._query(
                     f"""UPDATE records SET outcome = ?, seconds = ?, standing = ?, reason = ?, component = ?,
                         code = ? WHERE {_ONE_RECORD}""",
-                    *(record.outcome, record.seconds, record.standing, record.reason, record.component, record.code),
+                    *_row_of(record)[3:9],
                     *astuple(key),
                     record.candidate,
                     record.space,
@@ -117,14 +143,20 @@ class Store(AbstractContextManager["Store"]):
 
     def records(self, key: Key) -> list[Record]:
         """The records under a key, in the order of measuring."""
-        return [Record(*row) for row in self._query(f"{_RECORDS} ORDER BY records.id", *astuple(key))]
+        return list(map(_record_of, self._query(f"{_RECORDS} ORDER BY created, records.id", *astuple(key))))
 
     def fastest(self, key: Key, spaces: Collection[str] | None = None, limit: int = 1) -> list[Record]:
-        """The valid records that rank first, from `spaces` or from any."""
-        among = "" if spaces is None else "AND hash IN (SELECT value FROM json_each(?))"
-        chosen = [] if spaces is None else [json.dumps(list(spaces))]
-        query = f"{_RECORDS} AND seconds IS NOT NULL {among} ORDER BY standing = 'beaten', seconds LIMIT ?"
-        return [Record(*row) for row in self._query(query, *astuple(key), *chosen, limit)]
+        """The valid records that rank first, from `spaces` or from any. Only a candidate's latest record counts."""
+        among = "1" if spaces is None else "space IN (SELECT spaces.id FROM spaces, json_each(?) WHERE hash = value)"
+        chosen = [] if spaces is None else [json.dumps(list(spaces))] * 2
+        query = f"""{_RECORDS} AND seconds IS NOT NULL AND {among} AND NOT EXISTS ({bulk.LATER} AND {among})
+                    ORDER BY standing = 'beaten', seconds LIMIT ?"""
+        return list(map(_record_of, self._query(query, *astuple(key), *chosen, limit)))
+
+    def find(self, prefix: str) -> list[tuple[Key, Record]]:
+        """The records of the candidates whose ids start with `prefix`, the latest last."""
+        query = f"{_HISTORY} WHERE substr(candidate, 1, ?) = ? ORDER BY created, records.id"
+        return [(Key(*row[:3]), _record_of(row[3:])) for row in self._query(query, len(prefix), prefix)]
 
     def recipe(self, key: Key, candidate: str) -> str:
         query = f"SELECT recipe FROM recipes JOIN records ON id = record WHERE {_UNDER_KEY} AND candidate = ?"
@@ -157,7 +189,9 @@ class Store(AbstractContextManager["Store"]):
             f"""SELECT fingerprint, attributes, device, workloads.name, targets.name, operations, weight, trials, best
                 FROM (SELECT workload, target, device, count(*) AS trials,
                              coalesce(min(iif(standing = 'beaten', NULL, seconds)), min(seconds)) AS best
-                      FROM records {one} GROUP BY workload, target, device)
+                      FROM (SELECT workload, target, device, standing,
+                                   iif(EXISTS ({bulk.LATER}), NULL, seconds) AS seconds FROM records {one})
+                      GROUP BY workload, target, device)
                 JOIN workloads ON workloads.id = workload JOIN targets ON targets.id = target
                 ORDER BY workloads.name, targets.name, device""",
             *([] if fingerprint is None else [fingerprint]),
@@ -166,10 +200,7 @@ class Store(AbstractContextManager["Store"]):
 
     def history(self) -> Iterator[tuple[Key, Record]]:
         """Every record, in the order of measuring."""
-        query = f"""SELECT fingerprint, attributes, device, {_COLUMNS} FROM records JOIN spaces ON spaces.id = space
-                    JOIN workloads ON workloads.id = workload JOIN targets ON targets.id = target
-                    ORDER BY records.id"""
-        return ((Key(*row[:3]), Record(*row[3:])) for row in self._rows(query))
+        return ((Key(*row[:3]), _record_of(row[3:])) for row in self._rows(f"{_HISTORY} ORDER BY records.id"))
 
     def merge(self, other: "Store") -> int:
         """Copy what `other` has and this store lacks, all or nothing. Returns how many records that was."""
@@ -208,6 +239,19 @@ class Store(AbstractContextManager["Store"]):
         except (sqlite3.Error, zlib.error, ValueError, TypeError, LookupError, RecursionError) as error:
             code = "_".join(getattr(error, "sqlite_errorname", "SQLITE_CORRUPT").split("_")[:2])
             raise TunespaceError(f"cannot use the store {self.path}: {_REMEDIES.get(code, error)}") from None
+
+
+def _row_of(record: Record) -> tuple[Any, ...]:
+    """A record's values, in the order of `_COLUMNS`. Its details follow its reason, from the second line on."""
+    details, half = record.details, _MOST_DETAILS // 2
+    details = details if len(details) <= _MOST_DETAILS else f"{details[:half]}\n...\n{details[-half:]}"
+    reason = "\n".join(filter(None, [record.reason, details])).encode(errors="replace").decode()
+    return astuple(replace(record, reason=reason))[:-1]
+
+
+def _record_of(row: Sequence[Any]) -> Record:
+    reason, _, details = (record := Record(*row)).reason.partition("\n")
+    return replace(record, reason=reason, details=details) if details else record
 
 
 def _inflate(data: bytes) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from tunespace.workloads.stored import SPAN_TYPES
 
-_PRAGMAS = {"pragma_auto_unroll_max_step", "pragma_unroll_explicit", "pragma_unroll"}
+_PRAGMAS = {"pragma_auto_unroll_max_step", "pragma_unroll_explicit", "pragma_unroll", "pragma_vectorize"}
 _LOOKUPS = {"GetSBlock"}  # their text only finds a block, and may be any name
 _WORD = re.compile(r'"?[A-Za-z0-9_.:-]*"?')
 _ARITHMETIC = re.compile(

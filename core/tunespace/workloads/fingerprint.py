@@ -13,6 +13,7 @@ from tvm.ir import Expr, Op, PrimType, Var
 
 from tunespace.errors import TunespaceError
 from tunespace.kit import ir
+from tunespace.space.annotations import SCHEDULE_RULE
 
 MAX_NESTING = 1000
 
@@ -48,8 +49,8 @@ def fingerprint(func: tirx.PrimFunc) -> str:
 
 
 def former_fingerprint(func: tirx.PrimFunc) -> str:
-    """The hash under which release 0.1 stored a function. It ignored the width of indices even where that matters."""
-    return _Printer(func).digest()
+    """The hash under which release 0.1 stored a function. It ignored `schedule_rule`, and the width of any index."""
+    return _Printer(func, with_rules=False).digest()
 
 
 def shape_family(func: tirx.PrimFunc) -> str:
@@ -61,8 +62,13 @@ class _Printer:
     """Writes a function as words, with its variables numbered in order of appearance."""
 
     def __init__(
-        self, func: tirx.PrimFunc, with_values: bool = True, index_types: Sequence[str] = _INDEX_TYPES
+        self,
+        func: tirx.PrimFunc,
+        with_values: bool = True,
+        index_types: Sequence[str] = _INDEX_TYPES,
+        with_rules: bool = True,
     ) -> None:
+        self._binding = (SCHEDULE_RULE,) if with_rules else ()
         self._func, self._with_values, self._index_types = func, with_values, index_types
         self._numbers: dict[Var, int] = {}
         self._data = {parameter for parameter in func.params if not ir.is_buffer(parameter)}
@@ -129,7 +135,7 @@ class _Printer:
             yield "index" if self._is_index(node) else str(node.ty)
         yield self.tokens([getattr(node, name) for name in _FIELDS.get(kind) or _reflected_fields(node)])
         if isinstance(node, s_tir.SBlock):  # other annotations are hints; a pragma can bring in code
-            yield self.tokens({k: v for k, v in node.annotations.items() if "pragma" in k})
+            yield self.tokens({k: v for k, v in node.annotations.items() if "pragma" in k or k in self._binding})
 
     def _variable(self, var: Var) -> Iterator[Any]:
         is_new = var not in self._numbers

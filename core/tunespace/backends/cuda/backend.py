@@ -119,6 +119,10 @@ class CudaBackend(Backend):
             module.import_module(runtime_object(lowered.sources[0].cache))
         return self._with_support(module, context.target)
 
+    def source_of(self, lowered: Lowered, context: Context) -> str:
+        with _as_cuda_compiler(lambda _: b"uncompiled"):  # where there is a driver, TVM would call the compiler
+            return super().source_of(lowered, context)
+
     def link(self, module: tvm.runtime.Module, target: Target, path: Path) -> None:
         super().link(self._with_support(module, target), target, path)  # a model may have no kernel that `compile` made
 

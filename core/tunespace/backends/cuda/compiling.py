@@ -3,7 +3,6 @@
 import json
 import platform
 import re
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from functools import cache
@@ -13,8 +12,7 @@ import tvm
 from tvm_ffi import libinfo
 
 from tunespace.api import Declined, ExternalSource
-from tunespace.backends.cuda.object_cache import cached_object
-from tunespace.kit import nvcc
+from tunespace.kit import cached_object, nvcc, run_tool
 
 
 def compile_cubin(source: str, arch: str, flags: Sequence[str]) -> bytes:
@@ -25,7 +23,7 @@ def compile_object(source: ExternalSource, arch: str, flags: Sequence[str]) -> t
     # The loader would share a template's static variables among all libraries, though each has its own CUDA runtime.
     flags = ["-c", "-Xcompiler=-fPIC,-fvisibility=hidden", *source.flags, *flags]
     # Where the headers are does not matter; which they are does.
-    key = json.dumps([source.text, flags, arch, nvcc.version(_program()), source.library])
+    key = json.dumps([source.text, flags, arch, nvcc.version(_program()), source.headers])
     includes = [f"-I{folder}" for folder in source.includes]
     return cached_object(key, lambda: _compile(source.text, arch, [*flags, *includes]), source.cache)
 
@@ -34,13 +32,13 @@ def runtime_object(cache: Path | None) -> tvm.runtime.Module:
     """CUDA's static runtime as one object, so that any C++ compiler can link a library that launches kernels."""
 
     def combine() -> bytes:
-        settings = _run([_program(), "--dryrun", "-c", "none.cu"], Path()).stderr
+        settings = run_tool([_program(), "--dryrun", "-c", "none.cu"], Path()).stderr
         folders = re.findall(r'"-L([^"]+)"', settings) + [f"{top}/lib" for top in re.findall(r"\$ TOP=(.+)", settings)]
         archive = next(filter(Path.exists, (Path(folder, "libcudart_static.a") for folder in folders)), None)
         if archive is None:
             raise RuntimeError("the CUDA Toolkit lacks libcudart_static.a; install its runtime's development files")
         with tempfile.TemporaryDirectory(prefix="tunespace-") as folder:
-            _run(["ld", "-r", "--whole-archive", str(archive), "-o", "runtime.o"], Path(folder))
+            run_tool(["ld", "-r", "--whole-archive", str(archive), "-o", "runtime.o"], Path(folder))
             return Path(folder, "runtime.o").read_bytes()
 
     return cached_object(json.dumps(["cudart", nvcc.version(_program())]), combine, cache)
@@ -56,7 +54,7 @@ def support_object(compiler: str) -> tvm.runtime.Module:
 
     def build() -> bytes:
         with tempfile.TemporaryDirectory(prefix="tunespace-") as folder:
-            _run([compiler, *flags, *includes, *files], Path(folder))
+            run_tool([compiler, *flags, *includes, *files], Path(folder))
             return Path(folder, "support.o").read_bytes()
 
     return cached_object(json.dumps([*map(Path.read_text, sources), compiler, platform.machine()]), build, None)
@@ -72,12 +70,5 @@ def _compile(source: str, arch: str, flags: Sequence[str]) -> bytes:
     with tempfile.TemporaryDirectory(prefix="tunespace-") as folder:
         Path(folder, "kernel.cu").write_text(source, encoding="utf-8")
         code = f"-gencode=arch={arch.replace('sm_', 'compute_')},code={arch}"
-        _run([_program(), "-O3", "-std=c++17", code, *flags, "-o", "kernel.out", "kernel.cu"], Path(folder))
+        run_tool([_program(), "-O3", "-std=c++17", code, *flags, "-o", "kernel.out", "kernel.cu"], Path(folder))
         return Path(folder, "kernel.out").read_bytes()
-
-
-def _run(command: Sequence[str], folder: Path) -> subprocess.CompletedProcess[str]:
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
-    if done.returncode:
-        raise RuntimeError(f"{Path(command[0]).name} failed:\n{done.stdout}{done.stderr}")
-    return done

@@ -63,7 +63,7 @@ def expect(model: Model, space: Space, inputs: Arrays | None, tolerance: float |
     """Run the original, on the user's inputs or else on others, and again at a second size if the model has one."""
     if (imported := model.imported) is None:
         return Expectation(reason="a module of TVM's own has no original")
-    if isinstance(device := space.backend.device_name(space.target), Declined):
+    if isinstance(device := space.backend.loads_here(space.target), Declined):
         return Expectation(reason=f"the library cannot run here ({device.reason})")
     first = _first_that_runs(imported, first_cases(imported, model.dims) if inputs is None else [inputs])
     if isinstance(first, Declined):

@@ -1,6 +1,8 @@
 """Running a library, and an original that asks for it, in a worker process, where a crash does no harm."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+from math import nan
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -13,12 +15,13 @@ from tunespace.api import Arrays, Backend, Declined, Original, Target
 from tunespace.errors import TunespaceError
 from tunespace.kit import ir, ops
 from tunespace.measure.pool import Pool
+from tunespace.measure.timing import Call, Timer, interleaved
 from tunespace.measure.worker import WorkerError
 from tunespace.runtime.model import LoadedModel, open_library
 from tunespace.space.space import Space
 
 _TIMEOUT = 1800.0
-_SAMPLES, _SAMPLE_MILLISECONDS = 5, 100
+_SAMPLES, _SAMPLE_SECONDS = 5, 0.1
 
 
 def in_a_worker(function: Any, *arguments: Any) -> Any:
@@ -75,9 +78,26 @@ def measure_latency(path: Path, candidates: Sequence[Arrays], space: Space) -> f
     return None
 
 
-def _time(path: Path, inputs: Arrays, backend: Backend, target: Target) -> float:
+def _time(path: Path, inputs: Arrays, backend: Backend, target: Target) -> float | Declined:
     backend.prepare(target)
-    device = backend.device(target)
-    machine = relax.VirtualMachine(open_library(path)[0], device)
-    timer = machine.time_evaluator("main", device, number=1, repeat=_SAMPLES, min_repeat_ms=_SAMPLE_MILLISECONDS)
-    return float(median(timer(*(tvm.runtime.tensor(array, device) for array in inputs.values())).results))
+    (module, manifest), device = open_library(path), backend.device(target)
+    machine = relax.VirtualMachine(module, device)
+    tensors = [tvm.runtime.tensor(array, device) for array in inputs.values()]
+    if target.is_gpu and manifest["reads_back"] and backend.runner(target) is None:
+        # A GPU's stopwatch records its calls, which cannot be done with one that waits for a value.
+        timer = machine.time_evaluator(
+            "main", device, number=1, repeat=_SAMPLES, min_repeat_ms=round(1e3 * _SAMPLE_SECONDS)
+        )
+        return float(median(timer(*tensors).results))
+    return seconds_in_library(partial(machine["main"], *tensors), path, backend, target, _SAMPLE_SECONDS)
+
+
+def seconds_in_library(call: Call, library: Path, backend: Backend, target: Target, sample: float) -> float | Declined:
+    """The time of a call into a loaded library, by the back end's clock. Each sample takes about `sample` seconds."""
+    if (runner := backend.runner(target)) is None:
+        return interleaved([partial(Timer([call], backend, target).sample, sample)], _SAMPLES)[0]
+    if isinstance(counter := runner.cycle_counter(library), Declined):
+        return Declined(f"the back end {backend.name} cannot time it: {counter.reason}")
+    start = counter()
+    call()
+    return (counter() - start) / (runner.hertz or nan)

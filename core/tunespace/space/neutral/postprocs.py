@@ -6,7 +6,7 @@ from tvm.s_tir import Schedule, ScheduleError
 from tvm.s_tir import meta_schedule as ms
 
 from tunespace.api import EVERY_FAMILY, Context, Declined, Phase, Postproc, Target
-from tunespace.kit import TvmPostproc, check_resources, tensorize_annotated
+from tunespace.kit import TvmPostproc, check_memories, check_resources, tensorize_annotated
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class SplitInit(TvmPostproc):
 
 @dataclass(frozen=True)
 class Tensorize(Postproc):
-    """Replace the blocks that a rule has marked by their intrinsics, or reject the candidate."""
+    """Replace the blocks that a rule has marked by their intrinsics. Reject a mismatch, or an overfilled memory."""
 
     name: str = "tensorize"
 
@@ -50,7 +50,8 @@ class Tensorize(Postproc):
     applies_to = EVERY_FAMILY
 
     def apply(self, sch: Schedule, context: Context) -> Declined | None:
-        return tensorize_annotated(sch)
+        refusal = tensorize_annotated(sch)
+        return check_memories(sch.mod["main"], context) if refusal is None else refusal
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from pathlib import Path
 import tvm
 from filelock import FileLock
 
-from tunespace.kit import cache_folder
+from tunespace.environment import cache_folder
 
 _SIGNATURE_BYTES = 32
 _PASSING_KEY = secrets.token_bytes()  # for this process alone, where no key can be kept

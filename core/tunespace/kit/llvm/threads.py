@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from tunespace.kit import usable_cpus
+from tunespace.machine import usable_cpus
 
 T = TypeVar("T")
 

@@ -14,27 +14,25 @@ from tvm.target import codegen
 from tvm_ffi import structural_map
 
 from tunespace.api import Backend, Context, Declined, Lowered, Peak, Target
-from tunespace.backends.llvm.peak import measured_peak
-from tunespace.backends.llvm.scalar_math import with_exact_scalars
-from tunespace.backends.llvm.threads import T, configure_pool, safe_after_fork
-from tunespace.backends.llvm.vector_math import with_vector_math
-from tunespace.kit import ir, usable_cpus
+from tunespace.kit import ir
+from tunespace.kit.llvm.peak import measured_peak
+from tunespace.kit.llvm.scalar_math import with_exact_scalars
+from tunespace.kit.llvm.threads import T, configure_pool, safe_after_fork
+from tunespace.kit.llvm.vector_math import with_vector_math
+from tunespace.machine import usable_cpus
 
 
 @dataclass(frozen=True)
 class LlvmBackend(Backend):
-    """Compile for any CPU that LLVM knows; run on this one."""
+    """Compile for any CPU that LLVM knows; run on this one. Subclass it for a chip that such a CPU controls."""
 
-    name: str = "llvm"
-
-    detects = ("host",)
     shares_host = True
-    is_generic = True
 
     def serves(self, target: Target) -> bool | Declined:
         return target.kind == "llvm" or Declined("needs an llvm target")
 
     def detect(self, name: str) -> Mapping[str, Any]:
+        """The attributes of this machine's processor."""
         attributes = {"kind": "llvm", "mtriple": _host_triple(), "mcpu": codegen.llvm_get_system_cpu()}
         # A virtual machine may hide features of its processor model, or the model itself.
         usual = _features(tvm.target.Target(attributes))
@@ -57,13 +55,18 @@ class LlvmBackend(Backend):
         return f"LLVM {codegen.llvm_version_major()}"
 
     def device_name(self, target: Target) -> str | Declined:
+        if self.runner(target) is not None:
+            return self.name
+        return refusal if isinstance(refusal := self.loads_here(target), Declined) else _processor_model()
+
+    def loads_here(self, target: Target) -> bool | Declined:
         wanted, here = (triple.split("-")[0] for triple in (target.attributes["mtriple"], _host_triple()))
         if wanted.replace("arm64", "aarch64") != here.replace("arm64", "aarch64"):
             return Declined(f"the target is {wanted} and this machine is {here}")
         host = _host_features()
         if lacking := sorted(name for name in _features(target.tvm) if host.get(name) is False and _computes(name)):
             return Declined(f"this processor lacks {', '.join(lacking)}")
-        return _processor_model()
+        return True
 
     def prepare(self, target: Target) -> None:
         configure_pool(target.cores)
@@ -71,7 +74,9 @@ class LlvmBackend(Backend):
     def guarded(self, call: Callable[..., T]) -> Callable[..., T]:
         return safe_after_fork(call)
 
-    def peak(self, target: Target, dtype: str) -> Peak:
+    def peak(self, target: Target, dtype: str) -> Peak | Declined:
+        if self.runner(target) is not None:  # what could be measured here is the host
+            return super().peak(target, dtype)
         peak = measured_peak(self, target)  # narrower floats are computed in float32 too
         factor = {"float64": 0.5, "int64": 0.5, "int8": 4, "uint8": 4}.get(dtype, 1)
         return replace(peak, operations=peak.operations * factor)
@@ -80,9 +85,8 @@ class LlvmBackend(Backend):
         target = context.target.tvm
         if context.numerics.fast_math:
             target = tvm.target.Target({**target.export(), "fast-math": True})
-        return self.generate(
-            replace(lowered, mod=_with_boolean_logic(with_exact_scalars(with_vector_math(lowered.mod)))), target
-        )
+        mod = _with_boolean_logic(with_exact_scalars(with_vector_math(lowered.mod)))
+        return self.with_sources(self.generate(replace(lowered, mod=mod), target), lowered, context.target)
 
 
 def _with_boolean_logic(mod: tvm.IRModule) -> tvm.IRModule:

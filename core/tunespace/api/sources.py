@@ -1,0 +1,59 @@
+"""Source files that are linked into a kernel's library, and how a C compiler makes objects of them."""
+
+import hashlib
+import json
+import tempfile
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import tvm
+
+from tunespace.toolchain.object_cache import cached_object
+from tunespace.toolchain.tools import run_tool
+
+
+@dataclass(frozen=True)
+class ExternalSource:
+    """A file for the device's compiler, with C functions that a kernel's TIR calls by `call_extern`.
+
+    It is CUDA on a CUDA target and C on any other. Its object code is cached on disk, and linked into the library.
+    Keep sizes out of it, and every shape shares it.
+    """
+
+    text: str
+    flags: tuple[str, ...] = ()
+    includes: tuple[Path, ...] = ()
+    library: str = ""
+    """The name and version of the library whose headers are in `includes`."""
+    cache: Path | None = None
+    """A folder for the compiled object, in place of the usual cache."""
+
+    @property
+    def headers(self) -> str:
+        """What identifies the headers: `library`, or without one a hash of the files in `includes`."""
+        if self.library or not self.includes:
+            return self.library
+        paths = (path for folder in self.includes for path in sorted(Path(folder).rglob("*")))
+        headers = (path for path in paths if path.is_file() and "__pycache__" not in path.parts)
+        return hashlib.sha256(b"\0".join(map(Path.read_bytes, headers))).hexdigest()
+
+
+def compile_c(source: ExternalSource, compiler: str) -> tvm.runtime.Module:
+    """The source as an object to link in, compiled by a compiler that takes GCC's flags."""
+
+    def make() -> bytes:
+        with tempfile.TemporaryDirectory(prefix="tunespace-") as name:
+            (folder := Path(name)).joinpath("source.c").write_text(source.text, encoding="utf-8")
+            includes = [f"-I{Path(include).resolve()}" for include in source.includes]
+            run_tool([compiler, "-c", "-O2", "-fPIC", "-xc", *source.flags, *includes, "source.c"], folder)
+            return (folder / "source.o").read_bytes()
+
+    return cached_object(
+        json.dumps([source.text, source.flags, source.headers, _version(compiler)]), make, source.cache
+    )
+
+
+@cache
+def _version(compiler: str) -> list[str]:
+    return [run_tool([compiler, flag]).stdout for flag in ("--version", "-dumpmachine")]

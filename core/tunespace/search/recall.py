@@ -1,0 +1,39 @@
+"""What a task takes from the stores before it tries anything."""
+
+from collections import defaultdict
+from itertools import chain
+
+from tunespace.search.guessing import find_seeds
+from tunespace.search.task import Task
+from tunespace.space.space import Space
+from tunespace.store.provenance import Provenance
+from tunespace.store.records import Record
+from tunespace.store.shipped import open_shipped
+from tunespace.store.store import Store
+
+
+def recall(task: Task, space: Space, store: Store, provenance: Provenance) -> None:
+    """Count the task's stored records, or doubt them. A task without any starts from what won elsewhere."""
+    families = {strategy.family.name: strategy.sampler.assignment.bound for strategy in task.strategies}
+    spaces, histories = provenance.allowed_spaces(), defaultdict[str, list[Record]](list)
+    for record in store.records(task.key):
+        if record.family in families and record.space in spaces:
+            histories[record.candidate].append(record)
+    doubted = []
+    for *_, latest in histories.values():
+        groups = families[latest.family].family.context.intrin_groups
+        if provenance.is_unchanged(latest) and provenance.family_of(latest).context.intrin_groups in ((), groups):
+            task.known.add(latest.candidate)
+            task.add(latest)
+        else:
+            doubted.append(latest)
+    for record in sorted(doubted, key=lambda record: (record.seconds is None, record.rank)):
+        candidate = families[record.family].candidate(store.recipe(task.key, record.candidate))
+        if candidate.id == record.candidate:  # or else it was made with other options, and is no candidate here
+            task.known.add(candidate.id)
+            task.doubted.append(candidate)
+            task.earlier[candidate.id] = list(filter(provenance.has_its_clock, histories[candidate.id]))
+    if not task.records and not task.doubted:
+        stores = chain([store], open_shipped(space.shipped))
+        for seed in find_seeds(stores, task.workload, space.target, space.families):
+            task.strategy(seed.family).hint(seed.recipe)

@@ -1,0 +1,1 @@
+"""Running the system's compilers and linkers, and keeping what they make."""
