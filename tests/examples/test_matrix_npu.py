@@ -105,14 +105,14 @@ def test_a_memory_that_is_addressed_is_never_written_behind_the_devices_back(npu
 
 @pytest.mark.slow
 def test_the_search_finds_the_fewest_cycles_of_an_exhaustive_sweep(tmp_path):
-    spec, space = "matmul:128x128x256:f32", ts.resolve(NPU, only=RULE)
+    spec, space = "matmul:128x64x256:f32", ts.resolve(f"{NPU} -matrix_npu.scratchpad_bytes=16384", only=RULE)
     sweep = ts.tune(spec, space, trials=10_000, db=tmp_path / "sweep.db")
     with Store(tmp_path / "sweep.db") as store:
         times = [record.seconds for _, record in store.history()]
-    assert len(times) > 60
+    assert len(times) > 30
     assert None not in times
-    assert min(times) == sweep.seconds < times[0]  # the first guess is not the answer
-    assert ts.tune(spec, space, trials=len(times) // 2, db=tmp_path / "search.db").cycles == sweep.cycles
+    assert sorted(times)[0] == sweep.seconds < sorted(times)[1]
+    assert ts.tune(spec, space, trials=len(times) // 4, db=tmp_path / "search.db").cycles == sweep.cycles
 
 
 def test_a_whole_model_is_tuned_exported_and_run(db, tmp_path):

@@ -10,7 +10,7 @@ from tvm.s_tir import dlight
 from tvm.s_tir import meta_schedule as ms
 
 import tunespace as ts
-from tests.support.candidates import assert_drawn_compute
+from tests.support.candidates import assert_drawn_compute, drawn
 from tests.support.specs import reference_for
 from tests.support.values import arguments_for, assert_matches
 from tunespace import kit
@@ -128,9 +128,12 @@ def test_one_of_tvms_own_rules_is_given_as_a_function_that_makes_it():
     assert assert_drawn_compute(space, load_workload(spec), reference_for(spec), 2)
 
 
-def test_a_dlight_rule_competes_as_a_family(db, pocl):
-    space = ts.resolve("opencl", components=[dlight.gpu.GeneralReduction()])
-    found = ts.explain("softmax:8x64:f32", space, jobs=1, samples=1)
-    assert {"local", "cross_thread_reduce"} <= {family.name for family in found.families if family.size}
+def test_a_dlight_rule_competes_as_a_family(pocl):
+    space, spec = ts.resolve("opencl", components=[dlight.gpu.GeneralReduction()]), "softmax:8x64:f32"
+    found = ts.explain(spec, space, jobs=1, samples=1)
+    assert {"local", "simt_tiling/direct"} <= {family.name for family in found.families if family.size}
+    lowered = next(lowered for family, lowered in drawn(space, load_workload(spec), 1) if family.name == "local")
+    pocl.run(lowered.mod, space.target, arguments := arguments_for(load_workload(spec)))
+    assert_matches(reference_for(spec), arguments)
     (declined,) = [x for x in ts.explain("transpose:8x8:f32", space, jobs=1, samples=1).rules if x.plugin == "local"]
     assert declined.reason == "dlight's GeneralReduction does not apply to it"

@@ -19,20 +19,21 @@ def as_component(given: Any, name: str = "", **attributes: Any) -> Any:
     """Make a component of a `PyScheduleRule`, `PyPostproc`, `PyMutator` or dlight rule. A component stays as it is.
 
     One of TVM's C++ objects cannot be sent to a worker, so give a function that makes it. The name is by default the
-    class's, as `multi-level-tiling`. `attributes` are the class attributes of a component, such as `anchor=False`.
+    class's, as `auto-inline` or `dlight-gemv`. `attributes` are a component's class attributes, such as `anchor=False`.
     """
     if isinstance(given, Component):
         return given
     is_maker = callable(given) and not isinstance(given, type)
     made = given() if is_maker else given
     make: Callable[[], Any] = given if is_maker else lambda: given
-    name = name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", "-", type(made).__name__.strip("_")).lower()
     dlight = sys.modules.get("tvm.s_tir.dlight")  # whoever has one of its rules has imported it
     wrappers = {**_WRAPPERS, **({dlight.ScheduleRule: _DlightRule} if dlight else {})}
     if (base := next((ours for theirs, ours in wrappers.items() if isinstance(made, theirs)), None)) is None:
         raise TypeError(f"{given!r:.60} is no instance of a component, nor a rule of MetaSchedule's or dlight's")
     if base is not _DlightRule and not is_maker and not hasattr(made, "_inst"):
         raise TypeError(f"TVM's {type(made).__name__} cannot be sent to a worker; pass `lambda: ...`, which makes it")
+    dashed = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", "-", type(made).__name__.strip("_")).lower()
+    name = name or "dlight-" * (base is _DlightRule) + dashed
     members = {"create": lambda self, context: make(), "__doc__": f"TVM's {type(made).__name__}.", **attributes}
     return type(type(made).__name__, (base,), members)(name)
 
