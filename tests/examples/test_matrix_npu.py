@@ -3,6 +3,7 @@
 import re
 import shutil
 from dataclasses import dataclass, replace
+from statistics import median
 
 import numpy as np
 import onnx
@@ -15,6 +16,7 @@ from tests.support.specs import reference_for
 from tests.support.venvs import ROOT
 from tunespace import api, kit
 from tunespace.cli.scaffolding import write_project
+from tunespace.kit.staging import Staging
 from tunespace.operations.profile import profile
 from tunespace.store.store import Store
 from tunespace.workloads.sources import load_workload
@@ -113,6 +115,15 @@ def test_the_search_finds_the_fewest_cycles_of_an_exhaustive_sweep(tmp_path):
     assert None not in times
     assert sorted(times)[0] == sweep.seconds < sorted(times)[1]
     assert ts.tune(spec, space, trials=len(times) // 4, db=tmp_path / "search.db").cycles == sweep.cycles
+
+
+@pytest.mark.slow
+def test_the_search_learns_where_the_rules_guesses_are_the_worst(db, monkeypatch):
+    monkeypatch.setattr(Staging, "cost", lambda self, setting: (self.kept != "none", *setting))
+    ts.tune("matmul:128x64x128:f32", NPU, only=RULE, trials=20, trials_per_iteration=10, db=db, in_process=True)
+    with Store(db) as store:
+        times = [record.seconds for _, record in store.history()]
+    assert median(times[12:]) < 0.75 * median(times[:12])
 
 
 def test_a_whole_model_is_tuned_exported_and_run(db, tmp_path):

@@ -1,14 +1,17 @@
 """The shared tensorization, driven by a group that has nothing of WMMA about it."""
 
 from dataclasses import dataclass, replace
+from itertools import product
 
 import pytest
 import tvm.tirx.script.builder as T
 from tvm import tirx
 
 import tunespace as ts
+from tests.support.candidates import assert_drawn_compute
 from tests.support.specs import reference_for
 from tests.support.values import arguments_for, assert_matches
+from tunespace import kit
 from tunespace.api import Context, IntrinGroup, Intrinsics
 from tunespace.kit import (
     Fragment,
@@ -141,3 +144,44 @@ def test_a_candidate_that_loses_its_instruction_is_rejected():
 def test_a_wrong_type_is_declined_with_the_types_that_would_do():
     (verdict,) = [x for x in opened("dense:32x32x32:f16:f32:f32", Abacus()).verdicts if x.rule == "tensorization"]
     assert verdict.reason == "operand A is float16; needs float32"
+
+
+@dataclass(frozen=True)
+class Staged(IntrinGroup):
+    """An instruction of ordinary arithmetic on memories of its own, with only those transfers that `members` names."""
+
+    name: str = "staged"
+    members: tuple[str, ...] = ()
+    rows: tuple[int, ...] = (2,)
+
+    def intrinsics(self, read_scope, write_scope):
+        def elements(buffer):
+            return product(*map(range, kit.ir.shape_of(buffer)))
+
+        def copy(source, result):
+            for at in elements(source):
+                T.buffer_store(result, source[at], list(at))
+
+        def multiply(a, b, c):
+            for (*i, j), k in product(elements(c), range(3)):
+                T.buffer_store(c, c[(*i, j)] + a[(*i, k)] * b[k, j], [*i, j])
+
+        places = ("local.left", (*self.rows, 3)), ("local.right", (3, 4)), ("local.sums", (*self.rows, 4))
+        a, b, c = (kit.Fragment(scope, "float32", shape) for scope, shape in places)
+        transfers = {
+            "load_a": kit.copy_intrinsic(replace(a, scope=read_scope), a, copy),
+            "load_b": kit.copy_intrinsic(replace(b, scope=read_scope), b, copy),
+            "store": kit.copy_intrinsic(c, replace(c, scope=write_scope), copy),
+        }
+        return [Intrinsics(kit.matmul_intrinsic(a, b, c, multiply), **{name: transfers[name] for name in self.members})]
+
+
+@pytest.mark.parametrize("rows", [(2,), ()], ids=["matrix", "vector"])
+@pytest.mark.parametrize("members", [(), ("load_b",), ("load_a", "load_b", "store")], ids=len)
+def test_a_group_with_memories_of_its_own_may_have_any_of_its_transfers(members, rows):
+    parts = [
+        Staged(members=members, rows=rows),
+        kit.CoreTensorization("tiling", (2,), (2,), (1, 2), kept=("none", "b")),
+    ]
+    space, spec = ts.resolve(components=parts, only="tiling"), "matmul:8x15x12:f32+bias"
+    assert assert_drawn_compute(space, load_workload(spec), reference_for(spec), 2)

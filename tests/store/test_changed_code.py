@@ -92,7 +92,7 @@ def test_a_record_that_no_longer_rebuilds_gives_way(tune, install, db, tmp_path)
     install("acme", plugin({"x": 70, "y": 60, "z": 80}))
     with pytest.warns(UserWarning, match="nor can any other"):
         assert ts.export(add_one(2000), tmp_path / "guess.so", db=db).fallbacks[0].schedule == "guess"
-    with pytest.warns(UserWarning, match="3 stored candidate.* no longer rebuild, and do not count"):
+    with pytest.warns(UserWarning, match="3 of the acme records .* can no longer be rebuilt, and do not count"):
         renamed = tune({"x": 70, "y": 60, "z": 80})
     assert (renamed.new_trials, renamed.best.cycles) == (3, 60)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from typing import Any
-from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +12,10 @@ from tvm.s_tir.meta_schedule.cost_model.xgb_model import PackSum, XGBConfig
 
 from tunespace.api import Target
 from tunespace.kit import tune_context
-from tunespace.store.recipes import instructions_of
 
 Features = NDArray[np.float32]
 """The features of one schedule, with a row for each of its stores."""
 
-_MOST_CHOICES, _SKETCH_NUMBERS = 16, 1 << 16
 _ROUNDS = 40  # TVM's own model boosts until it stalls, which takes seconds and fits the noise
 
 
@@ -26,21 +23,7 @@ def features_of(schedules: Sequence[Schedule], target: Target) -> list[Features]
     candidates = [ms.MeasureCandidate(schedule, []) for schedule in schedules]
     tables = ms.feature_extractor.PerStoreFeature().extract_from(tune_context(target), candidates)
     rows = [table.numpy().astype(np.float32) for table in tables]
-    rows = [row if len(row) else np.zeros((1, row.shape[1]), np.float32) for row in rows]
-    return [np.hstack([row, np.tile(_choices(each), (len(row), 1))]) for row, each in zip(rows, schedules, strict=True)]
-
-
-def _choices(schedule: Schedule) -> Features:
-    """Which sketch a tensorized schedule is, and what it chose. TVM's features see stores, and intrinsics hide them."""
-    steps, choices = schedule.trace.simplified(remove_postproc=False).insts, np.zeros(_MOST_CHOICES, np.float32)
-    if any(step.kind.name == "Tensorize" for step in steps):
-        samples = (step for step in steps if step.kind.name == "SampleCategorical")
-        values = [int(step.attrs[0][int(schedule.trace.get_decision(step))]) for step in samples]
-        sketch = (
-            crc32(str(instructions_of(schedule.trace.simplified(remove_postproc=True))[0]).encode()) % _SKETCH_NUMBERS
-        )
-        choices[: 1 + len(values)] = [sketch, *values][:_MOST_CHOICES]
-    return choices
+    return [row if len(row) else np.zeros((1, row.shape[1]), np.float32) for row in rows]
 
 
 @derived_object

@@ -40,8 +40,8 @@ def find_seeds(stores: Iterable[Store], workload: Workload, target: Target, fami
 
 def _winners(store: Store, workload: Workload, target: Target) -> Iterator[Seed]:
     ours, related = json.loads(target.key), []
-    for distance, key in store.relatives(workload.fingerprint, *workload.shape_family):
-        if _architecture(theirs := json.loads(key.target)) == _architecture(ours):
+    for distance, key, theirs in store.relatives(workload.fingerprint, *workload.shape_family):
+        if _architecture(theirs) == _architecture(ours):
             related.append((distance, sum(ours.get(name) != theirs.get(name) for name in {*ours, *theirs}), key))
     for *distances, key in sorted(related, key=lambda relative: relative[:2])[:_SEEDS]:
         for record in store.fastest(key):

@@ -6,10 +6,11 @@ from typing import Any
 
 from tvm.tirx import PrimFunc
 
-from tunespace.api import Backend, KernelRule
+from tunespace.api import Backend, IntrinGroup, KernelRule
 from tunespace.measure.pool import Pool
 from tunespace.search.assignment import Assignment
 from tunespace.search.bound_family import BoundFamily
+from tunespace.search.decision_strategy import DecisionStrategy
 from tunespace.search.evolution import EvolutionStrategy
 from tunespace.search.knob_family import KnobFamily
 from tunespace.search.knob_strategy import KnobStrategy
@@ -31,7 +32,8 @@ class Kind:
 def kind_of(family: Family) -> Kind:
     if isinstance(family.anchor, KernelRule):
         return Kind(KnobFamily, KnobStrategy)
-    return Kind(TraceFamily, EvolutionStrategy)
+    drives_a_chip = any(type(group).capacities is not IntrinGroup.capacities for group in family.context.intrin_groups)
+    return Kind(TraceFamily, DecisionStrategy if drives_a_chip else EvolutionStrategy)
 
 
 def bind_family(family: Family, func: PrimFunc) -> BoundFamily:

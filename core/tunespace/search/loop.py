@@ -86,10 +86,11 @@ class Search:
                 break
             size = min(2 * size, options.batch(self.site.builders.size))
         for task in tasks:
+            task.known -= {candidate.id for candidate in task.doubted}  # a family may still propose those left over
             for family, reasons in task.lost.items():
                 warnings.warn(
-                    f"{len(reasons)} stored candidate(s) of family {family} for {task.workload.name} no longer "
-                    f"rebuild, and do not count: {reasons[0]}",
+                    f"{len(reasons)} of the {family} records of {task.workload.name} can no longer be rebuilt, and "
+                    f"do not count: {reasons[0]}",
                     stacklevel=1,
                 )
 

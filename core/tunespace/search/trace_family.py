@@ -2,10 +2,13 @@
 
 import json
 import random
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache, cached_property
 from itertools import product
 from math import comb, prod
+from operator import eq
+from typing import Any
 
 import tvm
 from tvm.s_tir import Schedule, Trace
@@ -21,6 +24,9 @@ from tunespace.space.finishing import finish
 from tunespace.space.outcomes import Failure, Verdict
 from tunespace.space.sketches import new_schedule, sketch
 from tunespace.store import recipes
+
+Setting = tuple[int, tuple[int, ...]]
+"""The number of a sketch, and the position of each of its decisions among their options."""
 
 _MAX_ENUMERATED = 10_000
 _USUAL_LOCATIONS = 4  # at which a block can be computed; a trace does not say how many there are
@@ -61,27 +67,47 @@ class TraceFamily(BoundFamily):
             trace = Trace(rng.choice(self._traces).insts, {})
         return self._finished(trace, rng.randrange(1, 2**31 - 1))
 
+    @cached_property
+    def settings(self) -> list[Setting]:
+        """Every setting of an enumerated family."""
+        ranges = ([range(len(step.attrs[0])) for step in _samples(trace)] for trace in self._traces)
+        return [(sketch, decisions) for sketch, options in enumerate(ranges) for decisions in product(*options)]
+
+    def draw_setting(self, setting: Setting) -> Candidate | Failure:
+        trace = self._traces[setting[0]]
+        return self._finished(Trace(trace.insts, dict(zip(_samples(trace), setting[1], strict=True))), 1)
+
+    def setting_like(self, recipe: str) -> Setting:
+        sketch, trace = self._most_like(recipe)
+        return sketch, tuple(int(trace.get_decision(step)) for step in _samples(trace))
+
     def adapt(self, recipe: str) -> Candidate | Failure:
-        """Take the sketch that shares most instructions with `recipe`, and decide as nearly as can be as it did."""
+        return self._finished(self._most_like(recipe)[1], 1)
+
+    @cached_property
+    def _instructions(self) -> list[Any]:
+        return [recipes.untyped(recipes.instructions_of(trace))[0] for trace in self._traces]
+
+    def _most_like(self, recipe: str) -> tuple[int, Trace]:
+        """The sketch that shares most instructions with `recipe`, and its trace with the nearest decisions."""
         instructions, decisions = recipes.untyped(json.loads(recipe)["trace"])
+        likeness = [sum(map(eq, own, instructions)) for own in self._instructions]
+        trace = self._traces[sketch := likeness.index(max(likeness))]
 
-        def likeness(trace: Trace) -> int:
-            own = recipes.untyped(recipes.instructions_of(trace))[0]
-            return sum(a == b for a, b in zip(own, instructions, strict=False))
+        def paired(kind: str) -> Iterable[tuple[Instruction, tuple[Any, Any]]]:
+            """Each of the sketch's samples of one kind, with the attributes and the decision of the recipe's."""
+            ours = [step for step in _samples(trace) if step.kind.name == kind]
+            theirs = [(instructions[i][2], chosen) for i, chosen in decisions if instructions[i][0] == kind]
+            return zip(ours, theirs, strict=True) if len(ours) == len(theirs) else ()
 
-        trace = max(self._traces, key=likeness)
-        values = [instructions[i][2][0][chosen] for i, chosen in decisions if instructions[i][0] == "SampleCategorical"]
-        choices = [step for step in _samples(trace) if step.kind.name == "SampleCategorical"]
-        for choice, value in zip(choices, values if len(values) == len(choices) else (), strict=False):
-            gaps = [abs(int(option) - value) for option in choice.attrs[0]]
-            trace = trace.with_decision(choice, gaps.index(min(gaps)), remove_postproc=True)
-        tilings = [chosen for i, chosen in decisions if instructions[i][0] == "SamplePerfectTile"]
-        tiles = [step for step in _samples(trace) if step.kind.name == "SamplePerfectTile"]
-        for step, factors in zip(tiles, tilings if len(tilings) == len(tiles) else (), strict=False):
+        for step, ((options, *_), chosen) in paired("SampleCategorical"):
+            gaps = [abs(int(option) - options[chosen]) for option in step.attrs[0]]
+            trace = trace.with_decision(step, gaps.index(min(gaps)), remove_postproc=True)
+        for step, (_, factors) in paired("SamplePerfectTile"):
             own = [int(factor) for factor in trace.get_decision(step)]
             if (len(own), prod(own)) == (len(factors), prod(factors)):
                 trace = trace.with_decision(step, factors, remove_postproc=True)
-        return self._finished(trace, 1)
+        return sketch, trace
 
     def _finished(self, trace: Trace, seed: int) -> Candidate | Failure:
         sch = new_schedule(self.func, seed)

@@ -93,11 +93,11 @@ class Provenance:
     def _has_its_code(self, record: Record) -> bool:
         space, family, then = self.space_of(record), self.family_of(record), self._descriptions[record.space]
         plugins = {space.owners[name].name for name in (*family.owners, space.backend.name) if name in space.owners}
-        groups = [entry["name"] for entry in then["components"] if entry["kind"] == IntrinGroup.kind]
+        groups = [entry["name"] for entry in then["components"] if entry.get("kind") == IntrinGroup.kind]
         return (
             "local" not in plugins  # no digest covers the functions that a script's classes call
-            and then["tvm"] == space.description["tvm"]
-            and all(then["plugins"].get(name) == space.description["plugins"][name] for name in plugins)
+            and then.get("tvm") == space.description["tvm"]
+            and all(then.get("plugins", {}).get(name) == space.description["plugins"][name] for name in plugins)
             and all(map(self._registry.component, groups))
         )
 
@@ -106,8 +106,8 @@ class Provenance:
         then = self._descriptions[record.space]
         if "runner" not in then:
             return True
-        plugin = self._registry.plugin(then["runner"]["plugin"])
-        return plugin is not None and plugin.identity == then["plugins"][plugin.name]
+        plugin = self._registry.plugin(str(then["runner"].get("plugin")))
+        return plugin is not None and plugin.identity == then.get("plugins", {}).get(plugin.name)
 
     def family_of(self, record: Record) -> Family:
         """The family that made a record, with the options that it had then."""

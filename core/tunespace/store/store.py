@@ -66,8 +66,13 @@ class Store(AbstractContextManager["Store"]):
         query = "UPDATE workloads SET weight = ?, kin = ?, sizes = ? WHERE fingerprint = ?"
         self._query(query, weight, shape_family, json.dumps(sizes), fingerprint)
 
-    def relatives(self, fingerprint: str, shape_family: str, sizes: Sequence[int]) -> list[tuple[float, Key]]:
-        """The keys of this computation at any sizes, on any target and device, each with how far its sizes differ."""
+    def relatives(
+        self, fingerprint: str, shape_family: str, sizes: Sequence[int]
+    ) -> list[tuple[float, Key, dict[str, Any]]]:
+        """The keys of this computation at any sizes, on any target and device.
+
+        Each comes after how far its sizes differ, and before its target's attributes.
+        """
 
         def distance(other: str) -> float:
             return sum(abs(log(a / b)) for a, b in zip(json.loads(other), sizes, strict=True))
@@ -80,7 +85,11 @@ class Store(AbstractContextManager["Store"]):
             *(shape_family, fingerprint),
         )
         with self._explained():
-            return [(0.0 if key[0] == fingerprint else distance(other), Key(*key)) for other, *key in rows]
+            keys = [(other, Key(*key)) for other, *key in rows]
+            return [
+                (0.0 if key.workload == fingerprint else distance(other), key, {**json.loads(key.target)})
+                for other, key in keys
+            ]
 
     def add_space(self, space: str, target: str, description: Mapping[str, Any]) -> None:
         with self.transaction():
@@ -177,9 +186,12 @@ class Store(AbstractContextManager["Store"]):
         """Each space's description, by hash."""
         with self._explained():
             spaces = {hashed: json.loads(text) for hashed, text in self._query("SELECT hash, description FROM spaces")}
-            numerics = (space.get("numerics", {}) if isinstance(space, dict) else None for space in spaces.values())
-            if not all(isinstance(table, dict) for table in numerics):
-                raise ValueError("a space is no table")
+            for space in spaces.values():
+                parts = [
+                    {**{**space}.get(name, {})} for name in ("numerics", "plugins", "runner")
+                ]  # each has to be a table
+                if not isinstance(parts[-1].get("hertz") or 0, int | float):
+                    raise ValueError("a clock rate is no number")
             return spaces
 
     def summaries(self, fingerprint: str | None = None) -> list[Summary]:

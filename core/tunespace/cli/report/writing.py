@@ -23,7 +23,9 @@ def write_report(db: Path, path: Path, target: str | None = None) -> int:
         summaries = find_summaries(store, None, target)
         trials: defaultdict[Key, list[Trial]] = defaultdict(list)
         clocks: defaultdict[tuple[str, str], tuple[float, float]] = defaultdict(lambda: (0.0, 0.0))
-        for key, record in store.history():
+        history = list(store.history())
+        latest = {(key, record.candidate): record for key, record in history}  # the others are of earlier code
+        for key, record in (row for row in history if latest[row[0], row[1].candidate] is row[1]):
             total, before = clocks[key.target, key.device]
             # A record's time counts from the start of its run, so a smaller one is from the next run.
             took = record.elapsed - before if record.elapsed >= before else record.elapsed
