@@ -28,20 +28,20 @@ needs_no_amx = pytest.mark.skipif(
     HAS_AMX or (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="needs x86-64 Linux without AMX"
 )
 
-# A spec, and the knobs left, held, copy_a, copy_b, m_splits, n_splits and depth.
+# A spec, and the knobs left, held, copy_a, copy_b, m_panels, n_panels and depth.
 CASES = [
-    ("dense:70x100x128:bf16+gelu+bias", "b b shared none 2 4 2"),
-    ("dense:64x96x96:bf16:f32:f32", "a a none private 2 3 3"),
-    ("dense:1x50x128:i8", "b a private none 1 2 2"),
-    ("dense:19x70x131:u8i8+bias+relu", "b b private private 1 1 2"),
-    ("dense:40x9x37:bf16", "a b private shared 2 1 2"),
-    ("matmul:65x67x300:i8u8+residual", "a b shared private 1 2 2"),
-    ("matmul:33x40x70:u8:ta=1", "a a private shared 2 2 2"),
-    ("matmul:20x33x290:bf16", "b a shared shared 1 2 10"),
-    ("batch_matmul:3x33x64x64:u8i8:tb=1", "a a none private 2 1 1"),
-    ("batch_matmul:3x16x40x64:i8u8", "b b shared private 1 2 1"),
-    ("conv2d:2x7x6x32x40x3x3:bf16:stride=2+bias+relu", "a a private shared 1 2 2"),
-    ("conv2d:1x7x7x3x20x3x3:u8i8", "b a private private 2 1 1"),
+    ("dense:70x100x128:bf16+gelu+bias", "b b shared none 2 1 2"),
+    ("dense:64x96x96:bf16:f32:f32", "a a none private 1 1 3"),
+    ("dense:1x50x128:i8", "b a private none 1 1 2"),
+    ("dense:19x70x131:u8i8+bias+relu", "b b private private 1 3 2"),
+    ("dense:40x9x37:bf16", "a b private shared 1 1 2"),
+    ("matmul:65x67x300:i8u8+residual", "a b shared private 3 2 2"),
+    ("matmul:33x40x70:u8:ta=1", "a a private shared 1 1 2"),
+    ("matmul:20x33x290:bf16", "b a shared shared 1 1 10"),
+    ("batch_matmul:3x33x64x64:u8i8:tb=1", "a a none private 1 2 1"),
+    ("batch_matmul:3x16x40x64:i8u8", "b b shared private 1 1 1"),
+    ("conv2d:2x7x6x32x40x3x3:bf16:stride=2+bias+relu", "a a private shared 1 1 2"),
+    ("conv2d:1x7x7x3x20x3x3:u8i8", "b a private private 1 1 1"),
 ]
 
 
@@ -74,7 +74,7 @@ def test_it_computes_the_product(run, spec, setting):
 def test_a_nan_reaches_only_its_own_row_and_column(run):
     a, b, c = arguments_for(load_workload(spec := "dense:20x40x37:bf16"))
     a[7, 0] = b[21, 0] = np.nan  # in memory, each follows the ragged end of the line before
-    run(spec, "a a private private 1 1 2", [a, b, c])
+    run(spec, "a a private private 1 2 2", [a, b, c])
     rows, columns = np.indices(c.shape)
     np.testing.assert_array_equal(np.isnan(c.astype("f4")), (rows == 7) | (columns == 21))
 

@@ -25,7 +25,7 @@ _FROM_ANOTHER_CORE = 1.25  # the slowdown for data that another core has just wr
 _PER_PRODUCT = 16  # of two tiles
 _PER_LOAD = 22  # of a tile from the L2 cache
 _PER_SUMS = 50  # to start and to store a tile of sums
-_PER_WAIT = 120  # to put a tile of sums aside until the next block of K
+_PER_WAIT = 100  # to put a tile of sums aside until the next block of K
 _PER_TRANSPOSITION = 64
 _PER_PIECE = 2  # that packing copies
 _PER_TASK = 300
@@ -42,6 +42,7 @@ class Role:
     side: Side
     copy: str
     splits: int
+    """Among how many tasks its panels are divided."""
     is_left: bool
     is_held: bool
 
@@ -64,9 +65,9 @@ class AmxConfig(Config[TileProblem]):
     copy_a: str
     """Whether A is read in place, packed once for all threads, or packed by each thread as it needs it."""
     copy_b: str
-    m_splits: int
-    """Into how many tasks M is cut."""
-    n_splits: int
+    m_panels: int
+    """The most panels of A in one task."""
+    n_panels: int
     depth: int
     """The steps of K in a block. Between blocks, a task's sums wait in memory."""
     prefetch: bool
@@ -74,11 +75,13 @@ class AmxConfig(Config[TileProblem]):
 
     @cached_property
     def a(self) -> Role:
-        return Role(self.problem.a, self.copy_a, self.m_splits, self.left == "a", self.held == "a")
+        splits = ceil(self.problem.a.panels / self.m_panels)
+        return Role(self.problem.a, self.copy_a, splits, self.left == "a", self.held == "a")
 
     @cached_property
     def b(self) -> Role:
-        return Role(self.problem.b, self.copy_b, self.n_splits, self.left == "b", self.held == "b")
+        splits = ceil(self.problem.b.panels / self.n_panels)
+        return Role(self.problem.b, self.copy_b, splits, self.left == "b", self.held == "b")
 
     @property
     def held_and_streamed(self) -> tuple[Role, Role]:
@@ -86,11 +89,16 @@ class AmxConfig(Config[TileProblem]):
 
     @property
     def tasks(self) -> int:
-        return self.problem.batches * self.m_splits * self.n_splits
+        return self.problem.batches * self.a.splits * self.b.splits
 
     @property
     def depth_blocks(self) -> int:
         return ceil(self.problem.steps / self.depth)
+
+    @property
+    def fewest_steps(self) -> int:
+        """The steps in the last block of K, which is the shortest."""
+        return self.problem.steps - (self.depth_blocks - 1) * self.depth
 
     @property
     def waiting_words(self) -> int:
@@ -107,8 +115,6 @@ class AmxConfig(Config[TileProblem]):
         task_words = self.waiting_words
         for role in (self.a, self.b):
             side = role.side
-            if role.splits > side.panels:
-                return Declined("there are more tasks than panels")
             is_whole = side.width % ROWS == self.problem.k % self.problem.per_step == 0
             if role.copy == IN_PLACE and not (role.is_left and is_whole and side.line_bytes):
                 return Declined("only whole left tiles, of lines that run along K, can be read in place")

@@ -103,12 +103,13 @@ class _Worker:
             if config.prefetch:
                 with ir.where([held.first + outer + 1 < held.role.side.panels]):
                     held.prefetch(outer + 1, step, inner, streamed.role.fewest_panels)
-            self.results.write(step, config.problem.steps - (config.depth_blocks - 1) * config.depth)
+            self.results.write(step, config.fewest_steps)
         with T.If(tirx.EQ(block, config.depth_blocks - 1)):
             with T.Then():
                 corner = [held.first_line(outer), streamed.first_line(inner)]
                 self.results.take(held.batch, *corner[:: 1 if config.a.is_held else -1])
             if self.waiting is not None:
                 with T.Else():
+                    self.results.forget()
                     for tile, start in waiting_sums():
                         tiles.store(tile, start, ROW_BYTES)

@@ -23,8 +23,13 @@ class Results:
         self._config = config
         self._sums = tiles.scratch(BLOCK_WORDS)
         self._turned = tiles.scratch(BLOCK_WORDS) if config.b.is_left else None
+        # Where the block lies in the output: its batch, its first row and its first column.
         self._corner = [T.alloc_buffer((1,), "int32", scope="local") for _ in range(3)]
-        self._move_to(*[tirx.const(_NOTHING, "int32")] * 3)
+        self.forget()
+
+    def forget(self) -> None:
+        """Note that no block is left to write."""
+        self._move_to(*[tirx.const(_NOTHING, "int32")] * len(self._corner))
 
     def take(self, batch: Expr, first_row: Expr, first_column: Expr) -> None:
         """Take the sums out of the tiles. The block before must have been written."""

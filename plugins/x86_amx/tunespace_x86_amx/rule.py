@@ -42,7 +42,7 @@ class AmxGemm(KernelRule[TileProblem]):
     def knobs(self, match: TileProblem, context: Context) -> KnobSpace:
         steps = match.steps
         depths = {steps, *(ceil(steps / ceil(steps / depth)) for depth in self.depths)}
-        m_splits, n_splits = (sorted({ceil(side.panels / x) for x in self.panels}) for side in (match.a, match.b))
+        m_panels, n_panels = (sorted({min(side.panels, x) for x in self.panels}) for side in (match.a, match.b))
         copies = (IN_PLACE, SHARED, PRIVATE)
         return AmxConfig.space(
             match,
@@ -51,8 +51,8 @@ class AmxGemm(KernelRule[TileProblem]):
             held=("a", "b"),
             copy_a=copies,
             copy_b=copies,
-            m_splits=m_splits,
-            n_splits=n_splits,
+            m_panels=m_panels,
+            n_panels=n_panels,
             depth=sorted(depths),
             prefetch=(True, False),
         )
