@@ -92,6 +92,25 @@ def torch_function(spec):
     return function
 
 
+def prepacked_function(spec, a, b):
+    """oneDNN's dense layer on a CPU, with the weight `b` reordered once, outside the timing. It takes `a` alone.
+
+    The 8-bit form returns its sums as float32, which takes as many bytes as int32.
+    """
+    weight = b if spec.operator == "dense" else b.T.contiguous()
+    if a.dtype == torch.bfloat16:
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight, len(a))
+        return lambda a: torch.ops.mkldnn._linear_pointwise(a, packed, None, "none", [], "")
+    packed, scale, zero = torch.ops.onednn.qlinear_prepack(weight, a.shape), torch.ones(1), torch.zeros(1).long()
+    unscaled = (1.0, 0, packed, scale, zero, None, 1.0, 0, torch.float32, "none", [], "")
+    return lambda a: torch.ops.onednn.qlinear_pointwise(a, *unscaled)
+
+
+def can_prepack(spec):
+    is_plain = spec.operator in ("dense", "matmul") and not spec.epilogues and not spec.options
+    return is_plain and spec.types.b in ("bfloat16", "int8")
+
+
 def numpy_function(spec):
     """OpenBLAS's share of the suite: float products with no epilogue. None for anything else."""
     plain = not spec.epilogues and not spec.options and spec.types.a in ("float32", "float64")

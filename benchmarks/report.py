@@ -15,7 +15,7 @@ import matplotlib.pyplot as plt
 from benchmarks.suite import PARTS
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
-COLUMNS = ("tunespace", "torch", "torch.compile", "numpy", "dlight")
+COLUMNS = ("tunespace", "torch", "torch.compile", "numpy", "dlight", "prepacked")
 
 
 def read(paths):

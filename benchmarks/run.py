@@ -17,7 +17,7 @@ import torch
 
 import tunespace as ts
 from benchmarks import peers
-from benchmarks.suite import PARTS
+from benchmarks.suite import CPU_PARTS, PARTS, USUAL_PARTS
 from benchmarks.timing import checked, copy_bandwidth, interleaved
 from tunespace.measure.pool import Pool
 from tunespace.measure.timing import buffer_sets
@@ -25,16 +25,17 @@ from tunespace.runtime.kernel import Kernel
 from tunespace.workloads.sources import load_workload
 from tunespace.workloads.specs import parse_spec
 
-PEERS = ("torch", "torch.compile", "numpy", "dlight")
+PEERS = ("torch", "torch.compile", "numpy", "dlight", "prepacked")
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", nargs="*", help=f"parts ({', '.join(PARTS)}) or specs; by default, all of them")
+    parser.add_argument("what", nargs="*", help=f"parts ({', '.join(PARTS)}) or specs; by default, all but amx")
     parser.add_argument("-o", "--output", type=Path, default=Path("benchmark.json"))
-    parser.add_argument("--target", help="by default cuda, and host for the part cpu")
+    parser.add_argument("--target", help="by default cuda, and host for the parts cpu and amx")
     parser.add_argument("--time", default="60s", help="the most tuning for each workload")
     parser.add_argument("--trials", type=int)
+    parser.add_argument("--turns", type=int, help="how often each contender is timed; more suit a noisy machine")
     parser.add_argument("--only", action="append")
     parser.add_argument("--without", action="append")
     parser.add_argument("--numerics", action="append", default=[], choices=("tf32", "tf32x3", "fast_math"))
@@ -72,6 +73,10 @@ def contenders_for(spec, workload, space, result, dlight, skipped):
         mode = "max-autotune-no-cudagraphs" if set(spec.epilogues) - {"scale"} else "default"
         return returning(torch.compile(peers.torch_function(spec), mode=mode, dynamic=False), theirs)
 
+    def prepacked():
+        calls = [partial(peers.prepacked_function(spec, a, b), a) for a, b in theirs]
+        return calls, calls[0]()
+
     makers = {
         "tunespace": lambda: in_place(result.kernel),
         "torch": lambda: returning(peers.torch_function(spec), theirs),
@@ -81,10 +86,12 @@ def contenders_for(spec, workload, space, result, dlight, skipped):
         makers["dlight"] = lambda: in_place(Kernel(dlight.result(), workload.parameters, space.backend, space.target))
     elif (function := peers.numpy_function(spec)) is not None:
         makers["numpy"] = lambda: returning(function, [[tensor.numpy() for tensor in each] for each in theirs])
+    elif peers.can_prepack(spec):
+        makers["prepacked"] = prepacked
     return {name: make for name, make in makers.items() if name not in skipped}, exact
 
 
-def measure(row, workload, space, result, dlight, skipped):
+def measure(row, workload, space, result, dlight, skipped, turns):
     makers, exact = contenders_for(parse_spec(row["workload"]), workload, space, result, dlight, skipped)
     dtype = getattr(torch, workload.parameters[-1].dtype)
     tolerance = max(1e-4, 2 * torch.finfo(dtype).eps) if dtype.is_floating_point else 0
@@ -92,7 +99,7 @@ def measure(row, workload, space, result, dlight, skipped):
     # dlight is timed apart: it is seldom near, and a slow kernel lets the card cool for whoever comes next.
     apart = {name: contenders.pop(name) for name in ["dlight"] if name in contenders}
     seconds, rounds = (0.01, 10) if space.target.is_gpu else (0.1, 6)
-    row["seconds"] = interleaved(contenders, seconds, rounds) | interleaved(apart, seconds, 2)
+    row["seconds"] = interleaved(contenders, seconds, turns or rounds) | interleaved(apart, seconds, 2)
     others = [seconds for name, seconds in row["seconds"].items() if name != "tunespace"]
     row["ratio"] = min(others) / row["seconds"]["tunespace"] if others else None
     if row["part"] == "memory-bound" and space.target.is_gpu:
@@ -105,7 +112,7 @@ def main():
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     part_of = {spec: part for part, specs in PARTS.items() for spec in specs}
     chosen = [
-        (part_of.get(spec, "other"), spec) for what in arguments.what or PARTS for spec in PARTS.get(what, [what])
+        (part_of.get(spec, "other"), spec) for what in arguments.what or USUAL_PARTS for spec in PARTS.get(what, [what])
     ]
     report = {"torch": torch.__version__, "tunespace": ts.__version__, "budget": [arguments.time, arguments.trials]}
     choices = {
@@ -120,7 +127,7 @@ def main():
             os.environ["TUNESPACE_CACHE"] = folder
         db = arguments.db or Path(folder, "store.db")
         for part, spec in chosen:
-            space = ts.resolve(arguments.target or ("host" if part == "cpu" else "cuda"), **choices)
+            space = ts.resolve(arguments.target or ("host" if part in CPU_PARTS else "cuda"), **choices)
             workload, start = load_workload(spec), time.monotonic()
             wanted = space.target.is_gpu and "dlight" not in arguments.skip
             dlight = pool.submit(300, peers.build_dlight, workload, space) if wanted else None
@@ -138,7 +145,7 @@ def main():
             if space.target.is_cpu:
                 pool.drain()
                 torch.set_num_threads(space.target.cores)
-            measure(row, workload, space, result, dlight, arguments.skip)
+            measure(row, workload, space, result, dlight, arguments.skip, arguments.turns)
             rows.append(row)
             arguments.output.write_text(json.dumps(report, indent=1) + "\n")
             times = ", ".join(f"{name} {seconds * 1e6:.1f} us" for name, seconds in row["seconds"].items())

@@ -51,4 +51,15 @@ PARTS = {
         "dense:128x3072x768:f32+bias+gelu",
         "conv2d:1x56x56x64x64x3x3:f32+bias+relu",
     ],
+    "amx": [
+        "dense:512x4096x1024:bf16",
+        "dense:2048x2048x2048:bf16",
+        "dense:128x4096x4096:bf16",
+        "dense:512x4096x1024:i8",
+        "dense:2048x2048x2048:i8",
+        "dense:128x4096x4096:i8",
+    ],
 }
+
+CPU_PARTS = ("cpu", "amx")
+USUAL_PARTS = [part for part in PARTS if part != "amx"]  # that one needs a processor with AMX

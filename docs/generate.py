@@ -22,6 +22,7 @@ FIRST_PARTY = (
     "passes",
     "simt_tiling",
     "tensorcore_wmma",
+    "x86_amx",
     "torch_importer",
 )
 
