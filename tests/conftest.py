@@ -137,6 +137,7 @@ def install(tmp_path, monkeypatch):
         module = f"{name}_{abs(hash(str(tmp_path))):x}"  # workers outlive a test, and keep what they imported
         header = "from dataclasses import dataclass\nfrom tunespace.api import *\n"
         (site / f"{module}.py").write_text(header + textwrap.dedent(source))
+        shutil.rmtree(site / "__pycache__", ignore_errors=True)  # Python misses an edit of equal length within a second
         sys.modules.pop(module, None)
         modules.append(module)
         return register(site, name, module, version)

@@ -1,5 +1,6 @@
 """The errors that tunespace raises on purpose. Each message names the cause and the remedy."""
 
+import re
 import sys
 import sysconfig
 import traceback
@@ -67,7 +68,13 @@ def summary(error: BaseException, limit: int = 300) -> str:
         return type(error).__name__
     marks = ("Error message:", "error:", "Check failed", "(not rendered)")
     line = next((line for mark in marks for line in lines if mark in line), lines[0])
+    line = without_scratch_folders(line)
     return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def without_scratch_folders(text: str) -> str:
+    """The text without the random names of our temporary folders, which would make equal failures look different."""
+    return re.sub(r"[^\s'\"]*/tunespace-\w{8}/", "", text)
 
 
 def traceback_of(error: BaseException) -> str:

@@ -21,7 +21,7 @@ from tunespace.search.assignment import Assignment
 from tunespace.search.bound_family import Candidate
 from tunespace.search.kinds import bind_family
 from tunespace.search.options import SearchOptions
-from tunespace.search.sampler import RULE_TIMEOUT, Sampler, faults_of, reasons_of
+from tunespace.search.sampler import RULE_TIMEOUT, Sampler, all_rejected, faults_of, reasons_of
 from tunespace.search.trace_family import TraceFamily
 from tunespace.space.finishing import mutate
 from tunespace.space.registry import installed
@@ -80,6 +80,7 @@ def check_plugin(
                 drawn = [(sampler, candidate) for sampler in samplers for candidate in sampler.take(samples)]
                 offering |= {sampler.family.name for sampler, _ in drawn}
                 found += [] if drawn else ["there is no candidate: " + "; ".join(reasons_of(samplers))]
+                found += all_rejected(samplers) if drawn else []
                 rejections = (why for sampler in samplers for _, why in sampler.rejections)
                 found += [why for why in rejections if " of plugin " in why or "replay" in why]
                 found += _repeat_problems(drawn, samples, pool)

@@ -57,6 +57,11 @@ def test_an_export_names_its_undefined_symbols(db, tmp_path):
         assert ts.export(add_one(2000), tmp_path / "board.so", other, db=db).undefined == ["plus_one"]
 
 
+def test_check_names_them_without_running():
+    with pytest.warns(UserWarning, match="family local calls what nothing defines: plus_one"):
+        ts.check(add_one(), calling(), jobs=1)
+
+
 def test_an_edited_header_is_compiled_again_and_is_other_code(db, tmp_path):
     (tmp_path / "include").mkdir()
     space = calling(api.ExternalSource('#include "one.h"\n' + PLUS_ONE, includes=(tmp_path / "include",)))

@@ -5,7 +5,10 @@ from scipy import special
 from tvm import te, tirx
 
 import tunespace as ts
+from tests.support.candidates import assert_drawn_compute
+from tests.support.specs import reference_for
 from tunespace.api import Lowered
+from tunespace.workloads.sources import load_workload
 
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 88.7, 88.73, -87.4, -103.9, -104.1, 1e-40, 3e38, -3e38, 0.625, 1, 4]
 
@@ -33,3 +36,17 @@ def test_a_vectorised_function_calls_no_library_and_is_as_exact_as_one(name, exa
         assert np.max(np.abs(got - want)[ordinary] / np.spacing(np.abs(rounded[ordinary]))) <= ulps
     np.testing.assert_array_equal(got[~np.isfinite(rounded)], rounded[~np.isfinite(rounded)])
     assert np.signbit(got[1]) == np.signbit(rounded[1])
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "dense:16x64x32:bf16+bias+gelu",
+        "dense:8x32x8:bf16+residual+silu",
+        "dense:8x32x8:e4m3+bias+gelu",
+        "softmax:4x64:bf16",
+    ],
+)
+def test_a_function_of_a_narrow_float_converts_it_by_value(spec):
+    space = ts.resolve(only=["cpu-gemm", "cpu-loops"])
+    assert assert_drawn_compute(space, load_workload(spec), reference_for(spec), 1)

@@ -1,11 +1,19 @@
 """The whole way on a real GPU: search, store, and the delivered kernel."""
 
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+
 import pytest
+from tvm import te, tirx
+from tvm.s_tir import Schedule, dlight
 
 import tunespace as ts
 from tests.support.cases import CASES
 from tests.support.plugins import FAULTY, add_one
 from tests.support.values import arguments_for, assert_matches
+from tunespace.api import KernelRule, KnobSpace, Lowered
 from tunespace.store.store import Store
 from tunespace.workloads.sources import load_workload
 
@@ -74,3 +82,49 @@ def test_the_quick_way_to_call_takes_only_what_it_can_use_in_place(gpu, torch, d
     torch.testing.assert_close(out, want, atol=1e-3, rtol=0)
     with pytest.raises(ts.TunespaceError, match="B must be float32 of shape"):
         kernel(a, b.double(), out)
+
+
+def test_a_candidate_is_replayed_and_written_out_and_two_spaces_are_compared(gpu, cli, tmp_path):
+    spec = "matmul:512x512x512:f16"
+    for name in ("wmma-tiling", "simt-direct"):
+        (tmp_path / f"{name}.toml").write_text(f'only = ["{name}"]')
+    compared = cli(
+        "compare", "wmma-tiling.toml", "simt-direct.toml", spec, "--target=cuda", "--trials=2", "--json", status=1
+    )
+    (row,) = json.loads(compared.stdout)["workloads"]
+    assert row["ratio"] > 1.05  # the second has no tensor cores
+    shown = ts.candidate(row["base"]["candidate"], db=tmp_path / "tunespace.db", run=True, output=tmp_path / "folder")
+    assert (shown.now.kind, "mma_sync" in (tmp_path / "folder" / "source.cu").read_text()) == ("ok", True)
+    assert "2 calls" in subprocess.check_output([sys.executable, tmp_path / "folder" / "run.py", "2"], text=True)
+
+
+def test_a_dlight_rule_computes_the_right_values(gpu):
+    report = ts.check(
+        "gemv:1024x1024:f16", "cuda", components=[dlight.gpu.GEMV()], only="dlight-gemv", run=True, jobs=1
+    )
+    assert {candidate.correct for candidate in report.candidates} == {True}
+
+
+def test_the_source_that_nvcc_refuses_can_be_shown(gpu, db):
+    @dataclass(frozen=True)
+    class Refused(KernelRule):
+        def match(self, func, context):
+            return True
+
+        def knobs(self, match, context):
+            return KnobSpace({"only": (1,)})
+
+        def lower(self, match, knobs, context):
+            x = te.placeholder((1000,))
+            sch = Schedule(
+                te.create_prim_func(
+                    [x, te.compute((1000,), lambda i: tirx.call_extern("float32", "absent", x[i]), "y")]
+                )
+            )
+            sch.bind(sch.get_loops("y")[0], "threadIdx.x")
+            return Lowered(sch.mod)
+
+    space = ts.resolve("cuda", components=[Refused("refused")], only="refused")
+    (failed,) = ts.check(add_one(), space, jobs=1).candidates
+    shown = ts.candidate(failed.id, add_one(), space, db=db)
+    assert ('"absent" is undefined' in shown.now.details, "__global__" in shown.source) == (True, True)

@@ -8,7 +8,7 @@ import tvm.tirx.script.builder as T
 from tvm import tirx
 
 import tunespace as ts
-from tests.support.candidates import assert_drawn_compute
+from tests.support.candidates import assert_drawn_compute, drawn
 from tests.support.specs import reference_for
 from tests.support.values import arguments_for, assert_matches
 from tunespace import kit
@@ -185,3 +185,26 @@ def test_a_group_with_memories_of_its_own_may_have_any_of_its_transfers(members,
     ]
     space, spec = ts.resolve(components=parts, only="tiling"), "matmul:8x15x12:f32+bias"
     assert assert_drawn_compute(space, load_workload(spec), reference_for(spec), 2)
+
+
+def test_an_instruction_on_vectors_takes_a_vector():
+    parts = [Staged(members=("load_a", "load_b", "store"), rows=()), kit.CoreTensorization("tiling")]
+    space, spec = ts.resolve(components=parts, only="tiling"), "matmul:1x15x12:f32"
+    assert assert_drawn_compute(space, load_workload(spec), reference_for(spec), 2)
+
+
+def test_padded_buffers_of_different_types_do_not_share_the_storage_that_a_transfer_points_into():
+    @dataclass(frozen=True)
+    class Bytes(IntrinGroup):
+        def intrinsics(self, read_scope, write_scope):
+            def call(*buffers):
+                return tirx.call_extern("void", f"takes{len(buffers)}", *(each.access_ptr("rw") for each in buffers))
+
+            tile, total = Fragment("local.tiles", "int8", (8, 8)), Fragment("local.sums", "int32", (8, 8))
+            load = copy_intrinsic(replace(tile, scope=read_scope), tile, call)
+            store = copy_intrinsic(total, replace(total, scope=write_scope), call)
+            return [Intrinsics(kit.matmul_intrinsic(tile, tile, total, call), None, load, load, store)]
+
+    space = ts.resolve("llvm -num-cores 1", components=[Bytes("bytes"), kit.CoreTensorization("tiling")], only="tiling")
+    ((family, lowered),) = drawn(space, load_workload("matmul:60x30x140:i8"), 1)
+    assert "takes3" in space.backend.build(lowered, family.context).source

@@ -107,6 +107,23 @@ def test_an_intrinsic_that_does_not_match_says_where(slip, spec, difference):
     assert re.search(f"does not match the block: {difference}.*pairs.py:", fault.message)
 
 
+def test_fragments_that_cannot_be_multiplied_are_refused():
+    a, b, c = (kit.Fragment("global", "int8", shape) for shape in ((8, 16), (32, 16), (8, 32)))
+    with pytest.raises(ValueError, match=r"does not give c of 8x32 .* b_transposed is False"):
+        kit.matmul_intrinsic(a, b, c, lambda *_: None)
+
+
+def test_a_family_whose_every_sample_is_rejected_does_not_lose_in_silence(db):
+    @dataclass(frozen=True)
+    class Never(api.Postproc):
+        def apply(self, sch, context):
+            return api.Declined("never")
+
+    parts = [Pairs(), ByHand(), Never("never")]
+    with pytest.warns(UserWarning, match="every sample of family local was rejected: 4 x rejected: never"):
+        ts.tune(SPEC, components=parts, only=["by-hand", "cpu-loops"], trials=2, db=db, jobs=1)
+
+
 def test_a_scope_that_tvm_does_not_take_is_named():
     parts = [Pairs(scope="acme.sums"), kit.CoreTensorization("tiling")]
     (fault,) = ts.explain(SPEC, components=parts, only="tiling", in_process=True).faults

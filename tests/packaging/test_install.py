@@ -32,17 +32,23 @@ def env(tmp_path_factory):
     return env
 
 
-@pytest.mark.parametrize("flag", ["--kind=rule", "--kind=intrinsic", "--kind=kernel", "--kind=pass", "--cpp"])
-def test_a_new_plugin_installs_passes_its_tests_and_tunes(env, tool, flag):
-    if flag == "--cpp":
-        tool("cmake")
-    name = f"my-{flag.rpartition('=')[2].strip('-')}"
-    project = json.loads(env.run("tunespace", "new-plugin", name, flag, "--json").stdout)
-    env.install(f"./{name}")
-    assert f"{1 + (name == 'my-pass')} passed" in env.run("python", "-m", "pytest", name).stdout
-    tuned = env.run("tunespace", "tune", project["workload"], "--only", name, "--trials=2", "--json")
-    (task,) = json.loads(tuned.stdout)["tasks"]
-    assert (task["best"]["family"], task["failures"]) == (project["plugin"], {})
+def test_each_kind_of_new_plugin_installs_passes_its_tests_and_tunes(env, tool):
+    tool("cmake")
+    flags = [*(f"--kind={kind}" for kind in ("rule", "intrinsic", "accelerator", "kernel", "pass")), "--cpp"]
+    names = [f"my-{flag.rpartition('=')[2].strip('-')}" for flag in flags]
+    projects = [
+        json.loads(env.run("tunespace", "new-plugin", name, flag, "--json").stdout)
+        for name, flag in zip(names, flags, strict=True)
+    ]
+    env.install(*(f"./{name}" for name in names))
+    assert f"{len(names) + 1} passed" in env.run("python", "-m", "pytest", *names).stdout
+    script = """if True:
+        import json, sys, tunespace as ts
+        for project in json.loads(sys.argv[1]):
+            (task,) = ts.tune_model(project["workload"], project["target"], only=project["plugin"], trials=2).tasks
+            assert (task.best.family, task.failures) == (project["plugin"], {}), project
+        """
+    env.run("python", "-c", script, json.dumps(projects))
     assert "already exists" in env.run("tunespace", "new-plugin", "bin", status=2).stderr
 
 

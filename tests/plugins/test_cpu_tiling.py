@@ -12,7 +12,8 @@ from tunespace.workloads.sources import load_workload
 
 
 def assert_candidates_match(workload, reference):
-    families = assert_drawn_compute(ts.resolve("host"), workload, reference, 3)
+    space = ts.resolve("host", options={"unroll": {"steps": [0, 16, 64]}})  # LLVM takes half a minute on 256 halves
+    families = assert_drawn_compute(space, workload, reference, 3)
     assert "cpu_tiling/loops" in {family.name for family in families}
 
 

@@ -30,7 +30,7 @@ needs_no_amx = pytest.mark.skipif(
 
 # A spec, and the knobs left, held, copy_a, copy_b, m_panels, n_panels and depth.
 CASES = [
-    ("dense:70x100x128:bf16+gelu+bias", "b b shared none 2 1 2"),
+    ("dense:70x100x128:bf16+bias+gelu", "b b shared none 2 1 2"),
     ("dense:64x96x96:bf16:f32:f32", "a a none private 1 1 3"),
     ("dense:1x50x128:i8", "b a private none 1 1 2"),
     ("dense:19x70x131:u8i8+bias+relu", "b b private private 1 3 2"),

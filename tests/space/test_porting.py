@@ -53,6 +53,10 @@ def test_none_keeps_rules_away_and_an_unknown_name_is_said():
         assert ts.tune(annotated("absent"), trials=0, jobs=1).family == "cpu_tiling/gemm"
 
 
+def test_the_names_that_tvms_pooling_carries_change_nothing():
+    assert load_workload(annotated("meta_schedule.pool_max")).fingerprint == load_workload(annotated(None)).fingerprint
+
+
 def test_stock_metaschedule_gets_the_annotated_sketches_too():
     sketches = ts.resolve().meta_schedule().generate_design_space(load_workload(annotated("test_thirds")).mod)
     assert sketches

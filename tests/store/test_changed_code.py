@@ -9,7 +9,7 @@ import tunespace as ts
 from tests.conftest import register
 from tests.support.cycles import CLOCK, plugin
 from tests.support.pairs import Pairs
-from tests.support.plugins import add_one
+from tests.support.plugins import add_one, rule
 from tunespace import kit
 from tunespace.space.registry import installed
 from tunespace.store.store import Store
@@ -52,6 +52,19 @@ def test_a_mended_candidate_is_tried_again(tune):
     assert tune(FIRST).best.cycles == 10
 
 
+def test_a_mended_family_gets_a_trial_though_the_others_records_fill_the_budget(install, db):
+    def families_tried():
+        ts.tune(add_one(), trials=1, db=db, jobs=1)
+        with Store(db) as store:
+            return sorted({record.family for _, record in store.history()})
+
+    install("acme", rule("slip", "return 1 / 0"))
+    with pytest.warns(UserWarning, match="ZeroDivisionError"):
+        assert families_tried() == ["cpu_tiling/loops"]
+    install("acme", rule("slip", "sch.split(block.loops[0], [None, 10]); return [sch]"))
+    assert families_tried() == ["acme", "cpu_tiling/loops"]
+
+
 def test_a_mended_intrinsic_in_a_script_is_tried_again(db):
     choices = {"only": "tiles", "jobs": 1, "db": db, "trials": 1}
     rule = kit.CoreTensorization("tiles", rows=(2,), columns=(1,), k_unroll=(1,))
@@ -87,7 +100,7 @@ def test_without_tuning_a_slowed_record_does_not_keep_its_time(tune, install, db
 def test_a_record_that_no_longer_rebuilds_gives_way(tune, install, db, tmp_path):
     tune(FIRST)
     install("acme", plugin({"a": 30, "c": 20}))
-    with pytest.warns(UserWarning, match="the next best record takes its place: .* no longer rebuilds"):
+    with pytest.warns(UserWarning, match="the next best takes its place, 20 cycles .* no longer rebuilds"):
         assert ts.export(add_one(2000), tmp_path / "next.so", db=db, require_tuned=True).tuned_calls == 1
     install("acme", plugin({"x": 70, "y": 60, "z": 80}))
     with pytest.warns(UserWarning, match="nor can any other"):
@@ -123,6 +136,13 @@ def test_a_first_export_needs_no_tuning_where_records_are_shipped(shipped, db, t
 def test_shipped_records_seed_a_search_and_are_not_counted(shipped, tune, db, size, target):
     task = tune(WAYS, size, target, trials=1, shipped=[shipped])
     assert (task.trials, task.new_trials, task.best.knobs, stored(db)) == (1, 1, {"way": "c"}, [10])
+
+
+def test_a_users_slower_record_does_not_hide_a_shipped_one_and_resuming_tries_it(shipped, tune, install, db):
+    assert tune(WAYS, target=TUNED_FOR, trials=1).best.cycles == 30
+    install("acme", plugin(WAYS, shipped=[shipped]))
+    assert ts.best(add_one(2000), TUNED_FOR, db=db).cycles == 10
+    assert tune(WAYS, target=TUNED_FOR, trials=2, shipped=[shipped]).best.cycles == 10
 
 
 def test_a_compatible_targets_winner_is_only_a_guess(shipped, db):

@@ -172,7 +172,7 @@ class Backend(Component):
     def generate(self, lowered: Lowered, target: tvm.target.Target) -> tvm.runtime.Module:
         """Run TVM's lowering and code generation."""
         mod = _with_booleans_one_by_one(lowered.mod) if "gpu" in target.keys else lowered.mod
-        with tvm.transform.PassContext(config=_pass_options(mod)), target:
+        with tvm.transform.PassContext(config=_pass_options(mod, "gpu" in target.keys)), target:
             return tvm.tirx.build(mod, target, pipeline=lowered.pipeline)
 
     def source_of(self, lowered: Lowered, context: Context) -> str:
@@ -264,15 +264,22 @@ def _with_booleans_one_by_one(mod: tvm.IRModule) -> tvm.IRModule:
     return tvm.IRModule(functions, mod.attrs, mod.global_infos)
 
 
-def _pass_options(mod: tvm.IRModule) -> dict[str, bool]:
+def _pass_options(mod: tvm.IRModule, is_gpu: bool) -> dict[str, bool]:
     """The options that TVM's lowering needs for `mod`."""
     loops: list[tvm.tirx.For] = []
     blocks: list[tvm.s_tir.SBlock] = []
-    tvm_ffi.structural_walk(mod, [(tvm.tirx.For, loops.append), (tvm.s_tir.SBlock, blocks.append)])
+    calls: list[tvm.ir.Call] = []
+    tvm_ffi.structural_walk(
+        mod, [(tirx.For, loops.append), (tvm.s_tir.SBlock, blocks.append), (tvm.ir.Call, calls.append)]
+    )
     pipelined = any("software_pipeline_async_stages" in loop.annotations for loop in loops)
     # An early pass lets shared buffers of different types share storage, and a later one refuses a pointer
     # into the result ("tvm_access_ptr element type must match"). merge_static_smem stops the first. It is
     # not on always, because cross-thread reductions do not build with it.
     views = [view.buffer for block in blocks for view in block.match_buffers]
     mixed = len({str(view.dtype) for view in views if view.scope().startswith("shared")}) > 1
+    # The same happens to the global buffers that an intrinsic or an external function gets a pointer into.
+    pointers = (call for call in calls if getattr(call.op, "name", "").endswith("tvm_access_ptr"))
+    buffers = [data.args[0] for call in pointers if isinstance(data := call.args[1], tvm.ir.Call) and data.args]
+    mixed |= any(isinstance(buffer, Var) and buffer.scope() == "global" for buffer in buffers) and not is_gpu
     return {"tirx.use_async_copy": pipelined, "tirx.merge_static_smem": mixed}

@@ -28,6 +28,8 @@ class ExternalSource:
     """The name and version of the library whose headers are in `includes`."""
     cache: Path | None = None
     """A folder for the compiled object, in place of the usual cache."""
+    name: str = "source.c"
+    """What a C compiler's messages call the file."""
 
     @property
     def headers(self) -> str:
@@ -44,10 +46,14 @@ def compile_c(source: ExternalSource, compiler: str) -> tvm.runtime.Module:
 
     def make() -> bytes:
         with tempfile.TemporaryDirectory(prefix="tunespace-") as name:
-            (folder := Path(name)).joinpath("source.c").write_text(source.text, encoding="utf-8")
+            file = (folder := Path(name)) / Path(source.name).name
+            file.write_text(source.text, encoding="utf-8")
             includes = [f"-I{Path(include).resolve()}" for include in source.includes]
-            run_tool([compiler, "-c", "-O2", "-fPIC", "-xc", *source.flags, *includes, "source.c"], folder)
-            return (folder / "source.o").read_bytes()
+            run_tool(
+                [compiler, "-c", "-O2", "-fPIC", "-xc", *source.flags, *includes, f"./{file.name}", "-o", "out.o"],
+                folder,
+            )
+            return (folder / "out.o").read_bytes()
 
     return cached_object(
         json.dumps([source.text, source.flags, source.headers, _version(compiler)]), make, source.cache

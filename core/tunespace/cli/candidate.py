@@ -64,7 +64,7 @@ def candidate(
             say(f"--- {name} ---\n{text or 'It does not get this far.'}\n")
         say(f"candidate {report.id} of {report.workload} for {report.target}, family {report.family}")
         for stored in report.stored:
-            _show("stored", stored, is_whole=stored is report.stored[-1] and not report.now.details)
+            _show("stored", stored, is_whole=stored is report.stored[-1] and report.now.kind == "built")
         _show("now", report.now, is_whole=True)
         if report.files:
             say(f"wrote to {output}: {', '.join(report.files)}")

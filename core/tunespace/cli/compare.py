@@ -21,6 +21,7 @@ from tunespace.units import duration
 if TYPE_CHECKING:
     from tunespace.operations.compare import Side
     from tunespace.space.space import Space
+    from tunespace.space.targets import TargetLike
 
 _SPACE_HELP = "A lock, a space file, the name of a rule set, or `default`."
 
@@ -54,8 +55,11 @@ def compare(
     if not (isfinite(threshold) and threshold > 0):
         raise TunespaceError(f"the threshold is a ratio of times, such as 1.05, and not {threshold}")
     fork_server()
-    first = _space(base, target)
-    spaces = first, _space(new, target if target or not first.is_locked else first.target.key)
+    locked = {
+        name: flags.resolved(target, Path(name), None, None, None, None, None) for name in (base, new) if _is_lock(name)
+    }
+    shared = target or next((space.target for space in locked.values()), None)
+    spaces = locked.get(base) or _unlocked(base, shared), locked.get(new) or _unlocked(new, shared)
     from tunespace.operations import compare as operation
     from tunespace.operations.list_tasks import nothing_to_tune, plan
     from tunespace.operations.tune import search_options
@@ -92,17 +96,21 @@ def compare(
         raise typer.Exit(1)
 
 
-def _space(name: str, target: str | None) -> Space:
-    if name.strip().lower() == "default":
-        return flags.resolved(target, None, None, None, None, None, None)
-    if not (path := Path(name)).exists() and not path.suffix:
-        return flags.resolved(target, None, name, None, None, None, None)
-    is_lock = "hash" in read_toml(path, "lock or space file", LOCK_FORMAT)
-    return flags.resolved(target, path if is_lock else None, None, None if is_lock else path, None, None, None)
+def _is_file(name: str) -> bool:
+    return Path(name).is_file() or bool(Path(name).suffix)
+
+
+def _is_lock(name: str) -> bool:
+    return _is_file(name) and "hash" in read_toml(Path(name), "lock or space file", LOCK_FORMAT)
+
+
+def _unlocked(name: str, target: TargetLike | None) -> Space:
+    rule_set = None if _is_file(name) or name.strip().lower() == "default" else name
+    return flags.resolved(target, None, rule_set, Path(name) if _is_file(name) else None, None, None, None)
 
 
 def _cell(side: Side) -> str:
-    return f"{duration(side.seconds)} ({side.family})" if side.seconds else "none"
+    return f"{duration(side.seconds, side.cycles)} ({side.family})" if side.seconds else "none"
 
 
 def _ratio(ratio: float | None) -> str:

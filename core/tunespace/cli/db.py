@@ -59,11 +59,14 @@ def show(
             texts = flags.texts(wants_text and best_result(store, summary), script=script, trace=trace, source=source)
             failures = failures_of(store, summary)
             documents.append({**_describe(summary), "fastest": fastest, "failures": failures, **texts})
+            documents[-1]["superseded"] = summary.records - len({each.candidate for each in store.records(summary.key)})
     if json:
         emit({"workloads": documents})
         return
     for document in documents:
         say(f"{document['name']} for {document['target']} on {document['device']}: {document['records']} records")
+        if document["superseded"]:
+            say(f"{document['superseded']} of them are earlier records of candidates that have been tried again.")
         fastest = document["fastest"]
         rows = [
             (
@@ -79,7 +82,8 @@ def show(
         if fastest and min(row["seconds"] for row in fastest) < fastest[0]["seconds"]:
             say("A time that is not confirmed was taken once and briefly, and does not outrank the finalists'.")
         for failure in document["failures"][:top]:
-            say("{count} x {class}: {reason} ({component}), such as candidate {candidates[0]}".format_map(failure))
+            line = "{count} x {class}: {reason} ({component}), such as candidate {candidates[0]}".format_map(failure)
+            say(line + ("" if failure["is_of_latest_space"] else "; from an earlier space, and not tried since"))
         for name in ("script", "trace", "source"):
             if name in document:
                 say(f"--- {name} ---\n{document[name]}")

@@ -15,6 +15,7 @@ from tunespace.errors import TunespaceError
 if TYPE_CHECKING:
     from tunespace.graph.sources import Model
     from tunespace.space.space import Space
+    from tunespace.space.targets import TargetLike
     from tunespace.workloads.workload import Workload
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
@@ -57,7 +58,7 @@ def load_tvm() -> None:
 
 
 def resolved(
-    target: str | None,
+    target: TargetLike | None,
     lock: Path | None,
     rule_set: str | None,
     space: Path | None,

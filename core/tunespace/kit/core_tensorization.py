@@ -61,11 +61,7 @@ class CoreTensorization(ScheduleRule):
         self, sch: Schedule, block: SBlockRV, con: Contraction, ins: Instruction, context: Context
     ) -> list[Schedule] | Declined:
         target = context.target
-        if (
-            ins.members.keys() <= {"compute", "init"}
-            and ins.a.scope == ins.b.scope == "global"
-            and "." not in ins.c.scope
-        ):
+        if not ins.has_own_memories:
             if not target.is_cpu:
                 return Declined(f"{ins.group} has no loads and no memories of its own, so it needs a CPU")
             return sketch_each(sch, [ins], lambda copy, _: self._tile(copy, block, con, ins, target))

@@ -49,6 +49,12 @@ class Instruction:
     members: dict[str, str]
 
     @property
+    def has_own_memories(self) -> bool:
+        """Whether its tiles have to be moved to it, as opposed to being read from global memory into registers."""
+        has_transfers = bool(self.members.keys() - {"compute", "init"})
+        return has_transfers or not self.a.scope == self.b.scope == "global" or "." in self.c.scope
+
+    @property
     def layout(self) -> dict[str, bool]:
         """The keywords with which `to_matmul` lays the operands out as this instruction reads them."""
         return {"a_transposed": self.a_transposed, "b_transposed": self.b_transposed}

@@ -29,6 +29,9 @@ def fill_intrinsic(result: Fragment, emit: Emit) -> s_tir.TensorIntrin:
 def copy_intrinsic(source: Fragment, result: Fragment, emit: Emit) -> s_tir.TensorIntrin:
     """Make a load or a store intrinsic, which copies `source` to `result`."""
 
+    if (source.shape, source.dtype) != (result.shape, result.dtype):
+        raise ValueError(f"a copy changes neither shape nor type, and this one is from {source} to {result}")
+
     def meaning(axes: Sequence[Var], a: Var, c: Var) -> None:
         T.buffer_store(c, a[tuple(axes)], axes)
 
@@ -48,7 +51,13 @@ def matmul_intrinsic(
         x, y = left[(k, *i) if a_transposed else (*i, k)], right[j, k] if b_transposed else right[k, j]
         T.buffer_store(total, total[(*i, j)] + x.astype(c.dtype) * y.astype(c.dtype), [*i, j])
 
-    extents = (*c.shape, b.shape[1 if b_transposed else 0])
+    (*rows, depth), (b_depth, columns) = a.shape[:: -1 if a_transposed else 1], b.shape[:: -1 if b_transposed else 1]
+    if (depth, (*rows, columns)) != (b_depth, tuple(c.shape)):
+        raise ValueError(
+            f"a of {a} times b of {b} does not give c of {c}; "
+            f"a_transposed is {a_transposed} and b_transposed is {b_transposed}"
+        )
+    extents = (*c.shape, depth)
     return _intrinsic([a, b, c], extents, "S" * len(c.shape) + "R", meaning, emit)
 
 

@@ -59,7 +59,9 @@ def matching_instructions(
             needed = " or ".join(sorted({getattr(instruction, operand).dtype for instruction in offered}))
             return Declined(f"{label} is {dtype}; needs {needed}")
         offered = fitting
-    if not con.m or not con.n:
+    if not con.m:  # TVM cannot pad an axis that is not there, so only an instruction on vectors takes a vector
+        offered = [instruction for instruction in offered if instruction.m == 1 and instruction.has_own_memories]
+    if not offered or not con.n:
         return Declined("one operand is a vector, so a matrix instruction would mostly multiply padding")
     offered.sort(key=lambda ins: (ins.a_transposed != con.a_transposed) + (ins.b_transposed != con.b_transposed))
     nearest: dict[str, Instruction] = {}

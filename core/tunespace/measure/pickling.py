@@ -1,9 +1,8 @@
 """Sending a script's own objects to a worker, which has never run the script."""
 
 import io
-import marshal
 import pickletools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import CodeType
 from typing import Any
 
@@ -17,13 +16,17 @@ class _Pickler(cloudpickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):  # cloudpickle would drop its file's name, which a rule's fault has to give
-            return marshal.loads, (marshal.dumps(value),)
+            return _code_in_file, (*self.dispatch_table[CodeType](value), value.co_filename)
         if isinstance(value, type) and _is_derived(value):
             return derived_object, (value._cls,)  # type: ignore[attr-defined]
         if _is_derived(type(value)):
             fields = {name: field for name, field in vars(value._inst).items() if name != "_outer"}
             return _derived_instance, (value._cls, fields)
         return super().reducer_override(value)
+
+
+def _code_in_file(make: Callable[..., CodeType], arguments: tuple[Any, ...], file: str) -> CodeType:
+    return make(*arguments).replace(co_filename=file)
 
 
 def _is_derived(cls: type) -> bool:

@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 
 import psutil
 
-from tunespace.errors import TunespaceError
+from tunespace.errors import TunespaceError, without_scratch_folders
 from tunespace.machine import free_memory
 from tunespace.measure.fork_server import fork_server
 
@@ -97,6 +97,8 @@ class LocalWorker:
 
 def _death(code: int, last_words: str) -> str:
     if code >= 0:
-        return f"its process exited with status {code}" + (f": {last_words[:200]}" if last_words else "")
+        return f"its process exited with status {code}" + (
+            f": {without_scratch_folders(last_words)[:200]}" if last_words else ""
+        )
     hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
     return f"its process died of {signal.Signals(-code).name}{hint}"

@@ -8,7 +8,7 @@ from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
 
-from tunespace.api import Backend, Binary, Numerics, ShippedRecords, Target
+from tunespace.api import Backend, Binary, Declined, Numerics, ShippedRecords, Target
 from tunespace.errors import TunespaceError
 from tunespace.options import with_options
 from tunespace.runtime.result import Result, Unchecked, up_to_date
@@ -23,6 +23,7 @@ from tunespace.store.provenance import Provenance
 from tunespace.store.records import Key, Record
 from tunespace.store.shipped import open_shipped
 from tunespace.store.store import DEFAULT_PATH, Store
+from tunespace.units import duration
 from tunespace.workloads.sources import WorkloadLike, load_workload
 from tunespace.workloads.workload import Workload
 
@@ -43,8 +44,8 @@ def best(
     """The fastest stored kernel of `func` for `target`, or None if there is none.
 
     It may come from any space that loses no more precision than `numerics` allows; under a `lock`, only from that
-    one. Records from this machine's model of device come before those from others, then imported ones, and then
-    those that plugins ship. A record whose plugin has changed is built again: if its code differs it is timed again,
+    one. The records that plugins ship compete too. Those from this machine's model of device come first, and
+    imported ones last. A record whose plugin has changed is built again: if its code differs it is timed again,
     and if it no longer builds it gives way to the next best, with a warning. The store is not written to.
     """
     workload = load_workload(func)
@@ -97,26 +98,39 @@ class Lookup:
 
         With `even_broken`, a workload none of whose records rebuilds gets one all the same, which fails when used.
         """
-        found, last_resorts = dict[str, Result](), dict[str, Result]()
+        found, last_resorts, standings = dict[str, Result](), dict[str, Result](), dict[str, tuple[float, ...]]()
         for store in self.stores():
             provenance = Provenance(store, self.space)
-            for workload in (workload for workload in workloads if workload.fingerprint not in found):
-                if leaders := self._leaders(store, provenance, workload):
-                    result, is_usable = _first_usable(leaders, store, provenance, workload, self._can_build)
-                    (found if is_usable else last_resorts).setdefault(workload.fingerprint, result)
+            for workload in workloads:
+                leaders, fingerprint = self._leaders(store, provenance, workload), workload.fingerprint
+                if not leaders or (fingerprint in found and self._preference(*leaders[0]) >= standings[fingerprint]):
+                    continue
+                result, is_usable = _first_usable(leaders, store, provenance, workload, self._can_build)
+                standing = (*self._preference(*leaders[0])[:-1], result.seconds)
+                if not is_usable:
+                    last_resorts.setdefault(fingerprint, result)
+                elif fingerprint not in found or standing < standings[fingerprint]:
+                    found[fingerprint], standings[fingerprint] = result, standing
         return {**last_resorts, **found} if even_broken else found
 
     @cached_property
     def _can_build(self) -> bool:
         return bool(self.backend.compiler(self.target))
 
+    @cached_property
+    def _device_here(self) -> str | Declined:
+        return self.backend.device_name(self.target)
+
+    def _preference(self, key: Key, record: Record) -> tuple[float, ...]:
+        return key.device != self._device_here, key.device == IMPORTED, record.rank[1]
+
     def _leaders(self, store: Store, provenance: Provenance, workload: Workload) -> list[tuple[Key, Record]]:
         """A workload's valid records that may answer, in the order of preference."""
-        spaces, here = provenance.allowed_spaces(self.numerics.enabled), self.backend.device_name(self.target)
+        spaces = provenance.allowed_spaces(self.numerics.enabled)
         summaries = [summary for fingerprint in workload.forms for summary in store.summaries(fingerprint)]
         keys = [summary.key for summary in summaries if summary.key.target == self.target.key]
         leaders = [(key, record) for key in keys for record in store.fastest(key, spaces, _MOST_LEADERS)]
-        return sorted(leaders, key=lambda pair: (pair[0].device != here, pair[0].device == IMPORTED, pair[1].rank))
+        return sorted(leaders, key=lambda pair: (*self._preference(*pair)[:-1], pair[1].rank))
 
 
 def _first_usable(
@@ -141,12 +155,16 @@ def _first_usable(
                 break
     if not results and (unchecked := [result for result, error in unusable if isinstance(error, Unchecked)]):
         return unchecked[0], True  # it may well be right, so using it says to go where the device is
-    if unusable:
-        instead = "the next best record takes its place" if results else "nor can any other"
-        warnings.warn(
-            f"the best record of {workload.name} cannot be used, and {instead}: {unusable[0][1]}", stacklevel=1
-        )
-    return (min(results, key=_SECONDS), True) if results else (unusable[0][0], False)
+    chosen = min(results, key=_SECONDS, default=None)
+    for first, cause in unusable[:1]:
+        instead = f"the next best takes its place, {_described(chosen)}" if chosen else "nor can any other"
+        heading = f"the best record of {workload.name}, {_described(first)}, cannot be used"
+        warnings.warn(f"{heading}, and {instead}: {cause}", stacklevel=1)
+    return (chosen, True) if chosen else (unusable[0][0], False)
+
+
+def _described(result: Result) -> str:
+    return f"{duration(result.seconds, result.cycles)} of family {result.family}"
 
 
 def result_of(

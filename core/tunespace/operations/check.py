@@ -1,11 +1,14 @@
 """Compile a sample of a space's candidates to machine code. That needs no device; checking their values does."""
 
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
 from operator import attrgetter
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 from tunespace.api import Binary, Declined
@@ -20,11 +23,12 @@ from tunespace.search.bound_family import Candidate
 from tunespace.search.builds import Builds
 from tunespace.search.kinds import samplers_for
 from tunespace.search.options import SearchOptions
-from tunespace.search.sampler import Sampler, faults_of, reasons_of
+from tunespace.search.sampler import Sampler, all_rejected, faults_of, reasons_of
 from tunespace.space.outcomes import Failure
 from tunespace.space.resolver import space_for
 from tunespace.space.space import Space
 from tunespace.space.targets import TargetLike
+from tunespace.toolchain.tools import undefined_symbols
 from tunespace.workloads.sources import WorkloadLike, load_workload
 from tunespace.workloads.workload import Workload
 
@@ -95,6 +99,8 @@ def check(
         for candidate in try_candidates(drawn, workload, space, pool, runner if run else None):
             checked.append(candidate)
             observer(candidate)
+        for warning in all_rejected(samplers) if checked else ():
+            warnings.warn(warning, stacklevel=2)
         faults = faults_of(samplers)
         return CheckReport(
             checked, [each.message for each in faults], reasons_of(samplers), [each.traceback for each in faults]
@@ -113,16 +119,29 @@ def try_candidates(
     builds = Builds(pool, SearchOptions().build_timeout)
     futures = [builds.submit(sampler.assignment, each.recipe, sampler.survey.build_cost) for sampler, each in drawn]
     reference = build_reference(workload, space.backend, space.target) if runner and drawn else None
+    linked = set[Sampler]()
     for (sampler, candidate), future in zip(drawn, futures, strict=True):
         outcome: object = (built := builder.built(future, anchor := sampler.family.anchor.name))
         correct = None
         if runner and reference and isinstance(built, Binary):
             runner.load(workload, reference)
             correct = not isinstance(outcome := runner.measure(built, anchor, to_beat=0), Failure)
+        elif isinstance(built, Binary) and sampler not in linked:
+            linked.add(sampler)  # one candidate stands for its family, since looking takes as long as linking
+            _warn_of_undefined_symbols(built, candidate, space)
         checked = Checked(candidate.id, candidate.family, isinstance(built, Binary), None, correct)
         if isinstance(outcome, Failure):
             checked = replace(checked, reason=outcome.reason, failure=outcome.kind, details=outcome.details)
         yield checked
+
+
+def _warn_of_undefined_symbols(binary: Binary, candidate: Candidate, space: Space) -> None:
+    if binary.library is None or isinstance(linker := space.backend.linker(space.target), Declined):
+        return
+    with NamedTemporaryFile(suffix=".so") as file, suppress(RuntimeError):  # a back end may make another kind of file
+        Path(file.name).write_bytes(binary.library)
+        if undefined := undefined_symbols(Path(file.name), linker):
+            warnings.warn(f"family {candidate.family} calls what nothing defines: {', '.join(undefined)}", stacklevel=1)
 
 
 def in_turns(samplers: Sequence[Sampler]) -> Iterator[tuple[Sampler, Candidate]]:

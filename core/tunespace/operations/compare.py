@@ -8,6 +8,7 @@ from statistics import geometric_mean
 
 from tunespace.errors import TunespaceError
 from tunespace.graph.tasks import ModelTask
+from tunespace.measure.loading import cycles_on
 from tunespace.measure.open_site import Remote, open_site
 from tunespace.measure.reference import build_reference
 from tunespace.measure.runner import Runner
@@ -25,6 +26,7 @@ class Side:
     """One space's winner for one workload."""
 
     seconds: float | None = None
+    cycles: int | None = None
     family: str = ""
     candidate: str = ""
     reason: str = ""
@@ -71,13 +73,14 @@ def compare(
     for workload in workloads:
         winners = [_winner(workload, *each, db, seed, jobs) for each in zip((base, new), options, strict=True)]
         times = iter(_in_turns(workload, [each for each in winners if isinstance(each, Result)], new, options[1]))
-        sides = [
-            Side(reason=each) if isinstance(each, str) else Side(next(times), each.family, each.candidate)
-            for each in winners
-        ]
+        sides = [Side(reason=each) if isinstance(each, str) else _side(each, next(times), new) for each in winners]
         comparisons.append(Comparison(workload.name, *sides))
         observer(comparisons[-1])
     return comparisons
+
+
+def _side(winner: Result, seconds: float, space: Space) -> Side:
+    return Side(seconds, cycles_on(space, seconds), winner.family, winner.candidate)
 
 
 def _winner(

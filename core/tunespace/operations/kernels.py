@@ -58,6 +58,8 @@ def choose_kernels(model: Model, lookup: Lookup, require_tuned: bool, jobs: int 
     results = lookup.results(workloads)
     lacking = [workload for workload in workloads if workload.fingerprint not in results]
     no_record = f"has no record for {lookup.target.name} in {lookup.db}"
+    if lookup.space is not None and lookup.space.is_locked:
+        no_record += ", or in a plugin, from the locked space; records of other spaces do not count under a lock"
     fallbacks = [Fallback(each.label, each.reason) for each in model.functions if each.reason and not each.is_kept]
     if require_tuned and (fallbacks or lacking):
         reasons = [f"{each.name} {each.reason}" for each in fallbacks] + [f"{w.name} {no_record}" for w in lacking]

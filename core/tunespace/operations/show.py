@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tunespace.errors import TunespaceError, unknown
-from tunespace.store.records import Summary, cycles_of
+from tunespace.store.records import Record, Summary, cycles_of
 from tunespace.store.store import FORMER, Store
 from tunespace.textfiles import write_text
 
@@ -55,13 +55,15 @@ def fastest_of(store: Store, summary: Summary, count: int) -> list[dict[str, Any
 
 def failures_of(store: Store, summary: Summary) -> list[dict[str, Any]]:
     """Each way in which candidates failed when they were last tried, with their ids. The commonest is first."""
-    ways = defaultdict[tuple[str, str, str], list[str]](list)
-    for record in {record.candidate: record for record in store.records(summary.key)}.values():
+    records, ways = store.records(summary.key), defaultdict[tuple[str, str, str], list[Record]](list)
+    for record in {record.candidate: record for record in records}.values():
         if record.outcome != "ok":
-            ways[record.outcome, record.reason, record.component].append(record.candidate)
+            ways[record.outcome, record.reason, record.component].append(record)
     return [
-        {"class": kind, "reason": why, "component": who, "count": len(ids), "candidates": ids}
-        for (kind, why, who), ids in sorted(ways.items(), key=lambda way: -len(way[1]))
+        {"class": kind, "reason": why, "component": who, "count": len(alike)}
+        | {"candidates": [each.candidate for each in alike]}
+        | {"is_of_latest_space": any(each.space == records[-1].space for each in alike)}
+        for (kind, why, who), alike in sorted(ways.items(), key=lambda way: -len(way[1]))
     ]
 
 

@@ -53,7 +53,10 @@ class LoadedModel:
         self._home = home
         module, self._manifest = open_library(path)
         if self._manifest["inputs"] is None:
-            raise TunespaceError(f"{path} has no `main` that takes only tensors; load it with tvm.runtime.load_module")
+            raise TunespaceError(
+                f"{path} has no `main` that takes only tensors and returns its results, as a model's does; "
+                "load it with tvm.runtime.load_module"
+            )
         self.inputs = tuple(entry["name"] for entry in self._manifest["inputs"])
         self.outputs = tuple(self._manifest["outputs"])
         target = recorded_target(self._manifest["target"], installed())

@@ -15,7 +15,7 @@ from tunespace.search.finals import confirm
 from tunespace.search.kinds import kind_of, samplers_for
 from tunespace.search.pipeline import Observer, Pipeline, Stage
 from tunespace.search.recall import recall
-from tunespace.search.sampler import faults_of
+from tunespace.search.sampler import all_rejected, faults_of
 from tunespace.search.task import Task
 from tunespace.space.given import HAND_WRITTEN, ScheduleLike, given_family
 from tunespace.space.space import Space
@@ -61,6 +61,8 @@ class Search:
             for fault in faults_of([strategy.sampler for strategy in task.strategies]):
                 warnings.warn(f"{fault.message}; `tunespace explain --traceback` shows more", stacklevel=1)
         self.budget.charge("starting")
+        for task in tasks:  # a family that has been mended gets a trial even if the others' records leave none
+            self._try(task, [guess for strategy in task.mended for guess in strategy.first(task.known)])
         self._rebuild_doubted()
         for task in tasks:  # a user's own schedule is measured even if no trial is left
             for strategy in task.strategies:
@@ -68,6 +70,10 @@ class Search:
                     self._try(task, strategy.first(task.known))
         self._spend_budget()
         for task in tasks:
+            for warning in all_rejected(
+                [each.sampler for each in task.strategies if task.best < inf and not each.records]
+            ):
+                warnings.warn(f"{task.workload.name}: {warning}", stacklevel=1)
             confirm(task, self.site, self.store, self.provenance, self.budget.options)
         self.budget.charge("finals")
 

@@ -13,7 +13,7 @@ from tunespace.store.store import Store
 
 
 def recall(task: Task, space: Space, store: Store, provenance: Provenance) -> None:
-    """Count the task's stored records, or doubt them. A task without any starts from what won elsewhere."""
+    """Count the task's stored records, or doubt them. What won elsewhere is tried first."""
     families = {strategy.family.name: strategy.sampler.assignment.bound for strategy in task.strategies}
     spaces, histories = provenance.allowed_spaces(), defaultdict[str, list[Record]](list)
     for record in store.records(task.key):
@@ -33,7 +33,10 @@ def recall(task: Task, space: Space, store: Store, provenance: Provenance) -> No
             task.known.add(candidate.id)
             task.doubted.append(candidate)
             task.earlier[candidate.id] = list(filter(provenance.has_its_clock, histories[candidate.id]))
-    if not task.records and not task.doubted:
-        stores = chain([store], open_shipped(space.shipped))
-        for seed in find_seeds(stores, task.workload, space.target, space.families):
-            task.strategy(seed.family).hint(seed.recipe)
+    if histories:
+        tried, earlier = ({getattr(each[-1], field) for each in histories.values()} for field in ("family", "space"))
+        untried = (strategy for strategy in task.strategies if strategy.family.name not in tried)
+        task.mended = [each for each in untried if provenance.has_changed_since(earlier, each.family)]
+    stores = chain([] if histories else [store], open_shipped(space.shipped))
+    for rank, seed in enumerate(find_seeds(stores, task.workload, space.target, space.families)):
+        task.hint(seed.family, seed.recipe, rank)

@@ -115,6 +115,12 @@ def faults_of(samplers: Sequence[Sampler]) -> list[Fault]:
     return list({answer.reason: Fault(answer.reason, answer.details) for answer in answers if answer.is_fault}.values())
 
 
+def all_rejected(samplers: Sequence[Sampler]) -> list[str]:
+    """A warning for each family that applies to the function, and has had every one of its samples rejected."""
+    barren = (sampler for sampler in samplers if sampler.draws and sampler.rejections.total() == sampler.draws)
+    return [f"every sample of family {each.family.name} was rejected: {reasons_of([each])[0]}" for each in barren]
+
+
 def reasons_of(samplers: Sequence[Sampler], records: Sequence[Record] = ()) -> list[str]:
     """Say why there is no valid candidate: the commonest failures and rejections, and then the rules' refusals."""
     counts, examples = count_failures(records), {way_of_failing(record): record.candidate for record in records}

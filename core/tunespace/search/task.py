@@ -43,6 +43,8 @@ class Task:
     """The stored records of those candidates, the latest last."""
     lost: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     """By family: why each of the doubted candidates that had a time no longer builds."""
+    mended: list[Strategy] = field(default_factory=list)
+    """The families that have no record here, and whose plugin has changed since the task was last tuned."""
     new_trials: int = 0
     obstacle: str = ""
     """Why none of the task's candidates can be checked; empty if they can."""
@@ -72,6 +74,11 @@ class Task:
         newer = {record.candidate: record for record in changed}
         for records in (self.records, *(strategy.records for strategy in self.strategies)):
             records[:] = [newer.get(record.candidate, record) for record in records]
+
+    def hint(self, family: str, recipe: str, rank: int) -> None:
+        """Have a family start with whatever is most like `recipe`, before any family with a later `rank` or none."""
+        (strategy := self.strategy(family)).hint(recipe)
+        self._credit[strategy] = max(self._credit[strategy], 1 / (1 + rank))
 
     def strategy(self, family: str) -> Strategy:
         return next(strategy for strategy in self.strategies if strategy.family.name == family)

@@ -4,12 +4,13 @@ The name is that of a rule in the space, or of a function that is registered wit
 `s_tir.meta_schedule.KEY.NAME`, for one of the target's keys. `None` leaves the block to the default schedule.
 """
 
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import tvm
-from tvm.s_tir import Schedule
+from tvm.s_tir import SBlock, Schedule
 from tvm.tirx import PrimFunc
 
 from tunespace.api import EVERY_FAMILY, Block, Context, Declined, KernelRule, ScheduleRule, Target
@@ -43,21 +44,28 @@ class _RegisteredAlone(_Registered):
     anchor = True
 
 
+def schedule_rule_of(block: SBlock) -> str:
+    """The name in a block's annotation. TVM's pooling operators carry names that it never had rules for."""
+    name = str(block.annotations.get(SCHEDULE_RULE, ""))
+    return "" if re.fullmatch(r"meta_schedule\.(adaptive_)?pool_(max|avg)", name) else name
+
+
 def honouring_annotations(
     families: Sequence[Family], func: PrimFunc, as_change: Callable[[Schedule], Change]
 ) -> list[Family]:
     """The families as they apply to `func`. `as_change` turns a schedule into a function that repeats it."""
-    blocks = [block for block in ir.blocks_of(func)[1:] if SCHEDULE_RULE in block.annotations]
+    blocks = {block.name_hint: name for block in ir.blocks_of(func)[1:] if (name := schedule_rule_of(block))}
     if not blocks or not families or families[0].reserved:
         return list(families)
     target, rules = families[0].context.target, {rule.name for family in families for rule in family.rules}
     reserved, functions = dict[str, str](), dict[str, Callable[..., Sequence[Schedule]]]()
-    for block, name in ((block.name_hint, str(block.annotations[SCHEDULE_RULE])) for block in blocks):
+    for block, name in blocks.items():
         if name in rules:
             reserved[block] = name
-        elif name == _NO_RULE or (function := _registered_function(name, target)) is not None:
+        elif name == _NO_RULE:
             reserved[block] = _REGISTERED
-            functions |= {} if name == _NO_RULE else {block: function}
+        elif (function := _registered_function(name, target)) is not None:
+            reserved[block], functions[block] = _REGISTERED, function
         else:
             warnings.warn(
                 f'block {block} asks for the schedule_rule "{name}", which is neither a rule in the space nor '

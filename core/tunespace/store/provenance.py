@@ -1,5 +1,7 @@
 """From a stored record back to what made it: the function, the space and the family."""
 
+from collections.abc import Collection
+
 from tunespace.api import IntrinGroup
 from tunespace.errors import TunespaceError, summary
 from tunespace.space.family import Family
@@ -100,6 +102,18 @@ class Provenance:
             and all(then.get("plugins", {}).get(name) == space.description["plugins"][name] for name in plugins)
             and all(map(self._registry.component, groups))
         )
+
+    def has_changed_since(self, spaces: Collection[str], family: Family) -> bool:
+        """Whether one of a family's plugins was in some of these stored spaces, and in all of those as other code."""
+        for name in set(family.owners.values()):
+            plugin, known = (
+                self._registry.plugin(name),
+                (self._descriptions[space].get("plugins", {}) for space in spaces),
+            )
+            then = [plugins[name] for plugins in known if name in plugins]
+            if plugin is not None and then and plugin.identity not in then:
+                return True
+        return False
 
     def has_its_clock(self, record: Record) -> bool:
         """Whether the same code would still take the record's time. A back end's own runner may have changed."""

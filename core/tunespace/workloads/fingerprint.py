@@ -13,7 +13,7 @@ from tvm.ir import Expr, Op, PrimType, Var
 
 from tunespace.errors import TunespaceError
 from tunespace.kit import ir
-from tunespace.space.annotations import SCHEDULE_RULE
+from tunespace.space.annotations import schedule_rule_of
 
 MAX_NESTING = 1000
 
@@ -68,7 +68,7 @@ class _Printer:
         index_types: Sequence[str] = _INDEX_TYPES,
         with_rules: bool = True,
     ) -> None:
-        self._binding = (SCHEDULE_RULE,) if with_rules else ()
+        self._with_rules = with_rules
         self._func, self._with_values, self._index_types = func, with_values, index_types
         self._numbers: dict[Var, int] = {}
         self._data = {parameter for parameter in func.params if not ir.is_buffer(parameter)}
@@ -135,7 +135,9 @@ class _Printer:
             yield "index" if self._is_index(node) else str(node.ty)
         yield self.tokens([getattr(node, name) for name in _FIELDS.get(kind) or _reflected_fields(node)])
         if isinstance(node, s_tir.SBlock):  # other annotations are hints; a pragma can bring in code
-            yield self.tokens({k: v for k, v in node.annotations.items() if "pragma" in k or k in self._binding})
+            yield self.tokens({k: v for k, v in node.annotations.items() if "pragma" in k})
+            if self._with_rules and (rule := schedule_rule_of(node)):
+                yield repr(rule)
 
     def _variable(self, var: Var) -> Iterator[Any]:
         is_new = var not in self._numbers

@@ -62,7 +62,7 @@ class Expectation:
 def expect(model: Model, space: Space, inputs: Arrays | None, tolerance: float | None) -> Expectation:
     """Run the original, on the user's inputs or else on others, and again at a second size if the model has one."""
     if (imported := model.imported) is None:
-        return Expectation(reason="a module of TVM's own has no original")
+        return Expectation(reason="only an imported model has an original to compare with")
     if isinstance(device := space.backend.loads_here(space.target), Declined):
         return Expectation(reason=f"the library cannot run here ({device.reason})")
     first = _first_that_runs(imported, first_cases(imported, model.dims) if inputs is None else [inputs])

@@ -1,7 +1,7 @@
 """How this machine's CPU is detected, and how any CPU is compiled for."""
 
 import platform
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -48,6 +48,9 @@ class LlvmBackend(Backend):
             if completed["mcpu"] not in models and not is_valid(completed["mcpu"], completed["mtriple"]):
                 raise ValueError(f'LLVM knows no processor "{completed["mcpu"]}" for {completed["mtriple"]}')
         return completed
+
+    def suggested_packages(self, target: Target) -> Sequence[str]:
+        return ["tunespace-x86-amx"] * any(map(target.has_feature, ("amx-bf16", "amx-int8")))
 
     def compiler(self, target: Target) -> str | Declined:
         if self.device_name(target) and isinstance(linker := self.linker(target), Declined):

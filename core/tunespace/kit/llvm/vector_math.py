@@ -9,7 +9,7 @@ from math import log
 import tvm
 import tvm_ffi
 from tvm import tirx
-from tvm.ir import Call, Expr, Var
+from tvm.ir import Call, Expr, TensorLoad, Var
 
 from tunespace.kit import ir
 
@@ -44,6 +44,7 @@ def _expanded(store: tirx.BufferStore) -> tirx.Stmt:
     steps: list[tirx.Stmt] = []
 
     def keep(value: Expr) -> Expr:
+        value = tvm_ffi.structural_map([value], (tirx.Cast, _widened_by_its_bits))[0]
         steps.append(tirx.Bind(name := Var("x", ir.dtype_of(value)), value))
         return name
 
@@ -55,7 +56,29 @@ def _expanded(store: tirx.BufferStore) -> tirx.Stmt:
     if any(map(_function_of, ir.find_all(guarded, Call))) or ir.find_all(store.value, tirx.Let):
         return store  # its argument may be valid only where it stands
     value = tvm_ffi.structural_map([store.value], (Call, expand))[0]
+    if any(map(_computes_in_a_narrow_type, steps)):
+        return store  # TVM does not legalise such a type inside a binding, and would convert its bits as an integer
     return tirx.SeqStmt([*steps, tirx.BufferStore(store.buffer, value, store.indices)]) if steps else store
+
+
+def _widened_by_its_bits(cast: tirx.Cast) -> Expr:
+    """Spell out the conversion of a loaded bfloat16, which is the upper half of a float32."""
+    if not isinstance(cast.value, TensorLoad) or (ir.dtype_of(cast.value), ir.dtype_of(cast)) != (
+        "bfloat16",
+        "float32",
+    ):
+        return cast
+    bits = tirx.reinterpret("uint16", cast.value).astype("uint32")
+    return tirx.reinterpret("float32", bits << tirx.const(16, "uint32"))
+
+
+def _computes_in_a_narrow_type(step: tirx.Stmt) -> bool:
+    """Whether a step has a bfloat16 or an fp8 anywhere but in a load whose bits it reads."""
+    calls = ir.find_all([step.value], Call)
+    as_bits = [call.args[0] for call in calls if getattr(call.op, "name", "").endswith("reinterpret")]
+    scalars = (node for node in ir.find_all([step.value], Expr) if isinstance(node.ty, tvm.ir.PrimType))
+    narrow = (node for node in scalars if ir.dtype_of(node).startswith(("bfloat", "float8")))
+    return not all(isinstance(node, TensorLoad) and any(map(node.same_as, as_bits)) for node in narrow)
 
 
 def _function_of(call: Call) -> Callable[[Expr, Keep], Expr] | None:

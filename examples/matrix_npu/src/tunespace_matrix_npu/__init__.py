@@ -82,7 +82,7 @@ class Simulator(kit.LlvmBackend):
     def sources(self, target: Target) -> Sequence[api.ExternalSource]:
         sizes = {"SCRATCHPAD_BYTES": SCRATCHPAD_BYTES, "ACCUMULATOR_BYTES": ACCUMULATOR_BYTES}
         flags = tuple(f"-D{macro}={int(target.attributes[name])}" for macro, name in sizes.items())
-        return [api.ExternalSource(Path(__file__).with_name("model.c").read_text(), flags)]
+        return [api.ExternalSource(Path(__file__).with_name("model.c").read_text(), flags, name="model.c")]
 
     def runner(self, target: Target) -> api.DeviceRunner:
         return kit.StandaloneRunner(self, target, counter="npu_cycles", hertz=1e9)
