@@ -78,7 +78,8 @@ def show(
             )
             for row in sorted(fastest, key=lambda row: row["seconds"])
         ]
-        table(("time", "confirmed", "family", "candidate", "space"), rows)
+        if rows:
+            table(("time", "confirmed", "family", "candidate", "space"), rows)
         if fastest and min(row["seconds"] for row in fastest) < fastest[0]["seconds"]:
             say("A time that is not confirmed was taken once and briefly, and does not outrank the finalists'.")
         for failure in document["failures"][:top]:
