@@ -1,5 +1,6 @@
 """Records that outlive the version of the plugin that made them, and those that a plugin ships."""
 
+import json
 import shutil
 
 import numpy as np
@@ -71,6 +72,19 @@ def test_a_mended_intrinsic_in_a_script_is_tried_again(db):
     with pytest.raises(ts.NoValidSchedule, match="wrong"):
         ts.tune("matmul:16x16x16:f32", components=[Pairs(terms=1), rule], **choices)
     assert ts.tune("matmul:16x16x16:f32", components=[Pairs(), rule], **choices).seconds > 0
+
+
+def test_a_change_that_the_plugins_digest_does_not_cover_is_seen_too(install, db, tmp_path):
+    def tuned():
+        return ts.tune_model(add_one(2000), only="acme", trials=3, db=db, jobs=1).tasks[0]
+
+    (elsewhere := tmp_path / "cycles.json").write_text(json.dumps(FIRST))
+    install("clock", CLOCK)
+    install("acme", plugin(f"__import__('json').loads(Path({str(elsewhere)!r}).read_text())"))
+    assert tuned().best.cycles == 10
+    elsewhere.write_text(json.dumps({"a": 31, "b": 91, "c": 21}))
+    again = tuned()
+    assert (again.new_trials, again.best.cycles, sorted(stored(db))) == (3, 21, [10, 20, 21, 30, 31, 91])
 
 
 def test_other_code_in_the_very_same_space_keeps_the_old_record_too(tune, db):

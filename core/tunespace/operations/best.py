@@ -1,17 +1,14 @@
 """Results from the stores. Nothing is measured unless a record's code has changed."""
 
-import warnings
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from operator import attrgetter
+from functools import cached_property, partial
 from pathlib import Path
 
 from tunespace.api import Backend, Binary, Declined, Numerics, ShippedRecords, Target
-from tunespace.errors import TunespaceError
+from tunespace.operations.usable_records import Trust, first_usable
 from tunespace.options import with_options
-from tunespace.runtime.result import Result, Unchecked, up_to_date
+from tunespace.runtime.result import Result
 from tunespace.search.bound_family import Candidate
 from tunespace.space.family import Family
 from tunespace.space.given import IMPORTED
@@ -23,14 +20,10 @@ from tunespace.store.provenance import Provenance
 from tunespace.store.records import Key, Record
 from tunespace.store.shipped import open_shipped
 from tunespace.store.store import DEFAULT_PATH, Store
-from tunespace.units import duration
 from tunespace.workloads.sources import WorkloadLike, load_workload
 from tunespace.workloads.workload import Workload
 
-_SECONDS = attrgetter("seconds")
 _MOST_LEADERS = 1000
-_MOST_TRIES = 5  # of one family's records from one space; if so many have changed, the rest have too
-_NOISE = 1.25  # a kernel that is timed again may seem this much slower, and still be as good as it was
 
 
 def best(
@@ -49,7 +42,7 @@ def best(
     and if it no longer builds it gives way to the next best, with a warning. The store is not written to.
     """
     workload = load_workload(func)
-    return Lookup.of(target, db, lock, numerics).results([workload], even_broken=True).get(workload.fingerprint)
+    return Lookup.of(target, db, lock, numerics).results([workload], lazily=True).get(workload.fingerprint)
 
 
 @dataclass(frozen=True)
@@ -93,29 +86,31 @@ class Lookup:
                 yield store
         yield from open_shipped(self.shipped)
 
-    def results(self, workloads: Sequence[Workload], *, even_broken: bool = False) -> dict[str, Result]:
+    def results(self, workloads: Sequence[Workload], *, lazily: bool = False) -> dict[str, Result]:
         """The best result of each workload that has one, by the workload's fingerprint.
 
-        With `even_broken`, a workload none of whose records rebuilds gets one all the same, which fails when used.
+        `lazily`, only a record whose plugin has changed is built now, and a workload none of whose records rebuilds
+        gets one all the same, which fails when it is used.
         """
         found, last_resorts, standings = dict[str, Result](), dict[str, Result](), dict[str, tuple[float, ...]]()
+        trust = Trust.ALL if not self.backend.compiler(self.target) else Trust.DIGESTS if lazily else Trust.WITNESSES
         for store in self.stores():
             provenance = Provenance(store, self.space)
             for workload in workloads:
                 leaders, fingerprint = self._leaders(store, provenance, workload), workload.fingerprint
                 if not leaders or (fingerprint in found and self._preference(*leaders[0]) >= standings[fingerprint]):
                     continue
-                result, is_usable = _first_usable(leaders, store, provenance, workload, self._can_build)
+                results = (
+                    (key, record, partial(result_of, store, provenance, key, workload.forms[key.workload], record))
+                    for key, record in leaders
+                )
+                result, is_usable = first_usable(results, provenance, trust)
                 standing = (*self._preference(*leaders[0])[:-1], result.seconds)
                 if not is_usable:
                     last_resorts.setdefault(fingerprint, result)
                 elif fingerprint not in found or standing < standings[fingerprint]:
                     found[fingerprint], standings[fingerprint] = result, standing
-        return {**last_resorts, **found} if even_broken else found
-
-    @cached_property
-    def _can_build(self) -> bool:
-        return bool(self.backend.compiler(self.target))
+        return {**last_resorts, **found} if lazily else found
 
     @cached_property
     def _device_here(self) -> str | Declined:
@@ -131,40 +126,6 @@ class Lookup:
         keys = [summary.key for summary in summaries if summary.key.target == self.target.key]
         leaders = [(key, record) for key in keys for record in store.fastest(key, spaces, _MOST_LEADERS)]
         return sorted(leaders, key=lambda pair: (*self._preference(*pair)[:-1], pair[1].rank))
-
-
-def _first_usable(
-    leaders: Sequence[tuple[Key, Record]], store: Store, provenance: Provenance, workload: Workload, can_build: bool
-) -> tuple[Result, bool]:
-    """The best result among `leaders` as the code is today, and whether it can be used at all."""
-    results, unusable, tries = list[Result](), list[tuple[Result, TunespaceError]](), Counter[tuple[str, str]]()
-    for key, record in leaders:
-        if results and (key.device != leaders[0][0].device or min(map(_SECONDS, results)) <= record.rank[1]):
-            break
-        tries[record.space, record.family] += 1
-        if tries[record.space, record.family] > _MOST_TRIES:
-            continue
-        result = result_of(store, provenance, key, workload.forms[key.workload], record)
-        try:
-            is_settled = not record.code or not can_build or provenance.is_unchanged(record)
-            results.append(result if is_settled else up_to_date(result, has_its_clock=provenance.has_its_clock(record)))
-        except TunespaceError as error:
-            unusable.append((result, error))
-        else:
-            if results[-1].seconds <= _NOISE * record.rank[1]:
-                break
-    if not results and (unchecked := [result for result, error in unusable if isinstance(error, Unchecked)]):
-        return unchecked[0], True  # it may well be right, so using it says to go where the device is
-    chosen = min(results, key=_SECONDS, default=None)
-    for first, cause in unusable[:1]:
-        instead = f"the next best takes its place, {_described(chosen)}" if chosen else "nor can any other"
-        heading = f"the best record of {workload.name}, {_described(first)}, cannot be used"
-        warnings.warn(f"{heading}, and {instead}: {cause}", stacklevel=1)
-    return (chosen, True) if chosen else (unusable[0][0], False)
-
-
-def _described(result: Result) -> str:
-    return f"{duration(result.seconds, result.cycles)} of family {result.family}"
 
 
 def result_of(

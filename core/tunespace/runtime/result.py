@@ -180,6 +180,10 @@ def up_to_date(result: Result, *, has_its_clock: bool = True) -> Result:
     return Result(result._workload, record, result._recipe, result._find_origin, binary, cycles_on(space, seconds))
 
 
+def builds_the_same(result: Result) -> bool:
+    return result._binary.digest == result._record.code
+
+
 def binary_of(result: Result) -> Binary:
     """A result's compiled kernel. It is code that was checked."""
     result._require_checked(result._binary)

@@ -51,7 +51,7 @@ class Search:
             builders.submit, options.build_timeout, build_reference, workload, space.backend, space.target
         )
         task = Task(workload, weight, key, strategies, reference)
-        recall(task, space, store, self.provenance)
+        recall(task, space, store, self.provenance, self._pipeline.builds)
         self.budget.tasks.append(task)
         self._observer(task, None)
 

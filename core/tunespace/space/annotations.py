@@ -55,7 +55,7 @@ def honouring_annotations(
 ) -> list[Family]:
     """The families as they apply to `func`. `as_change` turns a schedule into a function that repeats it."""
     blocks = {block.name_hint: name for block in ir.blocks_of(func)[1:] if (name := schedule_rule_of(block))}
-    if not blocks or not families or families[0].reserved:
+    if not blocks or not families:
         return list(families)
     target, rules = families[0].context.target, {rule.name for family in families for rule in family.rules}
     reserved, functions = dict[str, str](), dict[str, Callable[..., Sequence[Schedule]]]()

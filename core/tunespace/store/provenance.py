@@ -1,6 +1,6 @@
 """From a stored record back to what made it: the function, the space and the family."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from tunespace.api import IntrinGroup
 from tunespace.errors import TunespaceError, summary
@@ -83,11 +83,15 @@ class Provenance:
         """A record's time in cycles, if its runner counted them."""
         return cycles_of(record.seconds, self._descriptions.get(record.space, {}))
 
-    def is_unchanged(self, record: Record) -> bool:
-        """Whether all the code that made a record is as it was, so that its candidate need not be built to know."""
+    def is_unchanged(self, record: Record, builds_the_same: Callable[[], bool]) -> bool:
+        """Whether all the code that made a record is as it was, so that its candidate need not be built to know.
+
+        A plugin may read what its digest does not cover, such as a simulator's source. So the first record of each
+        family is built as a witness, by `builds_the_same`.
+        """
         if (made_by := (record.space, record.family)) not in self._unchanged:
             try:
-                self._unchanged[made_by] = self._has_its_code(record)
+                self._unchanged[made_by] = self._has_its_code(record) and builds_the_same()
             except TunespaceError:
                 self._unchanged[made_by] = False
         return self._unchanged[made_by]
