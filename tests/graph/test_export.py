@@ -55,6 +55,7 @@ def test_what_is_not_tuned_gets_a_guess_or_the_default_schedule_or_is_refused(db
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_saved_pytorch_program_with_a_dynamic_length_agrees_with_pytorch(torch, db, tmp_path):
     layer, length = attention_block(torch), {1: torch.export.Dim("length", min=2, max=64)}
     torch.export.save(

@@ -2,6 +2,7 @@ import pytest
 
 import tunespace as ts
 from tests.conftest import require_torch
+from tests.support.breadth import some_in_ci
 from tests.support.converted import unchecked
 
 torch = require_torch()
@@ -25,7 +26,7 @@ def test_a_program_that_is_easy_to_get_wrong_agrees_with_eager(name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*PROGRAMS, "llama"])
+@pytest.mark.parametrize("name", some_in_ci([*PROGRAMS, "llama"], every=2))
 def test_a_program_with_dynamic_sizes_agrees_with_eager_at_others(name, tmp_path):
     case = (PROGRAMS | ARCHITECTURES)[name]
     module = case.module().eval()

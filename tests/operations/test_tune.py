@@ -8,6 +8,7 @@ import tvm
 from tvm import te
 
 import tunespace as ts
+from tests.support.breadth import some_in_ci
 from tests.support.cases import CASES
 from tests.support.plugins import FAULTY, add_one, rule
 from tests.support.values import arguments_for, assert_matches
@@ -28,7 +29,7 @@ def records(db):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", some_in_ci(CASES, every=2, first=1))
 def test_case_tunes_to_the_right_values(db, name):
     workload = load_workload(CASES[name].make())
     result = ts.tune(workload, trials=2, db=db, jobs=1)

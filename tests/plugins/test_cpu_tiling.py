@@ -4,6 +4,7 @@ import re
 import pytest
 
 import tunespace as ts
+from tests.support.breadth import some_in_ci
 from tests.support.candidates import assert_computes, assert_drawn_compute, drawn
 from tests.support.cases import CASES
 from tests.support.specs import reference_for
@@ -17,7 +18,7 @@ def assert_candidates_match(workload, reference):
     assert "cpu_tiling/loops" in {family.name for family in families}
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", some_in_ci(CASES, every=2))
 def test_every_family_computes_the_case(name):
     assert_candidates_match(load_workload(CASES[name].make()), CASES[name].reference)
 
@@ -76,7 +77,7 @@ def random_spec(rng):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", some_in_ci(range(30), every=4))
 def test_any_candidate_of_a_random_workload_agrees_with_numpy(seed):
     rng = random.Random(seed)
     spec, space = random_spec(rng), ts.resolve("host", options={"cpu-gemm": {"depths": [4, 16, 128]}})

@@ -14,6 +14,7 @@ from tvm import te, topi
 
 import tunespace as ts
 import tunespace_cutlass
+from tests.support.breadth import some_in_ci
 from tests.support.cases import convolve
 from tests.support.records import store_first_candidates
 from tests.support.specs import reference_for
@@ -44,17 +45,21 @@ def choices(workload, target=A100, **options):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "spec", "instruction"),
-    [
-        (T4, "matmul:512x512x512:f16+silu", "HMMA.1688"),
-        (T4, "conv2d:8x28x28x64x64x3x3:i8", "IMMA.8816"),
-        (T4, "conv2d_transpose:8x14x14x64x64x3x3:f16:stride=2", "HMMA.1688"),
-        (T4, "conv2d_wgrad:8x28x28x64x64x3x3:f32", "FFMA"),
-        (A100, "batch_matmul:4x256x256x64:bf16+bias+residual", "HMMA.16816.F32.BF16"),
-        (A100, "conv2d:8x56x56x3x64x7x7:f16:stride=2+bias+relu", "HMMA.16816"),
-        (A100, "conv2d_transpose:8x14x14x64x64x3x3:f16:stride=2+bias", "HMMA.16816"),
-        (A100, "conv2d_wgrad:8x28x28x64x64x3x3:f32", "HMMA.1688.F32.TF32"),
-        (H100, "dense:4096x4096x4096:f16+bias+gelu", "HGMMA"),
-    ],
+    some_in_ci(
+        [
+            (T4, "matmul:512x512x512:f16+silu", "HMMA.1688"),
+            (T4, "conv2d:8x28x28x64x64x3x3:i8", "IMMA.8816"),
+            (T4, "conv2d_transpose:8x14x14x64x64x3x3:f16:stride=2", "HMMA.1688"),
+            (T4, "conv2d_wgrad:8x28x28x64x64x3x3:f32", "FFMA"),
+            (A100, "batch_matmul:4x256x256x64:bf16+bias+residual", "HMMA.16816.F32.BF16"),
+            (A100, "conv2d:8x56x56x3x64x7x7:f16:stride=2+bias+relu", "HMMA.16816"),
+            (A100, "conv2d_transpose:8x14x14x64x64x3x3:f16:stride=2+bias", "HMMA.16816"),
+            (A100, "conv2d_wgrad:8x28x28x64x64x3x3:f32", "HMMA.1688.F32.TF32"),
+            (H100, "dense:4096x4096x4096:f16+bias+gelu", "HGMMA"),
+        ],
+        every=6,
+        first=1,
+    ),
 )
 def test_each_operator_and_generation_compiles_and_links(nvcc, tool, tmp_path, target, spec, instruction):
     space, family = opened(spec, target, use_3xtf32=True)

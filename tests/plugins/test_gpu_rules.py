@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 import tunespace as ts
+from tests.support.breadth import some_in_ci
 from tests.support.candidates import drawn
 from tests.support.cases import CASES
 from tests.support.specs import reference_for
@@ -20,7 +21,7 @@ H100 = "nvidia/nvidia-h100"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", some_in_ci(CASES, every=3))
 def test_the_expected_plugins_offer_candidates_that_nvcc_compiles(nvcc, name):
     report = check(load_workload(CASES[name].make()), ts.resolve(H100, only=SCHEDULE_RULES), samples=4, jobs=1)
     assert [x.reason for x in report.candidates] == [None] * 4

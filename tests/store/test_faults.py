@@ -64,6 +64,7 @@ def test_a_writer_killed_at_fifty_random_moments_keeps_what_it_reported(db):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_killed_search_leaves_no_worker_and_resumes_without_measuring_again(db):
     """Each kill costs a start of TVM. Set KILLS=50 for the long form."""
     rng, reported, kills = random.Random(0), [], int(os.environ.get("KILLS", 3))
