@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tvm import te
 from tvm_ffi import libinfo
 
 import tunespace as ts
@@ -66,10 +67,10 @@ def x86(cpu, **choices):
     return ts.resolve(f"llvm -mtriple=x86_64-linux-gnu -mcpu={cpu} -num-cores 2", **choices)
 
 
-def assert_exact(cpu, rule, spec, instruction, **wanted):
+def assert_exact(cpu, rule, given, instruction, reference=None, **wanted):
     """Check the instruction of the most promising setting that has the `wanted` knobs, and its values if it can run."""
     space = x86(cpu, only=rule, options={rule: {"depths": [wanted["depth"]]}} if "depth" in wanted else {})
-    bound = bind_family(space.families[0], (workload := load_workload(spec)).func)
+    bound = bind_family(space.families[0], (workload := load_workload(given)).func)
     knobs = next(knobs for _, knobs in bound.table.ranked if wanted.items() <= knobs.items())
     lowered = bound.lower(bound.candidate_for(knobs).recipe)
     module = space.backend.compile(lowered, bound.family.context)
@@ -78,7 +79,7 @@ def assert_exact(cpu, rule, spec, instruction, **wanted):
         pytest.skip(f"checked the instruction; the values need a processor like {cpu}")
     kernel = Kernel(space.backend.package(module, space.target), workload.parameters, space.backend, space.target)
     kernel(*(arguments := with_extremes(arguments_for(workload))))
-    assert_matches(reference_for(spec), arguments, str(knobs))
+    assert_matches(reference or reference_for(given), arguments, str(knobs))
 
 
 # One for each signedness. Between them they pad, transpose, and end K inside a word and N inside a vector.
@@ -95,12 +96,39 @@ PRODUCTS = [
     ("cpu", "rule", "instruction", "knobs"),
     [
         ("haswell", "cpu-gemm", "vpmaddwd", {"rows": 2, "vectors": 2, "depth": 12}),
-        ("haswell", "cpu-byte-gemm", "vpmaddubsw", {"vectors": 2, "depth": 16, "splits": 2}),
+        ("haswell", "cpu-byte-gemm", "vpmaddubsw", {"vectors": 2, "depth": 16, "splits": 2, "share": False}),
         ("cascadelake", "cpu-gemm", "vpdpbusd", {"rows": 2, "vectors": 2, "depth": 6}),
     ],
 )
 def test_the_kernel_rules_are_exact_in_every_signedness(cpu, rule, instruction, knobs, spec):
     assert_exact(cpu, rule, spec, instruction, **knobs)
+
+
+@pytest.mark.parametrize(
+    ("spec", "depth"),
+    [
+        ("conv2d:2x5x6x32x33x3x3:i8+bias+relu", 12),
+        ("conv2d:1x9x7x12x16x3x3:u8:stride=2", 9),
+        ("conv2d:1x6x6x8x17x5x2:i8u8:pad=0", 2),
+        ("conv2d:1x7x8x48x16x3x1:u8i8", 12),
+    ],
+)
+def test_windows_that_share_their_prepared_words_are_exact(spec, depth):
+    assert_exact("haswell", "cpu-byte-gemm", spec, "vpmaddubsw", vectors=2, depth=depth, splits=2, share=True)
+
+
+def test_shared_words_are_exact_for_a_window_that_is_dilated_reversed_and_offset():
+    x, w = te.placeholder((20, 16), "uint8"), te.placeholder((3, 16, 16), "int8")
+    tap, channel = te.reduce_axis((0, 3)), te.reduce_axis((0, 16))
+
+    def element(i, j):
+        return te.sum(x[i + 5 - 2 * tap, channel].astype("int32") * w[tap, channel, j].astype("int32"), [tap, channel])
+
+    def reference(x, w):
+        return sum(x[5 - 2 * tap : 19 - 2 * tap] @ w[tap] for tap in range(3))
+
+    func = te.create_prim_func([x, w, te.compute((14, 16), element)])
+    assert_exact("haswell", "cpu-byte-gemm", func, "vpmaddubsw", reference, depth=4, share=True)
 
 
 @pytest.mark.parametrize(("cpu", "instruction"), [("skylake-avx512", "vpmaddwd"), ("alderlake", "vpdpbusd")])

@@ -42,7 +42,8 @@ def product(m, n, k, dtype, acc, *, dense=False, b_dtype=None):
 
 
 def convolve(x, w, stride, pad):  # NHWC by HWIO
-    x = np.pad(x, [(0, 0), (pad, pad), (pad, pad), (0, 0)])
+    top, left = np.broadcast_to(pad, 2)
+    x = np.pad(x, [(0, 0), (top, top), (left, left), (0, 0)])
     windows = sliding_window_view(x, w.shape[:2], axis=(1, 2))[:, ::stride, ::stride]
     return np.einsum("nhwcij,ijco->nhwo", windows, w)
 

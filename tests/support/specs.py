@@ -53,7 +53,7 @@ def reference_for(text):
         if spec.operator == "layer_norm":
             return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * y + rest.pop(0)
         if spec.operator == "conv2d":
-            return convolve(x, y, options.get("stride", 1), options.get("pad", y.shape[0] // 2))
+            return convolve(x, y, options.get("stride", 1), options.get("pad", [taps // 2 for taps in y.shape[:2]]))
         if spec.operator in ("conv2d_transpose", "conv2d_wgrad"):
             return _gradient(spec, x, y)
         x = x.swapaxes(-1, -2) if options.get("ta") else x

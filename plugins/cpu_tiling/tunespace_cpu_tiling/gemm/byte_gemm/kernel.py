@@ -11,7 +11,7 @@ from tvm.script.ir_builder import IRBuilder
 
 from tunespace.kit import ir, unravel
 from tunespace_cpu_tiling.gemm.byte_gemm.config import LANES, VARIANTS, ByteConfig
-from tunespace_cpu_tiling.gemm.byte_gemm.operands import SplitA, multiply_add, pack_variants, split_a
+from tunespace_cpu_tiling.gemm.byte_gemm.operands import Entries, multiply_add, pack_variants, split_a
 
 
 def byte_function(config: ByteConfig) -> tirx.PrimFunc:
@@ -31,8 +31,8 @@ def byte_function(config: ByteConfig) -> tirx.PrimFunc:
                         first_step = first + block * depth
                         pack_variants(config, b, column_terms, depth, (stack, first_step, first_n))
                         with T.serial(rows) as row:
-                            in_a = first_step * stacks * m + (first_row + row) * depth
-                            _multiply_row(config, a, in_a, b, depth, sums, row * width)
+                            in_a = T.Bind(a.place(first_row + row, first_step, depth))
+                            _multiply_row(config, a.entries, in_a, b, depth, sums, row * width)
                 with T.serial(rows) as row, T.vectorized(width) as column:
                     terms = tirx.BufferLoad(a.terms, [first_row + row]) + tirx.BufferLoad(column_terms, [column])
                     total = tirx.BufferLoad(sums, [row * width + column]) + terms
@@ -47,7 +47,7 @@ def _zeros(count: int) -> Var:
     return buffer
 
 
-def _multiply_row(config: ByteConfig, a: SplitA, in_a: Expr, b: Var, depth: int, sums: Var, in_sums: Expr) -> None:
+def _multiply_row(config: ByteConfig, a: Entries, in_a: Expr, b: Var, depth: int, sums: Var, in_sums: Expr) -> None:
     """Add the product of one row of A and one block of B to the row's sums."""
     registers = T.alloc_buffer((config.vectors,), f"int32x{LANES}", scope="local")
     slots = [[tirx.Ramp(in_sums + vector * LANES, 1, LANES)] for vector in range(config.vectors)]

@@ -3,6 +3,7 @@
 An unsigned operand is made signed by taking 128 from each value. The row's and the column's terms put that back.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import gcd
 
@@ -10,26 +11,35 @@ import tvm.tirx.script.builder as T
 from tvm import tirx
 from tvm.ir import Expr, Var
 
-from tunespace_cpu_tiling.gemm.byte_gemm.config import LANES, VARIANTS, ByteConfig
+from tunespace_cpu_tiling.gemm.byte_gemm.config import LANES, VARIANTS, ByteConfig, shared_words, words_reached
 from tunespace_cpu_tiling.gemm.config import GemmConfig
 from tunespace_cpu_tiling.gemm.copies import pack_b, stage_a
-from tunespace_cpu_tiling.gemm.problem import offset_of
+from tunespace_cpu_tiling.gemm.problem import StackedProblem, offset_of
 from tunespace_cpu_tiling.gemm.words import SIGN_BITS, Words, word
 
 _INVERTED = (0, 0x0000FF00, 0xFF000000, 0xFF00FF00)  # in each variant, the second bytes of which pairs
 
 
 @dataclass(frozen=True)
-class SplitA:
-    """A for the whole stack. The first three buffers have an entry for each word, as `[block, row, step]`."""
+class Entries:
+    """What the kernel needs of each word of A."""
 
     magnitudes: Var
     signs: Var
     """For each of a word's two pairs, 1 or -1 in 16 bits."""
     variants: Var
     """Where the variant that a word needs starts, within a step of B."""
+
+
+@dataclass(frozen=True)
+class SplitA:
+    """A for the whole stack."""
+
+    entries: Entries
     terms: Var
     """For each row, what has to be added to its sums."""
+    place: Callable[[Expr, Expr, int], Expr]
+    """Where the entries start for a row, the first step of a block and that block's depth."""
 
 
 def multiply_add(magnitudes: Expr, signs: Expr, b: Expr, sums: Expr) -> Expr:
@@ -42,28 +52,74 @@ def multiply_add(magnitudes: Expr, signs: Expr, b: Expr, sums: Expr) -> Expr:
 
 def split_a(config: ByteConfig) -> SplitA:
     """In TVM's IR builder: prepare all of A, on all threads."""
+    return (_split_shared if config.share else _split_rows)(config, stage_a(config.problem))
+
+
+def _split_rows(config: ByteConfig, a: Var) -> SplitA:
+    """Give each row its own entries, in the order that they are read: `[block, row, step]`."""
     problem, (stacks, m, _, steps) = config.problem, config.problem.extents
-    a, rows = stage_a(problem), stacks * m
-    magnitudes, signs, variants = (T.alloc_buffer((rows * steps,), dtype) for dtype in ("int32", "int32", "uint16"))
-    split = SplitA(magnitudes, signs, variants, T.alloc_buffer((rows,), "int32"))
+    rows = stacks * m
+    entries, row_terms = _entries(rows * steps), T.alloc_buffer((rows,), "int32")
+
+    def place(row: Expr, first_step: Expr, depth: int) -> Expr:
+        return first_step * rows + row * depth
+
     with T.parallel(rows) as row:
-        start = problem.start_of(problem.a_layout, row // m) + offset_of(problem.gemm.m, problem.a_layout, row % m)
-        T.buffer_store(split.terms, 0, [row])
+        start = _start_of_row(problem, row)
+        T.buffer_store(row_terms, 0, [row])
         for first, depth, count in config.blocks:
             words = gcd(LANES, depth) if problem.run == steps else gcd(LANES, depth, first, problem.run)
             terms = T.alloc_buffer((1,), f"int32x{2 * words}", scope="local")
             T.buffer_store(terms, tirx.Broadcast(tirx.const(0, "int32"), 2 * words), [0])
             with T.serial(count) as block, T.serial(depth // words) as piece:
-                source = start + offset_of(problem.k, problem.a_layout, first + block * depth + piece * words)
-                place = (first + block * depth) * rows + row * depth + piece * words
-                term = _split_words(config, tirx.BufferLoad(a, [tirx.Ramp(source, 1, 4 * words)]), split, place)
-                T.buffer_store(terms, tirx.BufferLoad(terms, [0]) + term.astype(f"int32x{2 * words}"), [0])
-            total = tirx.call_llvm_pure_intrin("int32", "llvm.vector.reduce.add", tirx.BufferLoad(terms, [0]))
-            T.buffer_store(split.terms, tirx.BufferLoad(split.terms, [row]) + total, [row])
-    return split
+                first_step = first + block * depth
+                source = start + offset_of(problem.k, problem.a_layout, first_step + piece * words)
+                values = tirx.BufferLoad(a, [tirx.Ramp(source, 1, 4 * words)])
+                term = _split_words(config, values, entries, place(row, first_step, depth) + piece * words)
+                T.buffer_store(terms, tirx.BufferLoad(terms, [0]) + term, [0])
+            T.buffer_store(row_terms, tirx.BufferLoad(row_terms, [row]) + _sum(tirx.BufferLoad(terms, [0])), [row])
+    return SplitA(entries, row_terms, place)
 
 
-def _split_words(config: ByteConfig, values: Expr, split: SplitA, place: Expr) -> Expr:
+def _split_shared(config: ByteConfig, a: Var) -> SplitA:
+    """Prepare each word once, in the order of A itself. A row's term is the sum of its pieces' terms."""
+    problem, (stacks, m, _, steps) = config.problem, config.problem.extents
+    words, count, rows = shared_words(problem), words_reached(problem), stacks * m
+    entries, piece_terms = _entries(count), T.alloc_buffer((count // words,), "int32")
+    starts, row_terms = (T.alloc_buffer((rows,), "int32") for _ in range(2))
+
+    def place(row: Expr, step: Expr, depth: int) -> Expr:
+        return tirx.BufferLoad(starts, [row]) + (offset_of(problem.k, problem.a_layout, step) >> 2)
+
+    with T.parallel(count // words) as piece:
+        values = tirx.BufferLoad(a, [tirx.Ramp(piece * 4 * words, 1, 4 * words)])
+        T.buffer_store(piece_terms, _sum(_split_words(config, values, entries, piece * words)), [piece])
+    with T.parallel(rows) as row:
+        T.buffer_store(starts, _start_of_row(problem, row) >> 2, [row])
+        total = T.alloc_buffer((1,), "int32", scope="local")
+        T.buffer_store(total, 0, [0])
+        with T.serial(steps // problem.run) as run:
+            first = T.Bind(place(row, run * problem.run, problem.run) // words)
+            with T.serial(problem.run // words) as piece:
+                T.buffer_store(total, tirx.BufferLoad(total, [0]) + tirx.BufferLoad(piece_terms, [first + piece]), [0])
+        T.buffer_store(row_terms, tirx.BufferLoad(total, [0]), [row])
+    return SplitA(entries, row_terms, place)
+
+
+def _entries(count: int) -> Entries:
+    return Entries(*(T.alloc_buffer((count,), dtype) for dtype in ("int32", "int32", "uint16")))
+
+
+def _start_of_row(problem: StackedProblem, row: Expr) -> Expr:
+    m = problem.extents[1]
+    return problem.start_of(problem.a_layout, row // m) + offset_of(problem.gemm.m, problem.a_layout, row % m)
+
+
+def _sum(vector: Expr) -> Expr:
+    return tirx.call_llvm_pure_intrin("int32", "llvm.vector.reduce.add", vector)
+
+
+def _split_words(config: ByteConfig, values: Expr, entries: Entries, place: Expr) -> Expr:
     """Store the entries for some words of A, and return each pair's part of the row's term."""
     count, types = values.ty.dtype.lanes // 4, _types(config)
 
@@ -80,14 +136,15 @@ def _split_words(config: ByteConfig, values: Expr, split: SplitA, place: Expr) -
         return tirx.Broadcast(tirx.const(number, "uint8"), 4 * count)
 
     bits = T.Bind(values.astype(f"uint8x{4 * count}") ^ byte(0x80 * (types.a_type == "uint8")))
-    store(split.magnitudes, tirx.reinterpret(as_words("int32"), tirx.min(bits, (bits ^ byte(0xFF)) + byte(1))))
+    store(entries.magnitudes, tirx.reinterpret(as_words("int32"), tirx.min(bits, (bits ^ byte(0xFF)) + byte(1))))
     pairs = T.Bind(tirx.reinterpret(f"int16x{2 * count}", bits))
     first, second = T.Bind(pairs << short(8) >> short(8)), T.Bind(pairs >> short(8))
-    store(split.signs, tirx.reinterpret(as_words("int32"), first >> short(15) | short(1)))
+    store(entries.signs, tirx.reinterpret(as_words("int32"), first >> short(15) | short(1)))
     differ = T.Bind((first ^ second) >> short(15))  # all ones where the signs differ
     choices = tirx.reinterpret(as_words("int32"), differ & short(config.width))
-    store(split.variants, (choices + (choices >> 15)).astype(as_words("uint16")))  # the second pair counts double
-    return (first + second) * short(128 * (types.b_type == "uint8")) - (second & differ)
+    store(entries.variants, (choices + (choices >> 15)).astype(as_words("uint16")))  # the second pair counts double
+    terms = (first + second) * short(128 * (types.b_type == "uint8")) - (second & differ)
+    return terms.astype(f"int32x{2 * count}")
 
 
 def pack_variants(config: ByteConfig, variants: Var, terms: Var, depth: int, corner: tuple[Expr, Expr, Expr]) -> None:

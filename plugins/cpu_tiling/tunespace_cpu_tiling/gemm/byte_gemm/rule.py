@@ -6,7 +6,7 @@ import tvm
 from tvm import tirx
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
-from tunespace_cpu_tiling.gemm.byte_gemm.config import ByteConfig
+from tunespace_cpu_tiling.gemm.byte_gemm.config import ByteConfig, shared_words
 from tunespace_cpu_tiling.gemm.byte_gemm.kernel import byte_function
 from tunespace_cpu_tiling.gemm.problem import StackedProblem, find_stacked
 from tunespace_cpu_tiling.gemm.words import Words
@@ -48,10 +48,11 @@ class ByteGemm(KernelRule[StackedProblem]):
     def knobs(self, match: StackedProblem, context: Context) -> KnobSpace:
         (_, m, _, steps), cores = match.extents, context.target.cores
         depths = {min(depth, steps) for depth in self.depths}
+        if can_share := bool(shared_words(match)):
+            depths |= {max(size for size in range(1, depth + 1) if match.run % size == 0) for depth in depths}
         splits = {1, 2, 4, cores // 2, cores, 2 * cores, m // 512} - {0}
-        return ByteConfig.space(
-            match, context.target, vectors=self.vectors, depth=sorted(depths), splits=sorted(splits)
-        )
+        block = {"vectors": self.vectors, "depth": sorted(depths)}
+        return ByteConfig.space(match, context.target, **block, splits=sorted(splits), share=sorted({False, can_share}))
 
     def lower(self, match: StackedProblem, knobs: Knobs, context: Context) -> Lowered:
         return Lowered(tvm.IRModule({"main": byte_function(ByteConfig.of(match, context.target, knobs))}))
