@@ -102,7 +102,6 @@ def test_each_fault_is_classed_and_named_and_never_best(db, install):
     faults = {
         "segfault": ("crash", "SIGSEGV"),
         "hang": ("timeout", "did not finish"),
-        "hoards": ("crash", "more than 1 GiB of memory"),
         "overrun": ("wrong", "writes past the end of y"),
         "changes-input": ("wrong", "changes its input: x[7] is 0"),
         "one-element": ("wrong", "y[999] is"),
@@ -113,11 +112,21 @@ def test_each_fault_is_classed_and_named_and_never_best(db, install):
         "none": ("ok", ""),
     }
     options = {"faulty": {"faults": list(faults)}}
-    result = ts.tune(add_one(), only="acme", options=options, trials=11, db=db, run_timeout=4, run_memory=1, jobs=1)
+    result = ts.tune(add_one(), only="acme", options=options, trials=10, db=db, run_timeout=4, jobs=1)
     assert result.knobs == {"fault": "none"}
     assert {x.component for x in records(db)[:-1]} == {"faulty"}
     for record, (outcome, reason) in zip(records(db), faults.values(), strict=True):
         assert (record.outcome, reason in record.reason) == (outcome, True), record
+
+
+def test_a_kernel_that_hoards_memory_is_stopped(db, install):
+    install("acme", FAULTY)
+    options = {"faulty": {"faults": ["hoards", "none"]}}
+    # A virtual machine can take several seconds to supply a gigabyte, so the time limit is far away.
+    ts.tune(add_one(), only="acme", options=options, trials=2, db=db, run_timeout=120, run_memory=1, jobs=1)
+    hoarder, honest = records(db)
+    assert (hoarder.outcome, honest.outcome) == ("crash", "ok")
+    assert "more than 1 GiB of memory" in hoarder.reason
 
 
 def test_nothing_valid_gives_the_commonest_reasons(db, install):

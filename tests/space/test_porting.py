@@ -32,7 +32,10 @@ def in_thirds(sch, block):
 
 
 def test_a_registered_function_alone_schedules_its_block(db):
-    ts.tune(annotated(None), trials=1, db=db, jobs=1)  # the same function without the annotation does not answer
+    plain = ts.tune(annotated(None), trials=1, db=db, jobs=1)
+    assert ts.best(annotated("test_thirds"), db=db) is None
+    with pytest.raises(ts.TunespaceError, match="no candidate"):
+        ts.candidate(plain.candidate, annotated("test_thirds"), db=db)
     run = ts.tune_model(annotated("test_thirds"), trials=3, db=db, jobs=1)
     result = ts.best(annotated("test_thirds"), db=db)
     assert (run.tasks[0].new_trials, "factors=[3, None]" in result.trace) == (3, True)

@@ -16,4 +16,10 @@ def _wide_index():
     return te.create_prim_func([table, picked]), lambda table: table[np.arange(70001) ** 2 % 70001]
 
 
-FORMER_FORMS = {"dead_term": _dead_term, "wide_index": _wide_index}
+def _annotated():
+    a = te.placeholder((16, 32), name="a")
+    doubled = te.compute(a.shape, lambda i, j: a[i, j] * 2, "doubled", attrs={"schedule_rule": "None"})
+    return te.create_prim_func([a, doubled]), lambda a: a * 2
+
+
+FORMER_FORMS = {"dead_term": _dead_term, "wide_index": _wide_index, "annotated": _annotated}

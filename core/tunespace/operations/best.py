@@ -124,7 +124,8 @@ class Lookup:
         spaces = provenance.allowed_spaces(self.numerics.enabled)
         summaries = [summary for fingerprint in workload.forms for summary in store.summaries(fingerprint)]
         keys = [summary.key for summary in summaries if summary.key.target == self.target.key]
-        leaders = [(key, record) for key in keys for record in store.fastest(key, spaces, _MOST_LEADERS)]
+        fastest = [(key, record) for key in keys for record in store.fastest(key, spaces, _MOST_LEADERS)]
+        leaders = [(key, record) for key, record in fastest if provenance.is_for(workload, key, record)]
         return sorted(leaders, key=lambda pair: (*self._preference(*pair)[:-1], pair[1].rank))
 
 

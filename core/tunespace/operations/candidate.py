@@ -122,13 +122,12 @@ def candidate(
 
 def _in_store(prefix: str, db: Path, workload: Workload | None, space: Space | None) -> _Found | None:
     with Store(db) as store:
-        rows = [
-            (key, record) for key, record in store.find(prefix) if workload is None or key.workload in workload.forms
-        ]
+        provenance = Provenance(store, space)
+        rows = [row for row in store.find(prefix) if workload is None or provenance.is_for(workload, *row)]
         rows = [(key, record) for key, record in rows if space is None or key.target == space.target.key]
         if not rows:
             return None
-        (key, record), provenance = rows[-1], Provenance(store, space)
+        key, record = rows[-1]
         summary, stored = _only_one(rows, store), [_stored_outcome(each, provenance) for _, each in rows]
         try:
             origin, now = (provenance.space_of(record), provenance.family_of(record)), Outcome("built")

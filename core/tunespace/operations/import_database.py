@@ -114,7 +114,7 @@ class _Importer:
             if isinstance(described, dict) and described.get("kind", target.kind) != target.kind:
                 raise ValueError(f"it is for a {described['kind']!s:.40} target, and {target.name} is {target.kind}")
             empty = Space(target, Numerics(), (), (), backend_for(target, installed()), {})
-            description = {**empty.description, "noted": {}}
+            description = {**empty.description, "noted": {}, "installs": {}}
             space = hashlib.sha256(f"{IMPORTED} {target.key}".encode()).hexdigest()[:32]
             self._store.add_space(space, target.key, description)
             self._targets[text] = target, space

@@ -25,10 +25,20 @@ def find_summaries(store: Store, workload: str | None, target: str | None) -> li
         prefix = workload.lower() if len(workload) >= _SHORTEST_PREFIX else "?"
         found = [summary for summary in found if summary.name == workload or summary.key.workload.startswith(prefix)]
         if not found and (":" in workload or workload.endswith(".py")):
+            from tunespace.store.provenance import Provenance
             from tunespace.workloads.sources import load_workloads
 
-            fingerprints = {fingerprint for loaded in load_workloads(workload) for fingerprint in loaded.forms}
-            found = [summary for summary in everything if summary.key.workload in fingerprints]
+            is_for, loaded = Provenance(store).is_for, load_workloads(workload)
+            found = [
+                summary
+                for summary in everything
+                if any(
+                    is_for(each, summary.key, record)
+                    for each in loaded
+                    if summary.key.workload in each.forms
+                    for record in store.records(summary.key)
+                )
+            ]
         if not found:
             raise unknown(
                 f"workload in {store.path}:", workload, [summary.name for summary in everything], "tunespace db list"
