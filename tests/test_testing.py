@@ -8,6 +8,7 @@ import tvm
 import tvm.tirx.script.builder as T
 from tvm import te
 
+from tests.support.breadth import some_in_ci
 from tests.support.plugins import add_one
 from tunespace import api
 from tunespace.testing import check_plugin
@@ -18,15 +19,23 @@ H100 = "nvidia/nvidia-h100"
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("plugin", "workloads", "target"),
-    [
-        ("cpu_tiling", ["dense:20x40x24:u8i8", "dense:2x40x24:f32"], "host"),
-        ("cpu_tiling", ["dense:20x40x24:i8", "dense:2x40x24:f32"], "llvm -mtriple=aarch64-linux-gnu -mcpu=neoverse-n1"),
-        ("simt_tiling", ["matmul:33x64x20:f32+bias"], H100),
-        ("cross_thread_reduce", ["softmax:8x300:f32", "sum:300x8:f32:axis=0"], H100),
-        ("tensorcore_wmma", ["dense:40x64x72:f16+relu"], H100),
-        ("hopper_wgmma", ["dense:200x136x72:bf16+bias"], H100),
-        ("cutlass", ["dense:200x136x72:bf16+bias"], "nvidia/nvidia-a100"),
-    ],
+    some_in_ci(
+        [
+            ("cpu_tiling", ["dense:20x40x24:u8i8", "dense:2x40x24:f32"], "host"),
+            (
+                "cpu_tiling",
+                ["dense:20x40x24:i8", "dense:2x40x24:f32"],
+                "llvm -mtriple=aarch64-linux-gnu -mcpu=neoverse-n1",
+            ),
+            ("simt_tiling", ["matmul:33x64x20:f32+bias"], H100),
+            ("cross_thread_reduce", ["softmax:8x300:f32", "sum:300x8:f32:axis=0"], H100),
+            ("tensorcore_wmma", ["dense:40x64x72:f16+relu"], H100),
+            ("hopper_wgmma", ["dense:200x136x72:bf16+bias"], H100),
+            ("cutlass", ["dense:200x136x72:bf16+bias"], "nvidia/nvidia-a100"),
+        ],
+        every=2,
+        first=1,
+    ),
 )
 def test_first_party_plugins_conform(nvcc, plugin, workloads, target):
     check_plugin(plugin, workloads, target, samples=2)

@@ -41,7 +41,12 @@ def on_pocl(pocl, workload, reference):
 
 
 @pytest.mark.parametrize(
-    "name", ["two_products", "unsigned_by_signed", "adaptive_pool", "softmax_first_axis", "layer_norm", "argmax"]
+    "name",
+    some_in_ci(
+        ["two_products", "unsigned_by_signed", "adaptive_pool", "softmax_first_axis", "layer_norm", "argmax"],
+        every=2,
+        first=1,
+    ),
 )
 def test_cases_compute_on_opencl(pocl, name):
     assert on_pocl(pocl, load_workload(CASES[name].make()), CASES[name].reference) >= set(CASES[name].families)
@@ -49,13 +54,16 @@ def test_cases_compute_on_opencl(pocl, name):
 
 @pytest.mark.parametrize(
     ("spec", "plugin"),
-    [
-        ("matmul:131x67x29:f32+bias+relu", "simt_tiling"),
-        ("matmul:2x3x1:f32", "simt_tiling"),
-        ("conv2d:1x9x9x3x10x3x3:f32:stride=2", "simt_tiling"),
-        ("softmax:37x50:f32:axis=0", "cross_thread_reduce"),
-        ("gemv:24x1001:f32+bias", "cross_thread_reduce"),
-    ],
+    some_in_ci(
+        [
+            ("matmul:131x67x29:f32+bias+relu", "simt_tiling"),
+            ("matmul:2x3x1:f32", "simt_tiling"),
+            ("conv2d:1x9x9x3x10x3x3:f32:stride=2", "simt_tiling"),
+            ("softmax:37x50:f32:axis=0", "cross_thread_reduce"),
+            ("gemv:24x1001:f32+bias", "cross_thread_reduce"),
+        ],
+        every=2,
+    ),
 )
 def test_prime_and_tiny_shapes_compute_on_opencl(pocl, spec, plugin):
     assert plugin in on_pocl(pocl, load_workload(spec), reference_for(spec))
