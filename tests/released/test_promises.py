@@ -4,6 +4,7 @@ import inspect
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from tunespace.errors import LockMismatch
 from tunespace.operations.best import result_of
 from tunespace.space.lock_file import read_lock
 from tunespace.space.resolver import restore
-from tunespace.store.provenance import Provenance
+from tunespace.store.provenance import Provenance, add_space
 from tunespace.store.store import Store
 from tunespace.workloads.sources import load_workload
 
@@ -127,6 +128,19 @@ def test_a_record_answers_though_its_function_now_has_another_fingerprint(tmp_pa
         assert not store.summaries(workload.fingerprint)
     ts.best(func, TARGET, db=db).kernel(*(arguments := arguments_for(workload)))
     assert_matches(reference, arguments)
+
+
+def test_faster_records_of_another_function_do_not_crowd_out_those_under_a_former_fingerprint(tmp_path, monkeypatch):
+    monkeypatch.setattr("tunespace.operations.best._MOST_LEADERS", 1)
+    func, _ = FORMER_FORMS["annotated"]()
+    db, space = shutil.copy(HERE / "0.1-former-forms" / "store.db", tmp_path), ts.resolve(TARGET)
+    with Store(db, writable=True) as store:
+        (key,) = (summary.key for form in load_workload(func).forms for summary in store.summaries(form))
+        (released,) = store.fastest(key)
+        add_space(store, space)
+        faster = replace(released, candidate="other", space=space.hash, seconds=released.seconds / 2)
+        assert store.add(key, faster, store.recipe(key, released.candidate))
+    assert ts.best(func, TARGET, db=db).candidate == released.candidate
 
 
 if __name__ == "__main__":

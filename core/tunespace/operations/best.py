@@ -121,11 +121,14 @@ class Lookup:
 
     def _leaders(self, store: Store, provenance: Provenance, workload: Workload) -> list[tuple[Key, Record]]:
         """A workload's valid records that may answer, in the order of preference."""
-        spaces = provenance.allowed_spaces(self.numerics.enabled)
+        allowed = provenance.allowed_spaces(self.numerics.enabled)
+        spaces = {
+            fingerprint: {space for space in allowed if provenance.is_for(workload, fingerprint, space)}
+            for fingerprint in workload.forms
+        }
         summaries = [summary for fingerprint in workload.forms for summary in store.summaries(fingerprint)]
         keys = [summary.key for summary in summaries if summary.key.target == self.target.key]
-        fastest = [(key, record) for key in keys for record in store.fastest(key, spaces, _MOST_LEADERS)]
-        leaders = [(key, record) for key, record in fastest if provenance.is_for(workload, key, record)]
+        leaders = [(key, record) for key in keys for record in store.fastest(key, spaces[key.workload], _MOST_LEADERS)]
         return sorted(leaders, key=lambda pair: (*self._preference(*pair)[:-1], pair[1].rank))
 
 

@@ -123,7 +123,11 @@ def candidate(
 def _in_store(prefix: str, db: Path, workload: Workload | None, space: Space | None) -> _Found | None:
     with Store(db) as store:
         provenance = Provenance(store, space)
-        rows = [row for row in store.find(prefix) if workload is None or provenance.is_for(workload, *row)]
+        rows = [
+            (key, record)
+            for key, record in store.find(prefix)
+            if workload is None or provenance.is_for(workload, key.workload, record.space)
+        ]
         rows = [(key, record) for key, record in rows if space is None or key.target == space.target.key]
         if not rows:
             return None

@@ -33,7 +33,7 @@ def find_summaries(store: Store, workload: str | None, target: str | None) -> li
                 summary
                 for summary in everything
                 if any(
-                    is_for(each, summary.key, record)
+                    is_for(each, summary.key.workload, record.space)
                     for each in loaded
                     if summary.key.workload in each.forms
                     for record in store.records(summary.key)

@@ -11,7 +11,7 @@ from tunespace.space.registry import installed
 from tunespace.space.requirements import installs_of
 from tunespace.space.resolver import restore
 from tunespace.space.space import Space
-from tunespace.store.records import Key, Record, cycles_of
+from tunespace.store.records import Record, cycles_of
 from tunespace.store.store import Store
 from tunespace.workloads.fingerprint import former_fingerprint
 from tunespace.workloads.normalize import basic_form
@@ -52,15 +52,15 @@ class Provenance:
             if all(name in numerics for name, on in description.get("numerics", {}).items() if on)
         }
 
-    def is_for(self, workload: Workload, key: Key, record: Record) -> bool:
-        """Whether a record was made for one of a workload's forms.
+    def is_for(self, workload: Workload, fingerprint: str, space: str) -> bool:
+        """Whether a space's records under a fingerprint were made for one of a workload's forms.
 
         A former fingerprint can be another function's present one, so under it only the records of release 0.1 count.
         That release is the one whose spaces note no `installs`.
         """
-        if key.workload == workload.fingerprint:
+        if fingerprint == workload.fingerprint:
             return True
-        return key.workload in workload.forms and "installs" not in self._descriptions[record.space]
+        return fingerprint in workload.forms and "installs" not in self._descriptions.get(space, {})
 
     def workload(self, fingerprint: str, name: str) -> Workload:
         try:
