@@ -3,6 +3,7 @@
 `plain` is the workload with its outer loops run in parallel. `wide` is the same with its sums kept in
 float64. Their difference shows how much rounding the workload's own types allow. A `mismatch` function finds
 the wrong elements of a tensor on the device, so that large ones never travel. `backwards` breaks ties the other way.
+A function with large intermediate tensors runs slice by slice.
 """
 
 from collections.abc import Callable
@@ -17,8 +18,11 @@ from tvm.s_tir import Schedule, ScheduleError
 from tunespace import kit
 from tunespace.api import Backend, Binary, Block, Context, Lowered, Target
 from tunespace.kit import ir
+from tunespace.measure.factors import with_factors_stored
 from tunespace.measure.loading import where_tensors_live
+from tunespace.space.limits import exceeded_elements, tensors_of
 from tunespace.workloads.nests import elementwise_nest, summing_into, whole_sum
+from tunespace.workloads.slicing import in_slices
 from tunespace.workloads.workload import Parameter, Workload
 
 NO_MISMATCH = 2**31 - 1
@@ -28,6 +32,8 @@ _GPU_THREADS = 128
 _GPU_ROWS = 8  # that one thread computes in a large reduction
 _LARGE_REDUCTION = 1 << 28  # terms in all
 _GPU_SCANNERS, _CPU_SCANNERS = 1 << 16, 1 << 6
+# What the large intermediate tensors of one slice may take. A GPU needs thousands of long rows at a time to be busy.
+_GPU_SLICE_BYTES, _CPU_SLICE_BYTES = 2 << 30, 256 << 20
 
 
 def build_reference(workload: Workload, backend: Backend, target: Target) -> Binary:
@@ -39,6 +45,9 @@ def build_reference(workload: Workload, backend: Backend, target: Target) -> Bin
     for parameter in (parameter for parameter in workload.parameters if parameter.shape is not None):
         functions[mismatch_name(parameter)] = _mismatch(parameter, target)
     scheduled = {name: plainly_parallel(func, target) for name, func in functions.items()}
+    for func in scheduled.values():
+        if (excess := exceeded_elements(tensors_of(func))) is not None:  # its indices would overflow
+            raise ValueError(f"the reference cannot be sliced finely enough: {excess}")
     mod = tvm.IRModule({name: func.with_attr("global_symbol", name) for name, func in scheduled.items()})
     return backend.build(Lowered(mod), Context(target))
 
@@ -124,7 +133,18 @@ def _mismatch(parameter: Parameter, target: Target) -> tirx.PrimFunc:
 
 
 def plainly_parallel(func: tirx.PrimFunc, target: Target) -> tirx.PrimFunc:
-    """Run each block's outer loops side by side, where that is no race. Every sum keeps its order."""
+    """Run each block's outer loops side by side, where that is no race. Every sum keeps its order.
+
+    If the intermediate tensors are large, the function runs slice by slice, under a serial loop on the host.
+    """
+    if (sliced := in_slices(func, _GPU_SLICE_BYTES if target.is_gpu else _CPU_SLICE_BYTES)) is None:
+        return _each_block_in_parallel(func, target)
+    if target.is_gpu:
+        sliced = with_factors_stored(sliced)
+    return sliced.scheduled(partial(_each_block_in_parallel, target=target))
+
+
+def _each_block_in_parallel(func: tirx.PrimFunc, target: Target) -> tirx.PrimFunc:
     sch = kit.schedule_of_copy(func)
     for rv in kit.top_blocks(sch):
         if not (block := Block.of(sch, rv)).is_scheduled:
@@ -152,13 +172,27 @@ def _on_gpu(
 ) -> None:
     """Give each element a thread. In a large reduction a thread takes a few rows' elements, which share their loads."""
     loops = loops or [sch.add_unit_loop(block.loops[0] if block.loops else block.rv)]
-    if share_loads and len(loops) > 1 and kit.extent_of(sch, *block.loops) > _LARGE_REDUCTION:
-        loops[-2], rows = sch.split(loops[-2], [None, _GPU_ROWS])
-        sch.reorder(loops[-1], *block.reduction_loops, rows)
+    is_large = share_loads and kit.extent_of(sch, *block.loops) > _LARGE_REDUCTION
+    if is_large and (row := _row_loop(sch, block, loops)) is not None:
+        loops[row], rows = sch.split(loops[row], [None, _GPU_ROWS])
+        sch.reorder(*loops[row + 1 :], *block.reduction_loops, rows)
         sch.unroll(rows)
     grid, thread = sch.split(sch.fuse(*loops), [None, min(_GPU_THREADS, target.max_threads)])
     sch.bind(grid, "blockIdx.x")
     sch.bind(thread, "threadIdx.x")
+
+
+def _row_loop(sch: Schedule, block: Block, loops: list[s_tir.schedule.LoopRV]) -> int | None:
+    """The position of the innermost loop, apart from the last, whose steps share a load. A row's own sum has none."""
+    realize = ir.find_all(sch.get(block.loops[-1]), s_tir.SBlockRealize)[0]
+    values = {axis.var: value for axis, value in zip(realize.block.iter_vars, realize.iter_values, strict=True)}
+    summed = {sch.get(loop).loop_var for loop in block.reduction_loops}
+    used = [set(ir.variables(ir.substitute(list(load.indices), values))) for load in ir.loads(realize.block.body)]
+    for position in reversed(range(len(loops) - 1)):
+        loop = sch.get(loops[position])
+        if ir.constant(loop.extent) != 1 and any(each & summed and loop.loop_var not in each for each in used):
+            return position
+    return None
 
 
 def _runs_along_last_axis(block: s_tir.SBlock) -> bool:

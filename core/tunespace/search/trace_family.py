@@ -16,11 +16,12 @@ from tvm.s_tir.schedule import Instruction
 from tvm.tirx import PrimFunc
 
 from tunespace.api import IntrinGroup, Lowered, ScheduleRule
-from tunespace.errors import summary
+from tunespace.errors import TunespaceError, summary
 from tunespace.kit import intrinsic_mismatch, launch_serial_loops, origin_of_intrinsic, place_in_memories
 from tunespace.search.bound_family import BoundFamily, Candidate, Survey
 from tunespace.space.family import Family
 from tunespace.space.finishing import finish
+from tunespace.space.limits import too_large_to_schedule
 from tunespace.space.outcomes import Failure, Verdict
 from tunespace.space.sketches import new_schedule, sketch
 from tunespace.store import recipes
@@ -142,6 +143,8 @@ class TraceFamily(BoundFamily):
         return [*self.family.context.intrin_groups, *own]
 
     def schedule(self, recipe: str) -> Schedule:
+        if refusal := too_large_to_schedule(self.func):  # an imported trace has not been through `sketch`
+            raise TunespaceError(f"the function {refusal}")
         return recipes.replay(recipe, self.func, self.groups)
 
     def describe(self, recipe: str) -> str:

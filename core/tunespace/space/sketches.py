@@ -11,6 +11,7 @@ from tunespace.api import Block, Declined, Phase, ScheduleRule
 from tunespace.errors import traceback_of
 from tunespace.kit import covers_its_axes, root_block, top_blocks
 from tunespace.space.family import Family
+from tunespace.space.limits import too_large_to_schedule
 from tunespace.space.outcomes import Verdict
 
 MAX_SKETCHES = 32
@@ -29,8 +30,8 @@ class _Draft:
 
 def sketch(family: Family, func: PrimFunc) -> tuple[list[Schedule], list[Verdict]]:
     """The sketches in which an anchor applied, and every verdict on the way."""
-    if family.refusal:
-        return [], [Verdict(family.anchor.name, "root", applied=False, reason=family.refusal)]
+    if refusal := family.refusal or too_large_to_schedule(func):
+        return [], [Verdict(family.anchor.name, "root", applied=False, reason=refusal)]
     start = new_schedule(func)
     names = [start.get(block).name_hint for block in top_blocks(start)]
     drafts = [_Draft(new_schedule(func))]

@@ -49,11 +49,22 @@ def summing_into(nest: tirx.Stmt, total: Var, start: Expr, term: Expr) -> tirx.S
 
 def elementwise_nest(name: str, result: Var, sources: Sequence[Var], value: Callable[..., Expr]) -> tirx.Stmt:
     """A nest that stores `value` of the sources' elements into `result`. All the buffers have one shape."""
+    return _nest(name, result, lambda at: value(*(tirx.BufferLoad(source, at) for source in sources)), sources)
+
+
+def nest_storing(name: str, result: Var, element: Callable[[list[Var]], Expr]) -> tirx.Stmt:
+    """A nest that stores `element` of each position into `result`. The element may read any part of any buffer."""
+    return _nest(name, result, element, ())
+
+
+def _nest(name: str, result: Var, element: Callable[[list[Var]], Expr], read_in_place: Sequence[Var]) -> tirx.Stmt:
     loops, at = ([Var(f"{letter}{i}", ir.dtype_of(size)) for i, size in enumerate(result.shape)] for letter in "iv")
     axes = [tirx.IterVar(tvm.ir.Range(result.shape[i]), var, tirx.IterVar.DataPar) for i, var in enumerate(at)]
     point = [tvm.ir.Range.from_min_extent(var, tirx.const(1, ir.dtype_of(var))) for var in at]
-    store = tirx.BufferStore(result, value(*(tirx.BufferLoad(source, at) for source in sources)), at)
-    *reads, write = (tirx.BufferRegion(buffer, point) for buffer in (*sources, result))
+    store = tirx.BufferStore(result, element(at), at)
+    *reads, write = (tirx.BufferRegion(buffer, point) for buffer in (*read_in_place, result))
+    others = dict.fromkeys(load.source for load in ir.loads(store) if load.source not in set(read_in_place))
+    reads += [tirx.BufferRegion(buffer, list(map(tvm.ir.Range, buffer.shape))) for buffer in others]
     nest = s_tir.SBlockRealize(loops, True, s_tir.SBlock(axes, reads, [write], name, store))
     for loop, size in reversed(list(zip(loops, result.shape, strict=True))):
         nest = tirx.For(loop, tirx.const(0, ir.dtype_of(loop)), size, tirx.ForKind.SERIAL, nest)

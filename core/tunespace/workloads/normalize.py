@@ -12,20 +12,26 @@ from tvm.ir import TensorLoad
 
 from tunespace.errors import TunespaceError, summary
 from tunespace.kit import ir
+from tunespace.space.limits import MAX_ELEMENTS, exceeded_limit, tensors_of
 from tunespace.workloads.fingerprint import fingerprint, former_fingerprint
 from tunespace.workloads.names import with_plain_names
 from tunespace.workloads.simplify import with_sums_apart, without_dead_terms
+from tunespace.workloads.slicing import in_slices
 from tunespace.workloads.stored import SPAN_TYPES
 
-MAX_ELEMENTS = 2**31 - 1
-"""The most elements in one tensor, because kernels index with 32 bits."""
-
-MAX_BYTES = 64 << 30
-"""The most bytes in all the tensors of a function."""
+_SLICE_BYTES = 1 << 30  # any size serves that keeps a slice within the limits, even in a type of one byte
 
 
 def normalize(func: tirx.PrimFunc, name: str) -> tirx.PrimFunc:
-    return _hide_own_reads(_unique_block_names(without_dead_terms(with_sums_apart(basic_form(func, name)))))
+    normal = _hide_own_reads(_unique_block_names(without_dead_terms(with_sums_apart(basic_form(func, name)))))
+    if (excess := exceeded_limit(tensors_of(func))) is not None:
+        sliced = in_slices(normal, _SLICE_BYTES)
+        if sliced is None or exceeded_limit(sliced.tensors):
+            raise TunespaceError(
+                f"{name}: {excess}. Intermediate tensors may be larger only if the function can be computed in slices, "
+                "and its blocks have no independent axis in common, such as a batch or a row, that makes them fit"
+            )
+    return normal
 
 
 def basic_form(func: tirx.PrimFunc, name: str) -> tirx.PrimFunc:
@@ -57,10 +63,10 @@ def _require_tunable(func: tirx.PrimFunc, name: str) -> None:
         names = ", ".join(symbol.name for symbol in symbols)
         raise TunespaceError(f"{name} has symbolic dimensions ({names}); tuning needs a fixed size for each")
     for buffer in buffers:
-        if not 0 < (elements := prod(ir.shape_of(buffer))) <= MAX_ELEMENTS:
+        if (elements := prod(ir.shape_of(buffer))) <= 0:
             raise TunespaceError(f"{name}: {buffer.name} has {elements} elements; the range is 1 to {MAX_ELEMENTS}")
-    if (size := sum(prod(ir.shape_of(buffer)) * ir.bytes_of(ir.dtype_of(buffer)) for buffer in buffers)) > MAX_BYTES:
-        raise TunespaceError(f"{name}: its tensors take {size >> 30} GiB; the limit is {MAX_BYTES >> 30}")
+    if (excess := exceeded_limit(tensors)) is not None:
+        raise TunespaceError(f"{name}: {excess}")
     written = {write.source for block in ir.blocks_of(func) for write in block.writes}
     if not written.intersection(tensors):
         raise TunespaceError(f"{name} writes none of its parameters, so there is no result to check")
