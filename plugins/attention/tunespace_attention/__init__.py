@@ -1,0 +1,15 @@
+"""Attention as one kernel: a graph pass that finds it in a model, a workload spec, and kernels for GPUs and CPUs.
+
+`graph` finds attention among a model's values, and `reading` in a TIR function, which it turns into a `problem`.
+`gpu` and `cpu` write the kernels.
+"""
+
+from tunespace.api import Operator, hookimpl
+from tunespace_attention.spec import AttentionOperator
+
+TUNESPACE_API = 1
+
+
+@hookimpl
+def tunespace_operators() -> list[Operator]:
+    return [AttentionOperator()]
