@@ -54,8 +54,7 @@ def run(mod, target, arguments):
             memory[buffer] = cl.Buffer(context, cl.mem_flags.READ_WRITE, size)
         else:
             memory[buffer] = _argument(statement.data, memory)
-    for launch in (x.value for x in ir.find_all(host.body, tirx.Evaluate) if isinstance(x.value, tvm.ir.Call)):
-        name, *rest = launch.args
+    for name, *rest in _launches(host.body, {}):
         kernel = captured.mod[name.value]
         count = len(kernel.params)
         extents = dict(zip(map(str, kernel.attrs["tirx.kernel_launch_params"]), map(int, rest[count:]), strict=True))
@@ -68,5 +67,28 @@ def run(mod, target, arguments):
     queue().finish()
 
 
+def _launches(statement, numbers):
+    """The arguments of each launch in turn, with the host's loops run, and its integers worked out."""
+
+    def evaluated(expression):
+        return tvm.sym.Analyzer().simplify(ir.substitute([expression], numbers)[0])
+
+    if isinstance(statement, tirx.For):
+        for step in range(int(statement.extent)):
+            numbers[statement.loop_var] = tirx.const(step, ir.dtype_of(statement.loop_var))
+            yield from _launches(statement.body, numbers)
+    elif isinstance(statement, tirx.SeqStmt):
+        for part in statement.seq:
+            yield from _launches(part, numbers)
+    elif isinstance(statement, tirx.Bind) and isinstance(statement.value.ty, tvm.ir.PrimType):
+        numbers[statement.var] = evaluated(statement.value)
+    elif isinstance(statement, tirx.Evaluate) and isinstance(statement.value, tvm.ir.Call):
+        yield [numbers.get(x, x) if isinstance(x, tvm.ir.Var) else x for x in statement.value.args]
+    elif hasattr(statement, "body"):
+        yield from _launches(statement.body, numbers)
+
+
 def _argument(expression, memory):
+    if isinstance(expression, tirx.IntImm):
+        return np.dtype(ir.dtype_of(expression)).type(expression.value)
     return memory[ir.find_all(expression, tvm.ir.Var)[0]]

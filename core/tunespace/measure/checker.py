@@ -15,6 +15,7 @@ from tunespace.errors import TunespaceError, summary
 from tunespace.kit import ir
 from tunespace.measure.guards import Guarded
 from tunespace.measure.inputs import Style, Value, longest_float_sum, make_inputs, numpy_dtype
+from tunespace.measure.positions import position_ranges
 from tunespace.measure.reference import NO_MISMATCH, mismatch_name, picks_an_index, scanners
 from tunespace.measure.tolerance import is_exact, tolerance
 from tunespace.workloads.workload import Parameter, Workload
@@ -67,7 +68,7 @@ class Checker:
     ) -> None:
         """With `runs_are_dear`, a float sum is checked a second time only if the first check could miss a term."""
         self._workload, self._device, self._context = workload, device, context
-        self._module, self._on_device = reference, partial(tvm.runtime.tensor, device=device)
+        self._module, self._on_device = reference, partial(_tensor_of, device=device)
         self._outputs = {i: parameter for i, parameter in enumerate(workload.parameters) if parameter.is_written}
         case, finite = self._case("normal")
         self._cases = [case]
@@ -79,6 +80,8 @@ class Checker:
             shows_a_term = all(each.relative * terms * _VISIBLE_SHARE < 1 for each in case.expectations)
             if terms and not (runs_are_dear and shows_a_term and self._are_floats(case)):
                 self._cases.append(self._case("sparse")[0])
+            if len(self._cases) == 1 and position_ranges(workload.func):  # a single length is full only in other styles
+                self._cases.append(self._case("positive")[0])
         self._work = {i: Guarded(each, device) for i, each in enumerate(workload.parameters) if each.shape is not None}
 
     def fresh_arguments(self) -> Arguments:
@@ -190,6 +193,13 @@ def _described(
     count = f"{'about ' * (step > 1)}{len(wrong) * step} of {got.size} elements differ"
     heading = f"{count}, within {parameter.name}[{', '.join(spans)}]"
     return Mismatch(line(first), "\n".join([heading, *map(line, wrong[:_VALUES_SHOWN])]))
+
+
+def _tensor_of(array: NDArray[Any], device: tvm.runtime.Device) -> tvm.runtime.Tensor:
+    if array.dtype.name != "bfloat16":
+        return tvm.runtime.tensor(array, device)
+    # TVM would first make a second copy of a bfloat16 array on the host, which takes longer than the transfer.
+    return tvm.runtime.tensor(array.view(np.uint16), device)._create_view(array.shape, "bfloat16")
 
 
 def _copies(arguments: Arguments) -> Arguments:

@@ -72,7 +72,7 @@ class _Factors:
         self.regions: list[tirx.BufferRegion] = []
 
     def replaced_in(self, value: Expr) -> Expr:
-        """`value`, reading its shared factors from buffers. Nothing under a condition moves, since it may not be safe."""
+        """`value`, reading its shared factors from buffers. No read is ever taken out from under its condition."""
         axes = [axis for axis in self._axes if axis.var in ir.variables(value)]
         is_shared = bool(axes) and _points(axes) <= min(self._most_elements, _points(self._axes) // _FEWEST_USES)
         if isinstance(value, tirx.Cast):

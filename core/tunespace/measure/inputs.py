@@ -10,6 +10,7 @@ from tvm import tirx
 
 from tunespace.kit import ir
 from tunespace.kit.ops import numpy_dtype
+from tunespace.measure.positions import position_ranges
 from tunespace.workloads.workload import Parameter, Workload
 
 Style = Literal["normal", "positive", "sparse"]
@@ -24,6 +25,8 @@ _PERIOD = 1_048_573  # a prime: a large input repeats after it, and no wrong off
 _EXACT_SHARE, _FINEST_SPACING = 0.25, 2**-16
 _PRODUCT_VARIANCE = 6.25  # of the product of two draws
 _DENSEST = 0.9
+
+_SHORT_BY = 16  # a single length falls short of its axis by one part in this many
 
 
 def spacing(dtype: str) -> float:
@@ -52,6 +55,7 @@ def longest_float_sum(workload: Workload) -> int:
 def make_inputs(workload: Workload, style: Style) -> list[Value]:
     """A value for every parameter. Outputs start as NaN or an unlikely number, so that an unwritten element shows."""
     rng, bounds = np.random.default_rng(0), _index_bounds(workload)
+    ranges = position_ranges(workload.func)
     # Dense enough to use every term somewhere, and sparse enough that sums stay exact in the narrowest type.
     variance = _EXACT_SHARE / max(coarsest_spacing(workload), _FINEST_SPACING)
     density = min(_DENSEST, sqrt(variance / (_PRODUCT_VARIANCE * max(1, longest_float_sum(workload)))))
@@ -67,6 +71,9 @@ def make_inputs(workload: Workload, style: Style) -> list[Value]:
         count = min(parameter.elements, _PERIOD)
         if ir.is_float(parameter.dtype) and var not in bounds:
             pool = _floats(rng, count, style, density if parameter.elements > 1 else 1.0)
+        elif var in ranges:
+            stop = min(ranges[var].stop, bounds.get(var, 2**31), np.iinfo(parameter.dtype).max + 1)
+            pool = _across(rng, count, range(min(ranges[var].start, stop - 1), stop), style)
         else:
             pool = _integers(rng, count, parameter, bounds.get(var), style)
         pool = pool.astype(numpy_dtype(parameter.dtype))
@@ -90,6 +97,20 @@ def _integers(
         return rng.integers(limits.min, limits.max + 1, count)
     signed = parameter.dtype.startswith("int") and style != "positive" and parameter.shape is not None
     return rng.integers(1, 100, count) * (rng.choice([-1, 1], count) if signed else 1)  # never 0: it may divide
+
+
+def _across(rng: np.random.Generator, count: int, values: range, style: Style) -> NDArray[Any]:
+    """Draws from all over `values`, with the largest among them. They differ, as far as there are enough values."""
+    if count == 1:
+        # The normal inputs are timed, so the value is large. If it were always the largest, a kernel could ignore it.
+        shortfall = min(len(values) // _SHORT_BY + 1, len(values) - 1) if style == "normal" else 0
+        return np.array([values[-1] - shortfall])
+    if count >= len(values):
+        return rng.permutation(np.resize(np.array(values), count))
+    edges = values.start + np.arange(count + 1) * len(values) // count
+    draws = rng.integers(edges[:-1], edges[1:])  # one from each of `count` equal stretches
+    draws[-1] = values[-1]
+    return rng.permutation(draws)
 
 
 def _poison(parameter: Parameter) -> NDArray[Any]:

@@ -20,6 +20,7 @@ from tunespace.api import Backend, Binary, Block, Context, Lowered, Target
 from tunespace.kit import ir
 from tunespace.measure.factors import with_factors_stored
 from tunespace.measure.loading import where_tensors_live
+from tunespace.measure.registers import IN_REGISTERS, sums_into_own_element, with_sums_in_registers
 from tunespace.space.limits import exceeded_elements, tensors_of
 from tunespace.workloads.nests import elementwise_nest, summing_into, whole_sum
 from tunespace.workloads.slicing import in_slices
@@ -153,7 +154,7 @@ def _each_block_in_parallel(func: tirx.PrimFunc, target: Target) -> tirx.PrimFun
             except ScheduleError:  # its iterations depend on each other, as those of a scan or a histogram do
                 if target.is_gpu:
                     kit.keep_serial(sch, rv)
-    return kit.launch_serial_loops(sch.mod["main"])
+    return with_sums_in_registers(kit.launch_serial_loops(sch.mod["main"]))
 
 
 def _in_parallel(sch: Schedule, block: Block, target: Target) -> None:
@@ -173,13 +174,17 @@ def _on_gpu(
     """Give each element a thread. In a large reduction a thread takes a few rows' elements, which share their loads."""
     loops = loops or [sch.add_unit_loop(block.loops[0] if block.loops else block.rv)]
     is_large = share_loads and kit.extent_of(sch, *block.loops) > _LARGE_REDUCTION
-    if is_large and (row := _row_loop(sch, block, loops)) is not None:
+    row = _row_loop(sch, block, loops) if is_large else None
+    in_registers = row is not None and kit.covers_its_axes(sch, block) and sums_into_own_element(block.stmt)
+    if row is not None:
         loops[row], rows = sch.split(loops[row], [None, _GPU_ROWS])
         sch.reorder(*loops[row + 1 :], *block.reduction_loops, rows)
         sch.unroll(rows)
     grid, thread = sch.split(sch.fuse(*loops), [None, min(_GPU_THREADS, target.max_threads)])
     sch.bind(grid, "blockIdx.x")
     sch.bind(thread, "threadIdx.x")
+    if in_registers:
+        sch.annotate(sch.get_loops(block.rv)[2], IN_REGISTERS, 1)  # the first loop inside the thread's own
 
 
 def _row_loop(sch: Schedule, block: Block, loops: list[s_tir.schedule.LoopRV]) -> int | None:

@@ -126,7 +126,7 @@ def find_division(nests: Sequence[tirx.Stmt], buffer: Var, dimension: int) -> Di
     accesses = [_accesses(ir.blocks_of(nest)[0], written) for nest in nests]
     axes: dict[int, tirx.IterVar] = {}
     dimensions = {buffer: dimension}
-    # A buffer's dimension decides the axis of each nest that touches it, and that axis decides the nest's other buffers.
+    # A buffer's dimension decides the axis of each nest that touches it, which decides the nest's other buffers.
     for _ in nests:
         for i, nest in enumerate(nests):
             known = [access for access in accesses[i] if access.buffer in dimensions]
