@@ -7,14 +7,15 @@ from typing import Any
 import onnx
 
 from tunespace.api import Declare, Imported, SourceNode
-from tunespace.importers.onnx import control, indexing, layers, math, quantized, reductions, resize, shapes
+from tunespace.importers.onnx import attention, control, indexing, layers, math, quantized, reductions, resize, shapes
 from tunespace.importers.onnx.original import OnnxRuntime
 from tunespace.importers.onnx.scope import Scope, origin_of
-from tunespace.importers.onnx.tensors import dtype_of, skeleton_of
+from tunespace.importers.onnx.tensors import dtype_of, size_stated_by, skeleton_of
 from tunespace.kit import TunespaceError, ops
 
 _MODULES = (control, indexing, layers, math, quantized, reductions, resize, shapes)
 CONVERTERS = {name: converter for module in _MODULES for name, converter in module.CONVERTERS.items()}
+_CONVERTERS_BY_DOMAIN = {"": CONVERTERS, "com.microsoft": attention.CONVERTERS}
 
 
 def read_model(given: Any, declare: Declare, unrolled_steps: int) -> Imported:
@@ -24,7 +25,7 @@ def read_model(given: Any, declare: Declare, unrolled_steps: int) -> Imported:
         model = onnx.shape_inference.infer_shapes(model)  # the converters name what is wrong with a model
     weights = {*skeleton.weights, *(tensor.name for tensor in model.graph.initializer)}
     inputs = declare(_declared(each for each in model.graph.input if each.name not in weights))
-    scope = Scope.of_model(model, CONVERTERS, unrolled_steps)
+    scope = Scope.of_model(model, _CONVERTERS_BY_DOMAIN, unrolled_steps)
     scope.values.update({**inputs, **{name: skeleton.weight_value(name) for name in skeleton.weights}})
     with ops.recording() as steps:
         results = scope.convert(model.graph)
@@ -42,10 +43,9 @@ def _declared(inputs: Iterable[Any]) -> dict[str, tuple[list[ops.Size], str]]:
     symbols: dict[str, str] = {}
 
     def size(dimension: Any, place: str) -> ops.Size:
-        if dimension.HasField("dim_value") and dimension.dim_value >= 0:
-            return int(dimension.dim_value)
-        # Exporters write "?" or "None" for any dimension that has no name, so those do not say that two are equal.
-        written = place if dimension.dim_param.lower() in ("", "?", "none", "-1") else dimension.dim_param
+        if isinstance(stated := size_stated_by(dimension), int):
+            return stated
+        written = stated or place
         name = ops.identifier(written)
         while written not in symbols and name in symbols.values():
             name += "_"

@@ -12,7 +12,7 @@ from typing import Any
 import onnx
 from onnx import defs, helper
 
-from tunespace.importers.onnx.tensors import dtype_of, tensor_value
+from tunespace.importers.onnx.tensors import dtype_of, size_stated_by, tensor_value
 from tunespace.kit import ops
 from tunespace.kit.ops import CannotConvert, Value
 
@@ -40,8 +40,15 @@ def takes_attributes_of(other: Converter) -> Callable[[Converter], Converter]:
 class NodeContext:
     operator: str
     opset: int
-    outputs: int
+    """The version of the operator's own domain."""
+    input_names: Sequence[str]
+    output_names: Sequence[str]
+    """An optional input or output that the node leaves out has an empty name, or is not listed."""
     scope: Scope
+
+    @property
+    def outputs(self) -> int:
+        return len(self.output_names)
 
 
 def origin_of(node: Any) -> ops.Origin:
@@ -50,19 +57,30 @@ def origin_of(node: Any) -> ops.Origin:
 
 @dataclass(frozen=True)
 class Scope:
-    converters: Mapping[str, Converter]
+    converters: Mapping[str, Mapping[str, Converter]]
+    """The converters by domain, and then by operator. The domain of ONNX's own operators is the empty string."""
     functions: Mapping[tuple[str, str, str], Any]
     opsets: Mapping[str, int]
     unrolled_steps: int
+    stated_types: Mapping[str, Any]
+    """The types that the model states for the tensors of its main graph."""
     values: MutableMapping[str, Value] = field(default_factory=dict)
     attributes: Mapping[str, Any] = field(default_factory=dict)
     """Inside a function: the attributes of the node that calls it."""
     depth: int = 0
 
     @staticmethod
-    def of_model(model: Any, converters: Mapping[str, Converter], unrolled_steps: int) -> Scope:
+    def of_model(model: Any, converters: Mapping[str, Mapping[str, Converter]], unrolled_steps: int) -> Scope:
         functions = {(each.domain, each.name, each.overload): each for each in model.functions}
-        return Scope(converters, functions, _opsets(model), unrolled_steps)
+        stated = {each.name: each.type for each in (*model.graph.input, *model.graph.value_info, *model.graph.output)}
+        return Scope(converters, functions, _opsets(model), unrolled_steps, stated)
+
+    def stated_size(self, tensor: str, axis: int) -> int | str | None:
+        """The number or the name that the model states for one extent of a tensor, or None if it states neither."""
+        if self.depth or tensor not in self.stated_types:
+            return None
+        dimensions = self.stated_types[tensor].tensor_type.shape.dim
+        return size_stated_by(dimensions[axis]) if axis < len(dimensions) else None
 
     def call(self, graph: Any, *arguments: Value) -> list[Value]:
         """Convert the body of a branch or a loop, which sees this scope's values."""
@@ -104,8 +122,8 @@ class Scope:
         if (function := self.functions.get((node.domain, node.op_type, node.overload))) is not None:
             defaults = {each.name: each for each in function.attribute_proto}
             results = self._inline(function, inputs, defaults | attributes)
-        elif not domain and node.op_type in self.converters:
-            results = self._by_converter(node, inputs, attributes)
+        elif node.op_type in self.converters.get(domain, ()):
+            results = self._by_converter(node, domain, inputs, attributes)
         else:
             results = self._by_definition(node, domain, inputs, attributes)
         if any(node.output[len(results) :]):
@@ -113,17 +131,17 @@ class Scope:
         self.values.update({name: value for name, value in zip(node.output, results, strict=False) if name and value})
 
     def _by_converter(
-        self, node: Any, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
+        self, node: Any, domain: str, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
     ) -> Sequence[Value]:
-        opset = self.opsets.get("", 1)
-        if opset < _OLDEST_OPSET and defs.get_schema(node.op_type, _OLDEST_OPSET).since_version > opset:
+        opset = self.opsets.get(domain, 1)
+        if not domain and opset < _OLDEST_OPSET and defs.get_schema(node.op_type, _OLDEST_OPSET).since_version > opset:
             raise CannotConvert(f"the model has opset {opset}", "upgrade it with onnx.version_converter")
-        converter = self.converters[node.op_type]
+        converter = self.converters[domain][node.op_type]
         keywords = {name: _attribute_value(attribute) for name, attribute in attributes.items()}
         if unread := sorted(keywords.keys() - (_keywords_of(converter) - {"node"})):
             raise CannotConvert(f"the attribute {unread[0]} of {node.op_type} is not supported")
         if "node" in _keywords_of(converter):
-            keywords["node"] = NodeContext(node.op_type, opset, len(node.output), self)
+            keywords["node"] = NodeContext(node.op_type, opset, tuple(node.input), tuple(node.output), self)
         results = converter(*inputs, **keywords)
         return [results] if isinstance(results, Value) else results
 

@@ -24,6 +24,14 @@ def dtype_of(code: int) -> str:
         return "unknown"
 
 
+def size_stated_by(dimension: Any) -> int | str | None:
+    """The number or the name of one dimension of a type, or None if it has neither."""
+    if dimension.HasField("dim_value") and dimension.dim_value >= 0:
+        return int(dimension.dim_value)
+    # Exporters write "?" or "None" for any dimension that has no name, so those do not say that two are equal.
+    return None if dimension.dim_param.lower() in ("", "?", "none", "-1") else str(dimension.dim_param)
+
+
 def tensor_value(tensor: Any, name: str = "") -> ops.Value:
     array = numpy_helper.to_array(tensor)
     return ops.weight(name, array.shape, dtype_of(tensor.data_type), lambda: array)
