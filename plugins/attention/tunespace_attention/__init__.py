@@ -4,7 +4,8 @@
 `gpu` and `cpu` write the kernels.
 """
 
-from tunespace.api import Operator, hookimpl
+from tunespace.api import Operator, Rule, hookimpl
+from tunespace_attention.cpu import CpuAttention
 from tunespace_attention.spec import AttentionOperator
 
 TUNESPACE_API = 1
@@ -13,3 +14,8 @@ TUNESPACE_API = 1
 @hookimpl
 def tunespace_operators() -> list[Operator]:
     return [AttentionOperator()]
+
+
+@hookimpl
+def tunespace_rules() -> list[Rule]:
+    return [CpuAttention()]
