@@ -22,18 +22,21 @@ def attention_function(config: AttentionConfig) -> tirx.PrimFunc:
                 place = coordinates(problem.batch, tirx.truncdiv(index, strips), truncate=True)
                 batch = {variable: T.Bind(value) for variable, value in place.items()}
                 strip = T.Bind(_strip_at(tirx.truncmod(index, strips), config))
-
-                def write(rows: int) -> None:
-                    writer(config, Task(problem, batch, strip * config.strip_rows, rows, config.lanes)).write()
-
-                if strips == 1 or config.last_strip_rows == config.strip_rows:
-                    write(config.last_strip_rows)
-                else:
+                # The writers allocate their buffers before the branch. Inside it, TVM would let one side's buffers
+                # share memory with the other side's registers, which then could not be registers.
+                sizes = [config.strip_rows] * (strips > 1) + [config.last_strip_rows]
+                *whole, last = (
+                    writer(config, Task(problem, batch, strip * config.strip_rows, rows, config.lanes))
+                    for rows in dict.fromkeys(sizes)
+                )
+                if whole:
                     with T.If(strip < strips - 1):
                         with T.Then():
-                            write(config.strip_rows)
+                            whole[0].write()
                         with T.Else():
-                            write(config.last_strip_rows)
+                            last.write()
+                else:
+                    last.write()
         return ir.main_function(problem.parameters, builder.get().body)
 
 

@@ -12,10 +12,12 @@ from tvm.ir import Expr
 
 from tunespace.kit import ir
 from tunespace_attention.cpu.config import AttentionConfig
-from tunespace_attention.cpu.task import SeenKeys, Task, flat, offset_in
+from tunespace_attention.cpu.seen_keys import SeenKeys
+from tunespace_attention.cpu.task import Task, flat, offset_in
 from tunespace_attention.cpu.tiles import Matrix, multiply
 from tunespace_attention.cpu.vectors import (
     Index,
+    Register,
     across_lanes,
     element,
     fill,
@@ -46,6 +48,7 @@ class KeyLanes:
         self.queries, self.scores, self.sums = (scratch(self.rows * n) for n in (self.depth, self.keys, self.columns))
         # A row has a whole vector in each of these. The lanes of its total are added up at the very end.
         self.peaks, self.totals, self.corrections = (scratch(self.rows * self.lanes) for _ in range(3))
+        self.seen = SeenKeys(task)
 
     def write(self) -> None:
         task, lanes = self.task, self.lanes
@@ -53,14 +56,14 @@ class KeyLanes:
         fill(self.sums, self.rows * self.columns // lanes, lanes, 0)
         fill(self.totals, self.rows, lanes, 0)
         fill(self.peaks, self.rows, lanes, LOWEST)
-        seen = task.seen_keys()
-        with seen.blocks(self.keys) as (first_key, count):
+        self.seen.find()
+        with self.seen.blocks(self.keys) as (first_key, count):
             self._multiply_keys(first_key, count)
             if not self.problem.score.same_as(self.problem.product):
                 task.score_along_keys(self.scores, self.keys, first_key, count)
             self._hide_padding(first_key, count)
             with T.serial(self.rows) as row:
-                self._weigh(row, seen, first_key, count)
+                self._weigh(row, first_key, count)
             self._add_values(first_key, count)
         with T.serial(self.rows) as row:
             store(self.totals, row * lanes, across_lanes(load(self.totals, row * lanes, lanes), lanes, add), lanes)
@@ -89,8 +92,8 @@ class KeyLanes:
                 query = T.Bind(load(self.queries, row * self.depth + piece * lanes, lanes))
                 for i in range(lanes):
                     key = load(keys, start + i * stride + piece * lanes, lanes)
-                    T.buffer_store(sums, query * key + element(sums, i), [i])
-            store(self.scores, row * self.keys + step, sums_of([element(sums, i) for i in range(lanes)]), lanes)
+                    sums[i].set(query * key + sums[i].value)
+            store(self.scores, row * self.keys + step, sums_of([each.value for each in sums]), lanes)
 
     def _products_of_columns(self, start: Expr, step: Expr) -> None:
         """For transposed keys, where one element of neighbouring keys is contiguous."""
@@ -101,31 +104,31 @@ class KeyLanes:
 
     def _hide_padding(self, first_key: Expr, count: Expr) -> None:
         if self.problem.mask.keys is not None:
-            with T.serial(count) as step, ir.where([tirx.Not(self.task.shows(first_key + step))]):
+            with T.serial(count) as step, ir.where([tirx.Not(self.seen.shows(first_key + step))]):
                 for row in range(self.rows):
                     T.buffer_store(self.scores, tirx.const(-inf, "float32"), [row * self.keys + step])
 
-    def _weigh(self, row: Expr, seen: SeenKeys, first_key: Expr, count: Expr) -> None:
+    def _weigh(self, row: Expr, first_key: Expr, count: Expr) -> None:
         """Hide the keys outside a row's bounds, turn its scores into weights, and update its maximum and total."""
         lanes, scale, own = self.lanes, self.problem.scale, row * self.lanes
-        first = T.Bind(repeated(element(seen.firsts, row) - first_key, lanes))
-        end = T.Bind(repeated(tirx.min(element(seen.ends, row) - first_key, count), lanes))
-        highest = registers(1, lanes, LOWEST)
+        first = T.Bind(repeated(element(self.seen.firsts, row) - first_key, lanes))
+        end = T.Bind(repeated(tirx.min(element(self.seen.ends, row) - first_key, count), lanes))
+        highest = Register(repeated(LOWEST, lanes))
         with T.serial(pieces(count, lanes)) as vector:
             steps, at = tirx.Ramp(vector * lanes, 1, lanes), row * self.keys + vector * lanes
             is_seen = tirx.And(first <= steps, steps < end)
             score = T.Bind(tirx.Select(is_seen, load(self.scores, at, lanes), repeated(-inf, lanes)))
             store(self.scores, at, score, lanes)
-            T.buffer_store(highest, tirx.max(element(highest, 0), score), [0])
+            highest.set(tirx.max(highest.value, score))
         earlier = T.Bind(load(self.peaks, own, lanes))
-        peak = across_lanes(tirx.max(earlier, element(highest, 0)), lanes, tirx.max)
-        added = registers(1, lanes, 0)
+        peak = across_lanes(tirx.max(earlier, highest.value), lanes, tirx.max)
+        added = Register(repeated(0, lanes))
         with T.serial(pieces(count, lanes)) as vector:
             at = row * self.keys + vector * lanes
             store(self.scores, at, weight := weight_of(load(self.scores, at, lanes), peak, scale, lanes), lanes)
-            T.buffer_store(added, element(added, 0) + weight, [0])
+            added.set(added.value + weight)
         correction = weight_of(earlier, peak, scale, lanes)
-        store(self.totals, own, load(self.totals, own, lanes) * correction + element(added, 0), lanes)
+        store(self.totals, own, load(self.totals, own, lanes) * correction + added.value, lanes)
         store(self.corrections, own, correction, lanes)
         store(self.peaks, own, peak, lanes)
 

@@ -12,7 +12,8 @@ from tvm.ir import Expr
 
 from tunespace.kit import ir
 from tunespace_attention.cpu.config import AttentionConfig
-from tunespace_attention.cpu.task import SeenKeys, Task, flat, offset_in
+from tunespace_attention.cpu.seen_keys import SeenKeys
+from tunespace_attention.cpu.task import Task, flat, offset_in
 from tunespace_attention.cpu.tiles import Matrix, multiply
 from tunespace_attention.cpu.vectors import (
     Index,
@@ -47,19 +48,20 @@ class RowLanes:
         self.peaks, self.totals, self.corrections = (scratch(self.rows) for _ in range(3))
         self.upright = scratch(self.rows * max(self.depth, self.columns, self.keys * config.scores_by_row))
         """Holds queries, scores or sums while the row is their first index."""
+        self.seen = SeenKeys(task)
 
     def write(self) -> None:
-        task, rows, lanes = self.task, self.rows, self.lanes
+        task, seen, rows, lanes = self.task, self.seen, self.rows, self.lanes
         task.copy_queries(self.upright, self.depth)
         transpose(self.upright, self.queries, (rows, self.depth), (self.depth, rows), lanes)
         fill(self.sums, self.columns * self.vectors, lanes, 0)
         fill(self.totals, self.vectors, lanes, 0)
         fill(self.peaks, self.vectors, lanes, LOWEST)
-        seen = task.seen_keys()
+        seen.find()
         with seen.blocks(self.config.keys_in_block) as (first_key, count):
             self._multiply_keys(first_key, count)
             self._score(first_key, count)
-            self._hide(seen, first_key, count)
+            self._hide(first_key, count)
             self._weigh(count)
             self._add_values(first_key, count)
         transpose(self.sums, self.upright, (self.columns, rows), (rows, self.columns), lanes)
@@ -95,16 +97,16 @@ class RowLanes:
                 score = self.task.score(self.task.batch, first_key + step, element(self.scores, index))
                 T.buffer_store(self.scores, score, [index])
 
-    def _hide(self, seen: SeenKeys, first_key: Expr, count: Expr) -> None:
+    def _hide(self, first_key: Expr, count: Expr) -> None:
         """Set the scores of the keys that a row does not see to minus infinity."""
-        lanes, hidden = self.lanes, repeated(-inf, self.lanes)
+        seen, lanes, hidden = self.seen, self.lanes, repeated(-inf, self.lanes)
         for first, end in ((first_key, seen.by_all[0]), (tirx.max(first_key, seen.by_all[1]), first_key + count)):
             with T.serial(tirx.min(end, first_key + count) - first) as step, T.serial(self.vectors) as j:
                 key, at = repeated(first + step, lanes), (first + step - first_key) * self.rows + j * lanes
                 is_seen = tirx.And(load(seen.firsts, j * lanes, lanes) <= key, key < load(seen.ends, j * lanes, lanes))
                 store(self.scores, at, tirx.Select(is_seen, load(self.scores, at, lanes), hidden), lanes)
         if self.problem.mask.keys is not None:
-            with T.serial(count) as step, ir.where([tirx.Not(self.task.shows(first_key + step))]):
+            with T.serial(count) as step, ir.where([tirx.Not(seen.shows(first_key + step))]):
                 for j in range(self.vectors):
                     store(self.scores, step * self.rows + j * lanes, hidden, lanes)
 
@@ -115,18 +117,18 @@ class RowLanes:
         with T.serial(count) as step:
             for j in range(self.vectors):
                 score = load(self.scores, step * self.rows + j * lanes, lanes)
-                T.buffer_store(highest, tirx.max(element(highest, j), score), [j])
+                highest[j].set(tirx.max(highest[j].value, score))
         earlier = [T.Bind(load(self.peaks, j * lanes, lanes)) for j in range(self.vectors)]
-        peaks = [T.Bind(tirx.max(peak, element(highest, j))) for j, peak in enumerate(earlier)]
+        peaks = [T.Bind(tirx.max(peak, highest[j].value)) for j, peak in enumerate(earlier)]
         added = registers(self.vectors, lanes, 0)
         with T.serial(count) as step:
             for j, peak in enumerate(peaks):
                 at = step * self.rows + j * lanes
                 store(self.scores, at, weight := weight_of(load(self.scores, at, lanes), peak, scale, lanes), lanes)
-                T.buffer_store(added, element(added, j) + weight, [j])
+                added[j].set(added[j].value + weight)
         for j, peak in enumerate(peaks):
             correction = weight_of(earlier[j], peak, scale, lanes)
-            store(self.totals, j * lanes, load(self.totals, j * lanes, lanes) * correction + element(added, j), lanes)
+            store(self.totals, j * lanes, load(self.totals, j * lanes, lanes) * correction + added[j].value, lanes)
             store(self.corrections, j * lanes, correction, lanes)
             store(self.peaks, j * lanes, peak, lanes)
 

@@ -37,7 +37,7 @@ class CpuAttention(KernelRule[Attention]):
         require_positive(self, "heights", "vectors", "blocks")
 
     def serves(self, target: Target) -> bool | Declined:
-        return target.is_cpu or Declined("needs a CPU")
+        return target.kind == "llvm" or Declined("needs a CPU that LLVM compiles for")
 
     def match(self, func: tirx.PrimFunc, context: Context) -> Attention | Declined:
         if isinstance(problem := find_attention(func), Declined):

@@ -1,15 +1,11 @@
 """The micro-kernel of both products: a tile of sums that stays in registers."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import tvm.tirx.script.builder as T
 from tvm.ir import Expr, Var
 
-from tunespace_attention.cpu.vectors import Index, element, load, registers, repeated
-
-UNROLL = 2
-"""Steps in one turn of the innermost loop."""
+from tunespace_attention.cpu.vectors import Index, element, load, multiply_add, registers, repeated
 
 
 @dataclass(frozen=True)
@@ -24,21 +20,16 @@ class Matrix:
 
 def multiply(
     scalars: Matrix, vectors: Matrix, steps: Index, shape: tuple[int, int], lanes: int
-) -> Iterator[tuple[int, int, Expr]]:
+) -> list[tuple[int, int, Expr]]:
     """Sum `scalars[i] * vectors[j]` over the steps, for a tile of `shape` scalars by vectors. Gives (i, j, sum)."""
     height, width = shape
-    sums = registers(height * width, lanes, 0)
-
-    def one_step(step: Index) -> None:
-        row = [
-            T.Bind(load(vectors.buffer, vectors.start + step * vectors.step + j * lanes, lanes)) for j in range(width)
-        ]
+    sums = [registers(width, lanes, 0) for _ in range(height)]
+    with T.serial(steps) as step:
+        start = vectors.start + step * vectors.step
+        row = [T.Bind(load(vectors.buffer, start + j * lanes, lanes)) for j in range(width)]
         for i in range(height):
             scalar = element(scalars.buffer, scalars.start + step * scalars.step + i * scalars.stride)
             factor = T.Bind(repeated(scalar, lanes))
-            for index, vector in enumerate(row, i * width):
-                T.buffer_store(sums, factor * vector + element(sums, index), [index])
-
-    with T.serial(steps) as step:
-        one_step(step)
-    return ((i, j, element(sums, i * width + j)) for i in range(height) for j in range(width))
+            for total, vector in zip(sums[i], row, strict=True):
+                total.set(multiply_add(factor, vector, total.value))
+    return [(i, j, sums[i][j].value) for i in range(height) for j in range(width)]

@@ -7,6 +7,8 @@ import tvm.tirx.script.builder as T
 from tvm import tirx
 from tvm.ir import Expr, Var
 
+from tunespace.kit import ir
+
 Index = Expr | int
 
 
@@ -14,12 +16,32 @@ def scratch(size: int, dtype: str = "float32") -> Var:
     return T.alloc_buffer((size,), dtype)
 
 
-def registers(count: int, lanes: int, initial: float) -> Var:
-    """Vectors that LLVM keeps in registers, as long as every index into them is a constant."""
-    buffer = T.alloc_buffer((count,), f"float32x{lanes}", scope="local")
-    for index in range(count):
-        T.buffer_store(buffer, repeated(initial, lanes), [index])
-    return buffer
+class Register:
+    """A value that can be assigned to, and that LLVM keeps in a register.
+
+    It is a small buffer in the global scope, the only kind that TVM puts on a CPU's stack. TVM takes a local buffer
+    from its run-time allocator, and LLVM cannot always see that such memory is private.
+    """
+
+    def __init__(self, initial: Expr) -> None:
+        self._buffer = scratch(1, ir.dtype_of(initial))
+        self.set(initial)
+
+    @property
+    def value(self) -> Expr:
+        return element(self._buffer, 0)
+
+    def set(self, value: Expr) -> None:
+        T.buffer_store(self._buffer, value, [0])
+
+
+def registers(count: int, lanes: int, initial: float) -> list[Register]:
+    return [Register(repeated(initial, lanes)) for _ in range(count)]
+
+
+def multiply_add(a: Expr, b: Expr, c: Expr) -> Expr:
+    """`a * b + c` as one instruction, where the target has it. TVM would compute a product that occurs twice apart."""
+    return tirx.call_llvm_pure_intrin(ir.dtype_of(a), "llvm.fmuladd", a, b, c)
 
 
 def repeated(value: Expr | float, lanes: int) -> Expr:

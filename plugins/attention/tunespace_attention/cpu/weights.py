@@ -6,7 +6,7 @@ import tvm.tirx.script.builder as T
 from tvm import tirx
 from tvm.ir import Expr
 
-from tunespace_attention.cpu.vectors import repeated
+from tunespace_attention.cpu.vectors import multiply_add, repeated
 
 LOWEST = -3.4028234663852886e38
 """The lowest finite float32. A running maximum starts here, so that minus infinity less the maximum is not NaN."""
@@ -27,9 +27,11 @@ def weight_of(score: Expr, peak: Expr, scale: float, lanes: int) -> Expr:
     # The weight is 2 ** whole * 2 ** fraction. The first factor is built halved and the second doubled, which keeps it
     # above 1. So their product is never subnormal, even in the lanes that are thrown away.
     bias = _EXPONENT_BIAS - 1
-    bits = T.Bind(tirx.reinterpret(integers, gap * repeated(factor, lanes) + repeated(_ROUNDER + bias, lanes)))
+    bits = T.Bind(
+        tirx.reinterpret(integers, multiply_add(gap, repeated(factor, lanes), repeated(_ROUNDER + bias, lanes)))
+    )
     minus_whole = T.Bind((_ROUNDER_BITS + bias - bits).astype(floats))
-    fraction = T.Bind(gap * repeated(factor, lanes) + minus_whole)
+    fraction = T.Bind(multiply_add(gap, repeated(factor, lanes), minus_whole))
     doubled = repeated(2 * _POWER[-1], lanes)
     for coefficient in reversed(_POWER[:-1]):
         doubled = doubled * fraction + repeated(2 * coefficient, lanes)
