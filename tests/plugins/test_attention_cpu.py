@@ -157,6 +157,39 @@ def test_strided_tensors_and_transposed_keys_are_read_in_place():
     assert_interleaved_computes((3, 37, 8, 24), True, "keys")
 
 
+def exported(queries, keys):
+    """As models write it: a boolean mask for each row, positions in int64, and zeros in place of NaN weights."""
+    q, k, v = (te.placeholder((n, 16), name=name) for n, name in ((queries, "Q"), (keys, "K"), (keys, "V")))
+    shown, places = te.placeholder((queries, keys), "bool", "shown"), te.placeholder((keys,), "int64", "places")
+    d, j, m, n = (te.reduce_axis((0, size)) for size in (16, keys, keys, keys))
+    products = te.compute((queries, keys), lambda i, j: te.sum(q[i, d] * k[j, d], axis=d))
+
+    def score(i, j):
+        slope = (places[j] - i.astype("int64")).astype("float32") * 0.01
+        return tirx.if_then_else(shown[i, j], products[i, j] + slope, tirx.const(-inf, "float32"))
+
+    scores = te.compute(products.shape, score)
+    peak = te.compute((queries,), lambda i: te.max(scores[i, j], axis=j))
+    exp = te.compute(scores.shape, lambda i, j: tirx.exp(scores[i, j] - peak[i]))
+    total = te.compute((queries,), lambda i: te.sum(exp[i, m], axis=m))
+    weights = te.compute(scores.shape, lambda i, j: exp[i, j] / total[i])
+    kept = te.compute(scores.shape, lambda *at: tirx.Select(tirx.isnan(weights(*at)), 0.0, weights(*at)))
+    out = te.compute((queries, 16), lambda i, e: te.sum(kept[i, n] * v[n, e], axis=n))
+    return te.create_prim_func([q, k, v, shown, places, out])
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("lanes_along", LAYOUTS)
+def test_a_mask_for_each_row_and_a_test_for_nan_agree_with_numpy(lanes_along):
+    workload = load_workload(exported(7, 37))
+    q, k, v, shown, places, _ = arguments_for(workload)
+    shown[...], shown[2], q[4, 0] = np.random.default_rng(0).random(shown.shape) < 0.6, False, np.nan
+    scores = widened(q) @ widened(k).T + (places - np.arange(7)[:, None]) * 0.01
+    want = np.nan_to_num(average(np.where(shown, scores, -inf), v))
+    np.testing.assert_allclose(compiled(workload, lanes_along)(q, k, v, shown, places), want, rtol=2e-5, atol=2e-5)
+
+
 @pytest.mark.parametrize(("dtype", "reason"), [("f16", "needs float32"), ("f64", "float64")])
 def test_other_types_are_declined_with_a_reason(dtype, reason):
     (family,) = ts.resolve("host", only="attention-cpu").families

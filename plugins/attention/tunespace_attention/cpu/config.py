@@ -1,7 +1,7 @@
 """One setting of the knobs: how attention is cut up on a CPU, and how long that should take."""
 
 from dataclasses import dataclass
-from math import ceil, gcd
+from math import ceil, gcd, log2
 
 from tunespace.api import Declined
 from tunespace.kit import Config
@@ -46,7 +46,8 @@ class AttentionConfig(Config[Attention]):
     @property
     def lanes(self) -> int:
         """With lanes along the keys, vectors are narrowed until they divide a key and a value."""
-        problem, widest = self.problem, 1 << max(_FEWEST_LANES, self.target.vector_bits // 32).bit_length() - 1
+        problem, held = self.problem, max(_FEWEST_LANES, self.target.vector_bits // 32)
+        widest = 2 ** int(log2(held))  # the moves between lanes need a power of two
         return widest if self.lanes_along == "rows" else gcd(widest, problem.depth.extent, problem.column.extent)
 
     @property

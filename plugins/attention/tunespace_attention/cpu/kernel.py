@@ -1,5 +1,7 @@
 """The function for one config: a parallel loop over tasks, each of which computes some rows of one batch."""
 
+from dataclasses import replace
+
 import tvm.tirx.script.builder as T
 from tvm import tirx
 from tvm.ir import Expr
@@ -13,31 +15,37 @@ from tunespace_attention.cpu.task import Task
 
 
 def attention_function(config: AttentionConfig) -> tirx.PrimFunc:
-    problem, strips = config.problem, config.strips
-    writer = RowLanes if config.lanes_along == "rows" else KeyLanes
+    tasks = config.problem.batches * config.strips
     with IRBuilder() as builder:
-        with T.prim_func(s_tir=True):
-            tasks = problem.batches * strips
-            with (T.parallel if tasks > 1 else T.serial)(tasks) as index:
-                place = coordinates(problem.batch, tirx.truncdiv(index, strips), truncate=True)
-                batch = {variable: T.Bind(value) for variable, value in place.items()}
-                strip = T.Bind(_strip_at(tirx.truncmod(index, strips), config))
-                # The writers allocate their buffers before the branch. Inside it, TVM would let one side's buffers
-                # share memory with the other side's registers, which then could not be registers.
-                sizes = [config.strip_rows] * (strips > 1) + [config.last_strip_rows]
-                *whole, last = (
-                    writer(config, Task(problem, batch, strip * config.strip_rows, rows, config.lanes))
-                    for rows in dict.fromkeys(sizes)
-                )
-                if whole:
-                    with T.If(strip < strips - 1):
-                        with T.Then():
-                            whole[0].write()
-                        with T.Else():
-                            last.write()
-                else:
-                    last.write()
-        return ir.main_function(problem.parameters, builder.get().body)
+        with T.prim_func(s_tir=True), (T.parallel if tasks > 1 else T.serial)(tasks) as index:
+            if config.lanes_along == "rows":
+                _write_row_lanes(config, _task_at(index, config), _task_at(tirx.min(index + 1, tasks - 1), config))
+            else:
+                KeyLanes(config, _task_at(index, config)).write()
+        return ir.main_function(config.problem.parameters, builder.get().body)
+
+
+def _write_row_lanes(config: AttentionConfig, task: Task, following: Task) -> None:
+    """A last strip with fewer vectors than the others gets code of its own."""
+    # Both writers allocate their buffers before the branch. Inside it, TVM would let one side's buffers share memory
+    # with the other side's registers, which then could not be registers.
+    last = RowLanes(config, replace(task, rows=config.last_strip_rows), following)
+    if config.strips == 1 or config.last_strip_rows == config.strip_rows:
+        last.write()
+        return
+    whole = RowLanes(config, task, following)
+    with T.If(task.first_row < (config.strips - 1) * config.strip_rows):
+        with T.Then():
+            whole.write()
+        with T.Else():
+            last.write()
+
+
+def _task_at(index: Expr, config: AttentionConfig) -> Task:
+    place = coordinates(config.problem.batch, tirx.truncdiv(index, config.strips), truncate=True)
+    batch = {variable: T.Bind(value) for variable, value in place.items()}
+    first_row = T.Bind(_strip_at(tirx.truncmod(index, config.strips), config) * config.strip_rows)
+    return Task(config.problem, batch, first_row, config.strip_rows, config.lanes)
 
 
 def _strip_at(turn: Expr, config: AttentionConfig) -> Expr:

@@ -12,6 +12,7 @@ from tvm.ir import Expr
 
 from tunespace.kit import ir
 from tunespace_attention.cpu.config import AttentionConfig
+from tunespace_attention.cpu.prefetch import prefetch
 from tunespace_attention.cpu.seen_keys import SeenKeys
 from tunespace_attention.cpu.task import Task, flat, offset_in
 from tunespace_attention.cpu.tiles import Matrix, multiply
@@ -35,8 +36,8 @@ from tunespace_attention.cpu.weights import LOWEST, weight_of
 class RowLanes:
     """Writes the code of one task. Its rows fill whole vectors."""
 
-    def __init__(self, config: AttentionConfig, task: Task) -> None:
-        self.config, self.task, self.problem = config, task, config.problem
+    def __init__(self, config: AttentionConfig, task: Task, following: Task) -> None:
+        self.config, self.problem, self.task, self.following = config, config.problem, task, following
         self.lanes, self.rows, self.vectors = task.lanes, task.rows, task.rows // task.lanes
         self.height = config.height_for(self.vectors)
         self.depth, self.columns, self.keys = (
@@ -78,12 +79,26 @@ class RowLanes:
             for i, j, product in multiply(scalars, queries, problem.depth.extent, shape, self.lanes):
                 store(self.scores, (step + i) * self.rows + j * self.lanes, product, self.lanes)
 
-        height = self.height
+        height, tiles_done = self.height, tirx.truncdiv(first_key - self.seen.by_any[0], self.height)
         with T.If(count >= height):
             with T.Then(), T.serial(pieces(count, height)) as index:
-                tile(T.Bind(tirx.min(index * height, count - height)), height)
+                step = T.Bind(tirx.min(index * height, count - height))
+                self._prefetch(first_key + step, tiles_done + index)
+                tile(step, height)
             with T.Else(), T.serial(count) as step:
                 tile(step, 1)
+
+    def _prefetch(self, key: Expr, tile: Expr) -> None:
+        """Before each tile of products, ask for a few rows of this task's output and of the next task's queries.
+
+        A batch's first strip also asks for the values of the tile's keys. The later strips find those in the cache.
+        """
+        problem, share = self.problem, pieces(self.rows, pieces(self.problem.key.extent, self.height))
+        with T.serial(tirx.min(share, self.rows - tile * share)) as step:
+            prefetch(problem.out, self.task.place_of(tile * share + step), problem.column)
+            prefetch(problem.q, self.following.place_of(tile * share + step), problem.depth)
+        with ir.where([tirx.EQ(self.task.first_row, 0)]), T.serial(self.height) as step:
+            prefetch(problem.v, self.task.batch | {problem.key.var: key + step}, problem.column)
 
     def _score(self, first_key: Expr, count: Expr) -> None:
         """Turn the products into scores."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeAlias
 
 import tvm.tirx.script.builder as T
 from tvm import tirx
@@ -9,7 +10,7 @@ from tvm.ir import Expr, Var
 
 from tunespace.kit import ir
 
-Index = Expr | int
+Index: TypeAlias = Expr | int
 
 
 def scratch(size: int, dtype: str = "float32") -> Var:
