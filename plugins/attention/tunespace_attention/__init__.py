@@ -6,6 +6,7 @@
 
 from tunespace.api import Operator, Rule, hookimpl
 from tunespace_attention.cpu import CpuAttention
+from tunespace_attention.gpu import MmaAttention, WgmmaAttention
 from tunespace_attention.spec import AttentionOperator
 
 TUNESPACE_API = 1
@@ -18,4 +19,4 @@ def tunespace_operators() -> list[Operator]:
 
 @hookimpl
 def tunespace_rules() -> list[Rule]:
-    return [CpuAttention()]
+    return [WgmmaAttention(), MmaAttention(), CpuAttention()]

@@ -9,6 +9,7 @@ from tvm.ir import Call, Expr, TensorLoad, Var
 
 from tunespace.kit import Axis, ir
 
+HALVES = ("float16", "bfloat16")
 COMPARISONS = (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE)
 
 _WHOLE_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max)
@@ -75,6 +76,12 @@ def without_casts(node: Expr) -> Expr:
     while isinstance(node, tirx.Cast) and ir.is_float(ir.dtype_of(node)) and ir.is_float(ir.dtype_of(node.value)):
         node = node.value
     return node
+
+
+def unwidened(node: Expr) -> Expr:
+    """What lies under a cast from a 16-bit float to float32, which loses nothing."""
+    is_widening = isinstance(node, tirx.Cast) and ir.dtype_of(node) == "float32" and ir.dtype_of(node.value) in HALVES
+    return node.value if is_widening else node
 
 
 def cast(node: Expr, dtype: str) -> Expr:

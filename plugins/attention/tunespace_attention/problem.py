@@ -67,6 +67,8 @@ class Attention:
     """Stands for the sum of the weights, at any positive scale: `result` only asks whether it is 0, or NaN."""
     result: Expr
     """An element of `out`, from `average`, `total`, the batch, the row, the column and other parameters."""
+    rounds_weights: bool = True
+    """Whether the function rounds its weights to 16 bits before the second product, as tensor cores must."""
 
     @property
     def batches(self) -> int:

@@ -37,9 +37,8 @@ def _read(func: tirx.PrimFunc) -> Attention:
     )
     mask = Mask(first, end, None if mask.keys is None else narrowed(mask.keys, roles.axes))
     axes = roles.batch, roles.heads, roles.position, roles.key, roles.depth, roles.column
-    return Attention(
-        tuple(func.params), *axes, *roles.tensors, found.product, score, scale, mask, found.average, found.total, result
-    )
+    finish = found.average, found.total, result, found.rounds_weights
+    return Attention(tuple(func.params), *axes, *roles.tensors, found.product, score, scale, mask, *finish)
 
 
 def _without_scale(score: Expr) -> tuple[Expr, float]:

@@ -13,7 +13,7 @@ from tvm import tirx
 from tvm.ir import Expr
 
 from tunespace.kit import ir, ops
-from tunespace_attention.expressions import from_the_leaves, is_call, number, operands, with_operands
+from tunespace_attention.expressions import from_the_leaves, is_call, number, operands, unwidened, with_operands
 
 _OPERATIONS = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Min": np.fmin, "Max": np.fmax}
 _OPERATIONS |= {name: getattr(operator, name.lower()) for name in ("EQ", "NE", "LT", "LE", "GT", "GE")}
@@ -38,9 +38,8 @@ def _folded(node: Expr) -> Expr:
         return _folded_choice(node)
     if isinstance(node, tirx.Cast) and ir.dtype_of(node.value) == "bool":
         return tirx.Select(node.value, tirx.const(1, dtype), tirx.const(0, dtype))
-    if isinstance(node, tirx.Cast) and isinstance(node.value, tirx.Cast) and ir.dtype_of(node.value.value) == dtype:
-        if ir.is_float(dtype) and ir.dtype_of(node.value) == "float32" and ir.bytes_of(dtype) == 2:
-            return node.value.value
+    if isinstance(node, tirx.Cast) and ir.dtype_of(narrow := unwidened(node.value)) == dtype:
+        return narrow
     if dtype == "bool" and isinstance(node, tirx.BitwiseXor | tirx.And | tirx.Or):
         return _folded_logic(node)
     unknown = [part for part in parts if number(part) is None]

@@ -39,11 +39,11 @@ _FAR = 2**40  # a length from a tensor is held within this, so that no arithmeti
 def split_mask(score: Expr, product: Var, roles: Roles) -> tuple[Expr, Mask]:
     """The score of the keys that the mask leaves, and the mask."""
     # A very low constant hides a key as well as minus infinity does, but only from a row that has a better one.
-    rest, conditions = _unmasked(score, product, FAR_BELOW)
+    rest, conditions = _unmasked(score, product, roles, FAR_BELOW)
     spans = [_span(condition, roles) for condition in conditions]
     is_by_position = not ir.loads([rest, *conditions]) and all(span.is_exact for span in spans)
     if not (is_by_position and _leaves_a_key(spans, roles)):
-        rest, conditions = _unmasked(score, product, -inf)
+        rest, conditions = _unmasked(score, product, roles, -inf)
         spans = [_span(condition, roles) for condition in conditions]
     rows = [axis.var for axis in (*roles.heads, roles.position)]
     others = [condition for condition, span in zip(conditions, spans, strict=True) if not span.is_exact]
@@ -55,23 +55,33 @@ def split_mask(score: Expr, product: Var, roles: Roles) -> tuple[Expr, Mask]:
     return rest, Mask(first, end, reduce(tirx.And, by_key) if by_key else None)
 
 
-def _unmasked(node: Expr, product: Var, hidden: float) -> tuple[Expr, list[Expr]]:
+def _unmasked(node: Expr, product: Var, roles: Roles, hidden: float) -> tuple[Expr, list[Expr]]:
     """What `node` is wherever some conditions all hold, and those conditions. Elsewhere it is `hidden` or less."""
     parts = operands(node)
-    if isinstance(node, tirx.Select) and not mentions(parts[0], product):
+    if is_choice(node) and not mentions(parts[0], product):
         for condition, kept, other in (parts, (negated(parts[0]), parts[2], parts[1])):
             if (fill := number(other)) is not None and fill <= hidden:
-                rest, conditions = _unmasked(kept, product, hidden)
+                if not _stays_within_tensors(kept, roles):  # so the condition has to go on guarding it
+                    return tirx.if_then_else(condition, kept, other), _conjuncts(condition)
+                rest, conditions = _unmasked(kept, product, roles, hidden)
                 return rest, [*_conjuncts(condition), *conditions]
     if isinstance(node, tirx.Add):
-        (a, first), (b, second) = (_unmasked(part, product, hidden) for part in parts)
+        (a, first), (b, second) = (_unmasked(part, product, roles, hidden) for part in parts)
         return (b if number(a) == 0 else a if number(b) == 0 else with_operands(node, [a, b])), first + second
     is_cast = isinstance(node, tirx.Cast) and all(ir.is_float(ir.dtype_of(each)) for each in (node, parts[0]))
     least_factor = 0 if hidden == -inf else 1
     if is_cast or (isinstance(node, tirx.Mul) and least_factor < (number(parts[1]) or 0) < inf):
-        rest, conditions = _unmasked(parts[0], product, hidden)
+        rest, conditions = _unmasked(parts[0], product, roles, hidden)
         return folded(with_operands(node, [rest, *parts[1:]])), conditions
     return node, []
+
+
+def _stays_within_tensors(node: Expr, roles: Roles) -> bool:
+    """Whether every load is sure to be of an element that exists, for any row and any key."""
+    analyzer = analyzer_of(roles.axes)
+    places = [place for load in ir.loads([node]) for place in zip(load.indices, ir.shape_of(load.source), strict=True)]
+    bounds = [(analyzer.const_int_bound(index), size) for index, size in places]
+    return all(bound.min_value >= 0 and bound.max_value < size for bound, size in bounds)
 
 
 def _conjuncts(condition: Expr) -> list[Expr]:

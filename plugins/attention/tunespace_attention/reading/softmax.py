@@ -8,6 +8,7 @@ from tvm.ir import Expr, TensorLoad, Var
 
 from tunespace.kit import Axis, ir
 from tunespace_attention.expressions import (
+    HALVES,
     are_equal,
     cast,
     from_the_top,
@@ -16,6 +17,7 @@ from tunespace_attention.expressions import (
     mentions,
     number,
     operands,
+    unwidened,
     without_casts,
 )
 from tunespace_attention.reading.blocks import Blocks, NotAttention
@@ -39,6 +41,7 @@ class Softmax:
     average: Var
     total: Var
     result: Expr
+    rounds_weights: bool
 
 
 def find_softmax(blocks: Blocks) -> Softmax:
@@ -62,7 +65,8 @@ def find_softmax(blocks: Blocks) -> Softmax:
     result = rows.finished(result, weighted_sum)
     if blocks.reduced_loads(result):
         raise NotAttention("its result uses the sums of the softmax for more than to normalise the weights")
-    return Softmax(key, depth, factors, value, product, score, rows.average, rows.total, result)
+    is_rounded = ir.dtype_of(unwidened(weight)) in HALVES
+    return Softmax(key, depth, factors, value, product, score, rows.average, rows.total, result, is_rounded)
 
 
 class _Rows:
@@ -84,7 +88,7 @@ class _Rows:
             or (reduction.operation, reduction.extent) != (tirx.Max, key.extent)
             or mentions(peak, key.var)
             or mentions(self._sum, key.var)
-            or not are_equal(_unwidened(folded(blocks.term(peak, key))), _unwidened(self.score))
+            or not are_equal(unwidened(folded(blocks.term(peak, key))), unwidened(self.score))
         ):
             raise NotAttention("its exponentials are not of the scores less their maximum along the keys")
         if (start := number(folded(reduction.start))) is None or not start <= FAR_BELOW:
@@ -160,15 +164,6 @@ def _replaced(root: Expr, load: TensorLoad, value: Expr) -> Expr:
     return from_the_top(root, lambda node: cast(value, ir.dtype_of(load)) if are_equal(node, load) else None)
 
 
-def _unwidened(node: Expr) -> Expr:
-    """What lies under the casts that lose nothing."""
-    while (
-        isinstance(node, tirx.Cast) and ir.dtype_of(node) == "float32" and ir.dtype_of(node.value).endswith("float16")
-    ):
-        node = node.value
-    return node
-
-
 def _difference(node: Expr) -> tuple[Expr, Expr]:
     """Read `a - b`, which may be written `a + b * -1`. The casts of `b` are left out."""
     if isinstance(node, tirx.Sub):
@@ -181,7 +176,7 @@ def _difference(node: Expr) -> tuple[Expr, Expr]:
 def _factors(blocks: Blocks, term: Expr) -> tuple[Expr, TensorLoad] | None:
     """Read a term as a weight times an element of a parameter."""
     if isinstance(term := without_casts(term), tirx.Mul):
-        for weight, value in ((term.a, _unwidened(term.b)), (term.b, _unwidened(term.a))):
+        for weight, value in ((term.a, unwidened(term.b)), (term.b, unwidened(term.a))):
             if isinstance(value, TensorLoad) and not blocks.reduced_loads(value) and blocks.reduced_loads(weight):
                 return weight, value
     return None
@@ -194,7 +189,7 @@ def _query_and_key(blocks: Blocks, term: Expr) -> tuple[tuple[TensorLoad, Tensor
         node = pending.pop()
         if (factor := number(node)) is not None:
             scale *= factor
-        elif isinstance(element := _unwidened(node), TensorLoad) and not blocks.reduced_loads(element):
+        elif isinstance(element := unwidened(node), TensorLoad) and not blocks.reduced_loads(element):
             loads.append(element)
         elif isinstance(node := without_casts(node), tirx.Mul):
             pending += [node.b, node.a]

@@ -1,0 +1,163 @@
+// A consumer warpgroup of the Hopper kernel, which owns 64 rows of each tile.
+//
+// Each step starts two products: the queries by the next block of keys, and the weights of the last block by its
+// values. The softmax of the first runs while the tensor cores work on the second. The steps run on from one tile into
+// the next, so the tensor cores stay busy even where a tile has a single block.
+
+constexpr int DEPTH_STEPS = ceil_div(DEPTH, 16);
+
+struct Consumer {
+  Queues& queues;
+  const int warp;  // among all the consumers
+  unsigned queries[QUERIES_IN_REGISTERS ? 4 * DEPTH_STEPS : 1];
+  float scores[TILE_KEYS / 2];
+  unsigned weights[TILE_KEYS / 4];
+  float sums[COLUMNS / 2];
+
+  DEVICE Consumer(Queues& queues, int warp) : queues(queues), warp(warp) {}
+
+  DEVICE void run(const Inputs& in, Out* out) {
+    Softmax softmax;
+    float factors[2], totals[2];
+    if (warp / 4 == CONSUMERS - 1) pass_turn();
+
+    Tile tile = queues.next_tile();
+    int key = tile.start();
+    take_queries();
+    softmax.start(in, tile, 16 * warp);
+    queues.k.await_contents();
+    start_scores();
+    finish_scores<0>(true, key + TILE_KEYS >= tile.end);
+    softmax.score(in, tile, key, scores, factors);
+    softmax.weigh(scores);
+    round_weights(scores, weights);
+
+    Tile weighted = tile;  // the tile that `weights` belong to
+    bool has_sums = false;
+    while (true) {
+      key += TILE_KEYS;
+      const bool is_new_tile = key >= tile.end;
+      if (is_new_tile) {
+        weighted = tile;
+        softmax.totals(totals);
+        tile = queues.next_tile();
+        if (tile.batch < 0) break;
+        key = tile.start();
+        take_queries();
+        softmax.start(in, tile, 16 * warp);
+      }
+      queues.k.await_contents();
+      await_turn();
+      start_scores();
+      start_sums(has_sums);
+      pass_turn();
+      finish_scores<1>(is_new_tile, key + TILE_KEYS >= tile.end);
+      const bool has_risen = softmax.score(in, tile, key, scores, factors);
+      softmax.weigh(scores);
+      keep_before_the_wait(softmax);
+      finish_sums();
+      round_weights(scores, weights);
+      if (is_new_tile) write_rows(in, out, weighted, 16 * warp, sums, totals);
+      else if (has_risen) rescale(sums, factors);
+      has_sums = !is_new_tile;
+    }
+    start_sums(has_sums);
+    finish_sums();
+    write_rows(in, out, weighted, 16 * warp, sums, totals);
+    if (warp / 4 == 0) await_turn();  // takes the last turn that was passed, so that no barrier is left half full
+  }
+
+ private:
+  // With turns, the warpgroups start their products one after the other, so one's softmax meets another's products.
+  DEVICE void await_turn() const {
+    if (TAKES_TURNS) asm volatile("bar.sync %0, 256;" ::"r"(1 + warp / 4) : "memory");
+  }
+  DEVICE void pass_turn() const {
+    if (TAKES_TURNS) asm volatile("bar.arrive %0, 256;" ::"r"(1 + (warp / 4 + 1) % CONSUMERS) : "memory");
+  }
+
+  DEVICE void take_queries() {
+    queues.q.await_contents();
+    if constexpr (QUERIES_IN_REGISTERS) {
+      const unsigned lane = threadIdx.x % 32, line = queues.q.address() + (16 * warp + lane % 16) * LINE_BYTES;
+#pragma unroll
+      for (int step = 0; step < DEPTH_STEPS; ++step) {
+        const unsigned piece = (step % 4 * 2 + lane / 16) ^ (lane % 8);
+        unsigned* const part = queries + 4 * step;
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(part[0]), "=r"(part[1]), "=r"(part[2]), "=r"(part[3])
+                     : "r"(line + step / 4 * Q_PANEL_BYTES + 16 * piece) : "memory");
+      }
+    }
+  }
+
+  DEVICE void start_scores() {
+    begin_products();
+#pragma unroll
+    for (int step = 0; step < DEPTH_STEPS; ++step) {
+      const uint64_t keys = describe(queues.k.address(), 16) + (step / 4 * KEY_PANEL_BYTES + step % 4 * 32) / 16;
+      multiply_by_keys(scores, queries_at<QUERIES_IN_REGISTERS>(step), keys, step > 0);
+    }
+    commit_products();
+  }
+
+  template <bool IN_REGISTERS> DEVICE auto queries_at(int step) const {
+    if constexpr (IN_REGISTERS) {
+      return queries + 4 * step;
+    } else {
+      const unsigned own = queues.q.address() + warp / 4 * 64 * LINE_BYTES;
+      return describe(own, 16) + (step / 4 * Q_PANEL_BYTES + step % 4 * 32) / 16;
+    }
+  }
+
+  // The slot of the queries is free after a tile's first product if they are in registers, and else after its last.
+  template <int PENDING> DEVICE void finish_scores(bool is_first, bool is_last) {
+    await_products<PENDING>(scores);
+    queues.k.release();
+    if (QUERIES_IN_REGISTERS ? is_first : is_last) queues.q.release();
+  }
+
+  DEVICE void start_sums(bool adds) {
+    queues.v.await_contents();
+    begin_products();
+#pragma unroll
+    for (int step = 0; step < TILE_KEYS / 16; ++step) {
+      const uint64_t values = describe(queues.v.address(), KEY_PANEL_BYTES) + step * LINE_BYTES;  // 16 lines, in 16s
+      multiply_by_values(sums, weights + 4 * step, values, adds || step > 0);
+    }
+    commit_products();
+  }
+
+  // Left alone, the compilers move the exponentials after the wait for the sums, and nothing overlaps. ptxas moves
+  // nothing across a loop, and waiting again for values that have arrived is a loop that ends at once.
+  DEVICE void keep_before_the_wait(Softmax& softmax) {
+    asm volatile("" : "+f"(softmax.total[0]), "+f"(softmax.total[1])::"memory");
+    queues.v.await_contents();
+  }
+
+  DEVICE void finish_sums() {
+    await_products<0>(sums);
+    queues.v.release();
+  }
+};
+
+DEVICE void run(void* shared, const void* q, const void* k, const void* v, void* out, Inputs in) {
+  Queues queues(shared);
+  const int warp = uniform(threadIdx.x / 32);
+  if (threadIdx.x == 0) queues.create();
+  if (threadIdx.x % 32 == 0 && warp >= 1 && warp <= 3)
+    asm volatile("prefetch.tensormap [%0];" ::"l"(warp == 1 ? q : warp == 2 ? k : v) : "memory");
+  admit_later_kernels();
+  __syncthreads();
+
+  // Registers move from the producers to the consumers. ptxas allows that only between the branches of one if.
+  if (warp < 4) {
+    if constexpr (CONSUMERS > 1) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(PRODUCER_REGISTERS));
+    in.await_earlier_kernels();
+    produce(queues, warp, in, q, k, v);
+  } else {
+    if constexpr (CONSUMERS > 1) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(CONSUMER_REGISTERS));
+    in.await_earlier_kernels();
+    Consumer(queues, warp - 4).run(in, static_cast<Out*>(out));
+  }
+}

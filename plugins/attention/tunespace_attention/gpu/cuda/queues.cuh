@@ -1,0 +1,85 @@
+// Shared memory of the Hopper kernel: four queues, of tiles, queries, keys and values. Addresses are 32-bit offsets.
+
+constexpr int PANEL_COLUMNS = 64, LINE_BYTES = 128;  // a matrix is stored in panels, with one line for each row
+constexpr int DEPTH_PANELS = ceil_div(DEPTH, PANEL_COLUMNS), VALUE_PANELS = ceil_div(COLUMNS, PANEL_COLUMNS);
+constexpr int Q_PANEL_BYTES = TILE_ROWS * LINE_BYTES, KEY_PANEL_BYTES = TILE_KEYS * LINE_BYTES;
+constexpr int CONSUMER_WARPS = 4 * CONSUMERS, LOADING_WARPS = 3, TILE_SLOTS = 4;
+
+// One warp's view of a ring of slots. Each slot has a barrier that says that it is full, and one that it is free.
+template <int SLOTS, int SLOT_BYTES> struct Queue {
+  static constexpr int BYTES = SLOTS * SLOT_BYTES, BARRIER_BYTES = SLOTS * 16;
+
+  unsigned memory, barriers;
+  unsigned slot = 0, lap = 0;
+
+  DEVICE void create(int readers) const {
+    for (int i = 0; i < 2 * SLOTS; ++i)
+      asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barriers + 8 * i), "r"(i % 2 ? readers : 1) : "memory");
+  }
+
+  DEVICE unsigned address() const { return memory + slot * SLOT_BYTES; }
+  DEVICE unsigned full_barrier() const { return barriers + 16 * slot; }
+
+  // For the one thread that writes: wait for room, fill it by stores or by TMA, and move on.
+  DEVICE void await_room() const { await(full_barrier() + 8, lap ^ 1); }
+  DEVICE void announce_stored() const { arrive(full_barrier()); }
+  DEVICE void announce_copies() const {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(full_barrier()), "n"(SLOT_BYTES) : "memory");
+  }
+
+  // For each warp that reads: wait for the contents, and later give the slot back, which also moves on.
+  DEVICE void await_contents() const { await(full_barrier(), lap); }
+  DEVICE void release() {
+    if (threadIdx.x % 32 == 0) arrive(full_barrier() + 8);
+    advance();
+  }
+
+  DEVICE void advance() {
+    if (++slot == SLOTS) slot = 0, lap ^= 1;
+  }
+
+ private:
+  static DEVICE void arrive(unsigned barrier) {
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(barrier) : "memory");
+  }
+
+  static DEVICE void await(unsigned barrier, unsigned parity) {
+    asm volatile(
+        "{ .reg .pred is_over;\n"
+        "WAIT: mbarrier.try_wait.parity.shared.b64 is_over, [%0], %1;\n"
+        "@!is_over bra WAIT; }" ::"r"(barrier), "r"(parity) : "memory");
+  }
+};
+
+struct Queues {
+  Queue<Q_STAGES, DEPTH_PANELS * Q_PANEL_BYTES> q;
+  Queue<STAGES, DEPTH_PANELS * KEY_PANEL_BYTES> k;
+  Queue<STAGES, VALUE_PANELS * KEY_PANEL_BYTES> v;
+  Queue<TILE_SLOTS, sizeof(Tile)> tiles;
+
+  DEVICE explicit Queues(void* shared) {
+    q.memory = (unsigned(__cvta_generic_to_shared(shared)) + 1023) & 0x3fc00;  // the swizzle's period is 1024 bytes
+    k.memory = q.memory + q.BYTES, v.memory = k.memory + k.BYTES, tiles.memory = v.memory + v.BYTES;
+    q.barriers = tiles.memory + tiles.BYTES, k.barriers = q.barriers + q.BARRIER_BYTES;
+    v.barriers = k.barriers + k.BARRIER_BYTES, tiles.barriers = v.barriers + v.BARRIER_BYTES;
+  }
+
+  DEVICE void create() const {
+    q.create(CONSUMER_WARPS), k.create(CONSUMER_WARPS), v.create(CONSUMER_WARPS);
+    tiles.create(CONSUMER_WARPS + LOADING_WARPS);
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  }
+
+  DEVICE Tile& tile_slot() const { return *static_cast<Tile*>(__cvta_shared_to_generic(tiles.address())); }
+
+  // A whole warp takes the block's next tile. After the last, one comes with a negative batch.
+  DEVICE Tile next_tile() {
+    tiles.await_contents();
+    Tile tile = tile_slot();
+    tile.batch = uniform(tile.batch), tile.first = uniform(tile.first), tile.end = uniform(tile.end);
+    if (HAS_KEY_MASK) tile.has_holes = uniform(tile.has_holes);
+    __syncwarp();
+    tiles.release();
+    return tile;
+  }
+};

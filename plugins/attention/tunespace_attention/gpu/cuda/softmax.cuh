@@ -1,0 +1,129 @@
+// The online softmax of 16 rows, on the registers in which both mma.sync and wgmma leave their sums.
+//
+// Of each group of 8 columns, a thread holds four elements: columns 2 * (lane % 4) and the next, in row lane / 4 and
+// in the row 8 below. Element i is therefore in column `column_of(i)`, and in the thread's row `half_of(i)`.
+
+DEVICE constexpr int half_of(int i) { return i / 2 % 2; }
+DEVICE constexpr int column_of(int i) { return i / 4 * 8 + i % 2; }  // counted from the thread's own first column
+DEVICE int own_column() { return threadIdx.x % 4 * 2; }
+DEVICE int own_row(int half) { return threadIdx.x % 32 / 4 + 8 * half; }
+
+// Weights are taken relative to a row's peak. The peak follows the maximum only once a weight would pass 2^SLACK,
+// so that most blocks need neither a shuffle nor a rescaling of the sums.
+constexpr float SLACK = 8.0f / SCALE;
+
+// Up to here, `peak * SCALE` rounds by too little to matter, and one multiply-add gives the exponent of a weight.
+constexpr float MODEST_PEAK = 1024.0f / SCALE;
+
+// What sums that are relative to one peak are multiplied by, to make them relative to a higher one.
+DEVICE float rescaling(float peak, float higher) { return power_of_two((peak - higher) * SCALE); }
+
+// Rounds the weights for the second product. Four registers in a row are its left operand for 16 keys.
+template <int COUNT> DEVICE void round_weights(const float (&weights)[COUNT], unsigned (&rounded)[COUNT / 2]) {
+#pragma unroll
+  for (int i = 0; i < COUNT / 2; ++i) rounded[i] = element_pair(weights[2 * i], weights[2 * i + 1]);
+}
+
+template <int COUNT> DEVICE void rescale(float (&sums)[COUNT], const float (&factors)[2]) {
+#pragma unroll
+  for (int i = 0; i < COUNT; ++i) sums[i] *= factors[half_of(i)];
+}
+
+struct Softmax {
+  ScoreChange change[2];
+  int first[2], end[2];
+  float peak[2];
+  float shift[2];  // what the exponents of the current block still lack
+  float total[2];  // of this thread's own columns
+
+  // `row` is the first of the 16 within the tile.
+  DEVICE void start(const Inputs& in, const Tile& tile, int row) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const Place at = tile.place(row + own_row(half));
+      change[half].start(in, at);
+      first[half] = HAS_FIRST ? max(first_key(in, at), tile.first) : 0;
+      end[half] = max(min(end_key(in, at), tile.end), first[half]);
+      peak[half] = LOWEST, total[half] = 0;
+    }
+  }
+
+  // Turns the products with the keys from `key` on into scores. If it returns true, which it does for a whole warp
+  // or not at all, the sums so far have to be rescaled by `factors`.
+  template <int COUNT>
+  DEVICE bool score(const Inputs& in, const Tile& tile, int key, float (&scores)[COUNT], float (&factors)[2]) {
+    change_and_mask(in, tile, key, scores);
+    const bool has_risen = follow_maximum(scores, factors);
+    shift[0] = -peak[0] * SCALE, shift[1] = -peak[1] * SCALE;
+    if (__builtin_expect(__any_sync(ALL_LANES, fmaxf(fabsf(peak[0]), fabsf(peak[1])) > MODEST_PEAK), false)) {
+#pragma unroll
+      for (int i = 0; i < COUNT; ++i) scores[i] -= peak[half_of(i)];
+      shift[0] = shift[1] = 0;
+    }
+    return has_risen;
+  }
+
+  // Turns those scores into weights.
+  template <int COUNT> DEVICE void weigh(float (&scores)[COUNT]) {
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) {
+      scores[i] = power_of_two(fmaf(scores[i], SCALE, shift[half_of(i)]));
+      total[half_of(i)] += scores[i];
+    }
+  }
+
+  // Each row's sum of weights, over the four threads that hold the row.
+  DEVICE void totals(float (&sums)[2]) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      sums[half] = total[half] + __shfl_xor_sync(ALL_LANES, total[half], 1);
+      sums[half] += __shfl_xor_sync(ALL_LANES, sums[half], 2);
+    }
+  }
+
+ private:
+  template <int COUNT>
+  DEVICE void change_and_mask(const Inputs& in, const Tile& tile, int key, float (&scores)[COUNT]) const {
+    // Blocks start at multiples of 8. Once the compiler sees that, it loads two neighbours from a tensor at once.
+    const int own = (SCORE_LOADS || HAS_KEY_MASK ? key & 0x7ffffff8 : key) + own_column();
+    constexpr bool CAN_OVERHANG = KEYS % TILE_KEYS != 0 || HAS_FIRST || SPLITS > 1;
+    const bool has_holes = HAS_KEY_MASK && tile.has_holes;
+    const bool is_cut = key + 2 * COUNT > min(end[0], end[1]) || (HAS_FIRST && key < max(first[0], first[1]));
+    if (SCORE_LOADS && CAN_OVERHANG && key + 2 * COUNT > KEYS) {
+#pragma unroll
+      for (int i = 0; i < COUNT; ++i) scores[i] = change[half_of(i)](in, scores[i], min(own + column_of(i), KEYS - 1));
+    } else {
+#pragma unroll
+      for (int i = 0; i < COUNT; ++i) scores[i] = change[half_of(i)](in, scores[i], own + column_of(i));
+    }
+    if (__any_sync(ALL_LANES, is_cut)) {
+#pragma unroll
+      for (int i = 0; i < COUNT; ++i) {
+        const int half = half_of(i);
+        if (column_of(i) >= end[half] - own || (HAS_FIRST && column_of(i) < first[half] - own)) scores[i] = -INFINITY;
+      }
+    }
+    if (has_holes) {
+#pragma unroll
+      for (int i = 0; i < COUNT; ++i)
+        if (!is_seen(in, tile.place(0), min(own + column_of(i), KEYS - 1))) scores[i] = -INFINITY;
+    }
+  }
+
+  template <int COUNT> DEVICE bool follow_maximum(const float (&scores)[COUNT], float (&factors)[2]) {
+    float highest[4] = {scores[0], scores[1], scores[2], scores[3]};  // four chains hide each other's latency
+#pragma unroll
+    for (int i = 4; i < COUNT; ++i) highest[i % 4] = fmaxf(highest[i % 4], scores[i]);
+    float maximum[2] = {fmaxf(highest[0], highest[1]), fmaxf(highest[2], highest[3])};
+    if (!__any_sync(ALL_LANES, maximum[0] - peak[0] > SLACK || maximum[1] - peak[1] > SLACK)) return false;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      maximum[half] = fmaxf(maximum[half], __shfl_xor_sync(ALL_LANES, maximum[half], 1));
+      maximum[half] = fmaxf(fmaxf(maximum[half], __shfl_xor_sync(ALL_LANES, maximum[half], 2)), peak[half]);
+      factors[half] = rescaling(peak[half], maximum[half]);
+      total[half] *= factors[half];
+      peak[half] = maximum[half];
+    }
+    return true;
+  }
+};

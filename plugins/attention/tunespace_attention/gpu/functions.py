@@ -1,0 +1,124 @@
+"""The function's own score, mask, result and addresses, as the CUDA text that `problem.cuh.j2` needs."""
+
+from dataclasses import dataclass
+
+from tvm import tirx
+from tvm.ir import Expr, TensorLoad, Var
+
+from tunespace.kit import Axes, cuda, ir, place_values
+from tunespace_attention.expressions import (
+    HALVES,
+    are_equal,
+    from_the_top,
+    mentions,
+    narrowed,
+    number,
+    operands,
+    with_operands,
+)
+from tunespace_attention.problem import Attention, Tensor
+
+
+@dataclass(frozen=True)
+class Input:
+    parameter: Var
+    name: str
+
+    @property
+    def is_tensor(self) -> bool:
+        return ir.is_buffer(self.parameter)
+
+    @property
+    def type(self) -> str:
+        dtype = ir.dtype_of(self.parameter)
+        return f"const {cuda.storage_type(dtype)}*" if self.is_tensor else cuda.value_type(dtype)
+
+
+@dataclass(frozen=True)
+class RowPart:
+    name: str
+    type: str
+    value: str
+
+
+class Functions:
+    """Translates everything at once, and raises `cuda.Unsupported` for what it cannot."""
+
+    def __init__(self, problem: Attention) -> None:
+        self._problem, mask = problem, problem.mask
+        self._axes = [*problem.batch, *problem.heads, problem.position, problem.key, problem.column]
+        self.expressions = [
+            x for x in (problem.score, mask.first, mask.end, mask.keys, problem.result) if x is not None
+        ]
+        used = {*ir.variables(self.expressions), *(load.source for load in ir.loads(self.expressions))}
+        self.inputs = [Input(var, f"input{n}") for n, var in enumerate(problem.parameters) if var in used]
+        self._names = {each.parameter: f"in.{each.name}" for each in self.inputs}
+        self._names |= _coordinates(problem.batch, "at.batch") | _coordinates(problem.heads, "at.head")
+        self._names |= {problem.position.var: "at.position", problem.key.var: "key", problem.column.var: "column"}
+        self._names |= {problem.product: "product", problem.average: "average", problem.total: "total"}
+
+        tensors = {"q": problem.q, "k": problem.k, "v": problem.v, "out": problem.out}
+        self.offsets = {name: self._offset(tensor) for name, tensor in tensors.items()}
+        result, self.empty_is_zero = _unguarded(problem)
+        is_rounded_last = isinstance(result, tirx.Cast) and ir.dtype_of(result.value) == "float32"
+        result = result.value if is_rounded_last and problem.out.dtype in HALVES else result
+        self.first, self.end, self.result = map(self._text, (mask.first, mask.end, result))
+        self.is_seen = "true" if mask.keys is None else self._text(mask.keys)
+        self.has_first = mask.keys is not None or ir.constant(mask.first) != 0
+        self.row_parts: list[RowPart] = []
+        self._hoisted: list[tuple[Expr, Var]] = []
+        score = from_the_top(problem.score, self._hoist)
+        self.score, self.score_loads = self._text(score), bool(ir.loads([score]))
+
+    def _offset(self, tensor: Tensor) -> str:
+        axes = (*self._problem.batch, *self._problem.heads, self._problem.position)
+        terms = [f"{self._names[axis.var]} * {tensor.layout[axis]}" for axis in axes if tensor.layout[axis]]
+        return " + ".join([str(tensor.layout.offset), *terms])
+
+    def _text(self, expression: Expr) -> str:
+        text = cuda.expression(expression, self._names, self._element)
+        for dtype in HALVES:  # CUDA's own conversions would compete with the exponentials for one unit
+            text = text.replace(f"float({cuda.storage_type(dtype)}(", f"(rounded_to_{dtype}(")
+        return text
+
+    def _element(self, load: TensorLoad) -> str:
+        offset = ir.flat_index(load.source, [index.astype("int32") for index in load.indices])
+        return f"aligned({self._names[load.source]})[{self._text(narrowed(offset, self._axes))}]"
+
+    def _hoist(self, node: Expr, *, is_guarded: bool = False) -> Expr | None:
+        """Give a name to each part of the score that is the same along a row."""
+        if number(node) is not None:
+            return node
+        is_same_along_row = not mentions(node, self._problem.key.var, self._problem.product)
+        if is_same_along_row and (isinstance(node, Var) or not is_guarded):
+            return self._named(node)
+        if ir.is_branch(node):  # the condition may be all that keeps a load within its tensor
+            sides = [from_the_top(side, lambda part: self._hoist(part, is_guarded=True)) for side in operands(node)]
+            return with_operands(node, sides)
+        return None
+
+    def _named(self, node: Expr) -> Var:
+        for earlier, variable in self._hoisted:
+            if are_equal(earlier, node):
+                return variable
+        name, dtype = f"part{len(self._hoisted)}", ir.dtype_of(node)
+        self.row_parts.append(RowPart(name, cuda.value_type(dtype), self._text(node)))
+        self._hoisted.append((node, variable := Var(name, dtype)))
+        self._names[variable] = name
+        return variable
+
+
+def _unguarded(problem: Attention) -> tuple[Expr, bool]:
+    """The result, and whether `average` has to be 0 in a row without keys. Testing a row is cheaper than an element."""
+    zero, stand_in = tirx.const(0, "float32"), Var("guarded", "float32")
+    guarded = tirx.Select(tirx.EQ(problem.total, zero), zero, problem.average)
+    result = from_the_top(problem.result, lambda node: stand_in if are_equal(node, guarded) else None)
+    if mentions(result, problem.average):
+        return problem.result, False
+    return ir.substitute([result], {stand_in: problem.average})[0], True
+
+
+def _coordinates(axes: Axes, index: str) -> dict[Var, str]:
+    """The text of each axis's value, from the one index that runs over them all."""
+    places = zip(axes, place_values([axis.extent for axis in axes]), strict=True)
+    return {axis.var: f"int(unsigned({index}) / {step} % {axis.extent})" for axis, step in places}
