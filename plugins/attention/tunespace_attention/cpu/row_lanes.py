@@ -42,7 +42,7 @@ class RowLanes:
         self.height = config.height_for(self.vectors)
         self.depth, self.columns, self.keys = (
             pieces(size, self.lanes) * self.lanes
-            for size in (self.problem.depth.extent, self.problem.column.extent, config.keys_in_block + self.height)
+            for size in (self.problem.depth.extent, self.problem.column.extent, config.keys_in_block)
         )
         # The last index of these buffers is the row.
         self.queries, self.scores, self.sums = (scratch(n * self.rows) for n in (self.depth, self.keys, self.columns))
@@ -69,7 +69,7 @@ class RowLanes:
         task.write_results(self.upright, self.columns, self.totals, 1)
 
     def _multiply_keys(self, first_key: Expr, count: Expr) -> None:
-        """Fill `scores` with products. The last tile may run past the block, but never past the last key of all."""
+        """Fill `scores` with products. The last tile moves back to end with the block, and repeats some keys."""
         problem, k, keys = self.problem, self.problem.k, flat(self.problem.k)
 
         def tile(step: Expr, height: int) -> None:

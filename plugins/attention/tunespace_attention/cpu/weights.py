@@ -27,9 +27,8 @@ def weight_of(score: Expr, peak: Expr, scale: float, lanes: int) -> Expr:
     # The weight is 2 ** whole * 2 ** fraction. The first factor is built halved and the second doubled, which keeps it
     # above 1. So their product is never subnormal, even in the lanes that are thrown away.
     bias = _EXPONENT_BIAS - 1
-    bits = T.Bind(
-        tirx.reinterpret(integers, multiply_add(gap, repeated(factor, lanes), repeated(_ROUNDER + bias, lanes)))
-    )
+    rounded = multiply_add(gap, repeated(factor, lanes), repeated(_ROUNDER + bias, lanes))
+    bits = T.Bind(tirx.reinterpret(integers, rounded))
     minus_whole = T.Bind((_ROUNDER_BITS + bias - bits).astype(floats))
     fraction = T.Bind(multiply_add(gap, repeated(factor, lanes), minus_whole))
     doubled = repeated(2 * _POWER[-1], lanes)
