@@ -66,13 +66,14 @@ def _summing(realize: s_tir.SBlockRealize, rows: tirx.For, registers: Var) -> ti
     def load(old: TensorLoad) -> Expr:
         return tirx.BufferLoad(registers, [row.var]) if old.source.same_as(result) else old
 
+    (start,) = ir.find_all(block.init, tirx.BufferStore)
     (total,) = tvm_ffi.structural_map([block.body.value], (TensorLoad, load))
     block = ir.replace_block(
         block,
         iter_vars=[*block.iter_vars, row],
         reads=[read for read in block.reads if not read.source.same_as(result)],
         writes=[region],
-        init=tirx.BufferStore(registers, block.init.value, [row.var]),
+        init=tirx.BufferStore(registers, start.value, [row.var]),
         body=tirx.BufferStore(registers, total, [row.var]),
     )
     return s_tir.SBlockRealize([*realize.iter_values, rows.loop_var], realize.predicate, block)
