@@ -6,16 +6,8 @@ from tvm import tirx
 from tvm.ir import Expr, TensorLoad, Var
 
 from tunespace.kit import Axes, cuda, ir, place_values
-from tunespace_attention.expressions import (
-    HALVES,
-    are_equal,
-    from_the_top,
-    mentions,
-    narrowed,
-    number,
-    operands,
-    with_operands,
-)
+from tunespace_attention.expressions import HALVES, are_equal, from_the_top, mentions, narrowed
+from tunespace_attention.gpu.score import ScoreChange
 from tunespace_attention.problem import Attention, Tensor
 
 
@@ -32,13 +24,6 @@ class Input:
     def type(self) -> str:
         dtype = ir.dtype_of(self.parameter)
         return f"const {cuda.storage_type(dtype)}*" if self.is_tensor else cuda.value_type(dtype)
-
-
-@dataclass(frozen=True)
-class RowPart:
-    name: str
-    type: str
-    value: str
 
 
 class Functions:
@@ -65,10 +50,7 @@ class Functions:
         self.first, self.end, self.result = map(self._text, (mask.first, mask.end, result))
         self.is_seen = "true" if mask.keys is None else self._text(mask.keys)
         self.has_first = mask.keys is not None or ir.constant(mask.first) != 0
-        self.row_parts: list[RowPart] = []
-        self._hoisted: list[tuple[Expr, Var]] = []
-        score = from_the_top(problem.score, self._hoist)
-        self.score, self.score_loads = self._text(score), bool(ir.loads([score]))
+        self.score = ScoreChange(problem, self._names, self._text)
 
     def _offset(self, tensor: Tensor) -> str:
         axes = (*self._problem.batch, *self._problem.heads, self._problem.position)
@@ -83,29 +65,7 @@ class Functions:
 
     def _element(self, load: TensorLoad) -> str:
         offset = ir.flat_index(load.source, [index.astype("int32") for index in load.indices])
-        return f"aligned({self._names[load.source]})[{self._text(narrowed(offset, self._axes))}]"
-
-    def _hoist(self, node: Expr, *, is_guarded: bool = False) -> Expr | None:
-        """Give a name to each part of the score that is the same along a row."""
-        if number(node) is not None:
-            return node
-        is_same_along_row = not mentions(node, self._problem.key.var, self._problem.product)
-        if is_same_along_row and (isinstance(node, Var) or not is_guarded):
-            return self._named(node)
-        if ir.is_branch(node):  # the condition may be all that keeps a load within its tensor
-            sides = [from_the_top(side, lambda part: self._hoist(part, is_guarded=True)) for side in operands(node)]
-            return with_operands(node, sides)
-        return None
-
-    def _named(self, node: Expr) -> Var:
-        for earlier, variable in self._hoisted:
-            if are_equal(earlier, node):
-                return variable
-        name, dtype = f"part{len(self._hoisted)}", ir.dtype_of(node)
-        self.row_parts.append(RowPart(name, cuda.value_type(dtype), self._text(node)))
-        self._hoisted.append((node, variable := Var(name, dtype)))
-        self._names[variable] = name
-        return variable
+        return f"in_global({self._names[load.source]})[{self._text(narrowed(offset, self._axes))}]"
 
 
 def _unguarded(problem: Attention) -> tuple[Expr, bool]:

@@ -14,7 +14,8 @@ from tunespace_attention.gpu.tensor_maps import PANEL_COLUMNS, TensorMap
 
 _PARTS = ("wgmma.cuh.j2", "queues.cuh", "producers.cuh", "consumers.cuh")
 _WARPGROUP_ROWS, _WARPGROUP_THREADS, _LINE_BYTES = 64, 128, 128
-_REGISTERS = {1: (255, 255), 2: (40, 232), 3: (32, 160)}  # of a producer and of a consumer, by the number of consumers
+_REGISTERS = {1: (255, 255), 2: (40, 232), 3: (32, 160), 4: (32, 112)}
+"""The registers of a producer's thread and of a consumer's, by the number of consumers."""
 _OTHER_REGISTERS = 28  # that a consumer needs besides its matrices
 _OTHER_SHARED_BYTES = 1024 + 512  # for the alignment, and for the tiles and the barriers
 _MOST_PACKED = 16
@@ -109,9 +110,9 @@ class WgmmaAttention(KernelRule[GpuAttention]):
     """Attention with any elementwise change of the scores, by TMA and wgmma."""
 
     name: str = "attention-wgmma"
-    consumers: tuple[int, ...] = (1, 2, 3)
+    consumers: tuple[int, ...] = (1, 2, 3, 4)
     """Warpgroups that multiply. Each owns 64 rows of a tile."""
-    tile_keys: tuple[int, ...] = (32, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 256)
+    tile_keys: tuple[int, ...] = (32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 256)
     stages: tuple[int, ...] = (2, 3, 4)
     """Blocks of keys in shared memory at once, and as many of values."""
     orders: tuple[str, ...] = ORDERS

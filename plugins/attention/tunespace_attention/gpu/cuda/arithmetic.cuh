@@ -1,6 +1,7 @@
 // Arithmetic that every kernel needs, and that depends on nothing in the function.
 
 constexpr unsigned ALL_LANES = 0xffffffff;
+constexpr double LOG2_E = 1.4426950408889634;
 constexpr float LOWEST = -3.402823466e38f;
 
 __host__ __device__ constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
@@ -35,23 +36,25 @@ __device__ __forceinline__ float rounded_to_float16(float x) {
   return x;
 }
 
-// Within 2^-11 of the true value, relatively.
-__device__ __forceinline__ float hardware_tanh(float x) {
-  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
-  return x;
+template <class T> __device__ __forceinline__ const T* in_global(const T* tensor) {
+  __builtin_assume(__isGlobal(tensor));
+  return tensor;
 }
 
-// Within 2^-19, relatively: a minimax quotient of polynomials up to 7, from where tanh is as near to 1 as that.
-__device__ __forceinline__ float rational_tanh(float x) {
-#if __CUDA_ARCH__ >= 860
-  asm("min.NaN.xorsign.abs.f32 %0, %0, 7.0;" : "+f"(x));
-#else
-  asm("min.NaN.f32 %0, %0, 7.0; max.NaN.f32 %0, %0, -7.0;" : "+f"(x));
-#endif
-  const float square = x * x;
-  const float above = fmaf(fmaf(fmaf(4.02301015e-6f, square, 2.29966167e-3f), square, 0.123300924f), square, 1.0f);
-  const float below = fmaf(fmaf(fmaf(1.44654591e-4f, square, 2.11838879e-2f), square, 0.456629018f), square, 1.0f);
-  return x * above * reciprocal(below);
+template <int BYTES> __device__ auto word_of() {
+  if constexpr (BYTES == 2) return uint16_t();
+  else if constexpr (BYTES == 4) return uint32_t();
+  else if constexpr (BYTES == 8) return uint2();
+  else return uint4();
+}
+
+// Element `step` of a row that starts at an even offset. Two neighbours share one load.
+template <class T> __device__ __forceinline__ T from_pairs(const T* row, int step) {
+  using Word = decltype(word_of<2 * sizeof(T)>());
+  const Word word = __ldg(reinterpret_cast<const Word*>(row) + step / 2);
+  T pair[2];
+  memcpy(pair, &word, sizeof word);
+  return pair[step % 2];
 }
 
 // Tells the compiler that all the lanes hold the same value, so that it can use the warp's uniform registers.

@@ -52,8 +52,12 @@ struct Consumer {
       start_sums(has_sums);
       pass_turn();
       finish_scores<1>(is_new_tile, key + TILE_KEYS >= tile.end);
-      const bool has_risen = softmax.score(in, tile, key, scores, factors);
-      softmax.weigh(scores);
+      bool has_risen = false;
+      // A warp past the last row leaves the arithmetic units to the others.
+      if (PACKED_ROWS % TILE_ROWS == 0 || __any_sync(ALL_LANES, tile.has_row(16 * warp))) {
+        has_risen = softmax.score(in, tile, key, scores, factors);
+        softmax.weigh(scores);
+      }
       keep_before_the_wait(softmax);
       finish_sums();
       round_weights(scores, weights);

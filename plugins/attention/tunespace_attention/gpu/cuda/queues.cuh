@@ -43,11 +43,12 @@ template <int SLOTS, int SLOT_BYTES> struct Queue {
     asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(barrier) : "memory");
   }
 
+  // Without `.uni`, ptxas would take the warp to be divided from here on, and give up its uniform registers.
   static DEVICE void await(unsigned barrier, unsigned parity) {
     asm volatile(
         "{ .reg .pred is_over;\n"
         "WAIT: mbarrier.try_wait.parity.shared.b64 is_over, [%0], %1;\n"
-        "@!is_over bra WAIT; }" ::"r"(barrier), "r"(parity) : "memory");
+        "@!is_over bra.uni WAIT; }" ::"r"(barrier), "r"(parity) : "memory");
   }
 };
 

@@ -43,7 +43,7 @@ struct Softmax {
       const Place at = tile.place(row + own_row(half));
       change[half].start(in, at);
       first[half] = HAS_FIRST ? max(first_key(in, at), tile.first) : 0;
-      end[half] = max(min(end_key(in, at), tile.end), first[half]);
+      end[half] = min(end_key(in, at), tile.end);
       peak[half] = LOWEST, total[half] = 0;
     }
   }
@@ -84,26 +84,29 @@ struct Softmax {
  private:
   template <int COUNT>
   DEVICE void change_and_mask(const Inputs& in, const Tile& tile, int key, float (&scores)[COUNT]) const {
-    // Blocks start at multiples of 8. Once the compiler sees that, it loads two neighbours from a tensor at once.
-    const int own = (SCORE_LOADS || HAS_KEY_MASK ? key & 0x7ffffff8 : key) + own_column();
     constexpr bool CAN_OVERHANG = KEYS % TILE_KEYS != 0 || HAS_FIRST || SPLITS > 1;
-    const bool has_holes = HAS_KEY_MASK && tile.has_holes;
-    const bool is_cut = key + 2 * COUNT > min(end[0], end[1]) || (HAS_FIRST && key < max(first[0], first[1]));
-    if (SCORE_LOADS && CAN_OVERHANG && key + 2 * COUNT > KEYS) {
-#pragma unroll
-      for (int i = 0; i < COUNT; ++i) scores[i] = change[half_of(i)](in, scores[i], min(own + column_of(i), KEYS - 1));
-    } else {
-#pragma unroll
-      for (int i = 0; i < COUNT; ++i) scores[i] = change[half_of(i)](in, scores[i], own + column_of(i));
-    }
-    if (__any_sync(ALL_LANES, is_cut)) {
+    const int own = key + own_column();
+    if (SCORE_LOADS && CAN_OVERHANG && key + 2 * COUNT > KEYS) {  // keys past the end load what the last ones do
 #pragma unroll
       for (int i = 0; i < COUNT; ++i) {
-        const int half = half_of(i);
-        if (column_of(i) >= end[half] - own || (HAS_FIRST && column_of(i) < first[half] - own)) scores[i] = -INFINITY;
+        const int step = KEYS % 2 ? 0 : i % 2, last = KEYS % 2 ? KEYS - 1 : KEYS - 2;
+        scores[i] = change[half_of(i)](in, scores[i], min(own + column_of(i) - step, last), step);
       }
+    } else {
+#pragma unroll
+      for (int i = 0; i < COUNT; ++i) scores[i] = change[half_of(i)](in, scores[i], own, column_of(i));
     }
-    if (has_holes) {
+    if (__any_sync(ALL_LANES, key + 2 * COUNT > min(end[0], end[1]))) {
+#pragma unroll
+      for (int i = 0; i < COUNT; ++i)
+        if (column_of(i) >= end[half_of(i)] - own) scores[i] = -INFINITY;
+    }
+    if (HAS_FIRST && __any_sync(ALL_LANES, key < max(first[0], first[1]))) {
+#pragma unroll
+      for (int i = 0; i < COUNT; ++i)
+        if (column_of(i) < first[half_of(i)] - own) scores[i] = -INFINITY;
+    }
+    if (HAS_KEY_MASK && tile.has_holes) {
 #pragma unroll
       for (int i = 0; i < COUNT; ++i)
         if (!is_seen(in, tile.place(0), min(own + column_of(i), KEYS - 1))) scores[i] = -INFINITY;

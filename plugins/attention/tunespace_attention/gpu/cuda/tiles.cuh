@@ -18,8 +18,8 @@ struct alignas(16) Tile {
     return {batch, first_head + int(packed % PACKED), int(packed / PACKED)};
   }
 
-  // Where the first block of keys starts. The alignment lets a score load several elements of a tensor at once.
-  DEVICE int start() const { return HAS_FIRST ? first & ~7 : first; }
+  // Where the first block of keys starts. It is even, so that a score can load two neighbours at once.
+  DEVICE int start() const { return HAS_FIRST ? first & ~1 : first; }
 
   // Tiles come in sections of SECTION batches, whose keys stay in the cache together. Within a section the tiles with
   // the most keys come first. With ZIGZAG, every other section runs the other way, and the last one ends short.
