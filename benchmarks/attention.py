@@ -127,10 +127,11 @@ class Row:
         torch.compiler.reset()
         given = {"enable_gqa": "kv_heads" in self.options}
         if self.options.keys() & {"cap", "alibi"}:
-            given["score_mod"] = self.change
+            given["score_mod"] = lambda score, b, h, i, j: self.change(score, b, h, i, j)
         if self.options.keys() & {"causal", "window", "padding"}:
             batch = self.batch if "padding" in self.options else None
-            given["block_mask"] = create_block_mask(self.is_seen, batch, None, self.queries, self.keys, self.device)
+            sizes = batch, None, self.queries, self.keys
+            given["block_mask"] = create_block_mask(lambda b, h, i, j: self.is_seen(b, h, i, j), *sizes, self.device)
         is_variant = self.options.keys() - {"kv_heads", "causal"}
         compiled = torch.compile(
             flex_attention, mode="max-autotune-no-cudagraphs" if is_variant else None, dynamic=False

@@ -4,9 +4,10 @@
 `gpu` and `cpu` write the kernels.
 """
 
-from tunespace.api import Operator, Rule, hookimpl
+from tunespace.api import GraphPass, Operator, Rule, hookimpl
 from tunespace_attention.cpu import CpuAttention
 from tunespace_attention.gpu import MmaAttention, WgmmaAttention
+from tunespace_attention.graph import ClaimAttention
 from tunespace_attention.spec import AttentionOperator
 
 TUNESPACE_API = 1
@@ -20,3 +21,8 @@ def tunespace_operators() -> list[Operator]:
 @hookimpl
 def tunespace_rules() -> list[Rule]:
     return [WgmmaAttention(), MmaAttention(), CpuAttention()]
+
+
+@hookimpl
+def tunespace_graph_passes() -> list[GraphPass]:
+    return [ClaimAttention()]

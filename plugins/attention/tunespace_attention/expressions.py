@@ -14,6 +14,7 @@ COMPARISONS = (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE)
 
 _WHOLE_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max)
 _NARROWABLE = (*_WHOLE_ARITHMETIC, *COMPARISONS, tirx.Select)
+_SCALES = 2.0**-30, 2.0**30  # between these, a scale takes no ordinary score out of the range of float32
 _INT32_LIMIT = 2**31 - 1
 
 
@@ -82,6 +83,14 @@ def unwidened(node: Expr) -> Expr:
     """What lies under a cast from a 16-bit float to float32, which loses nothing."""
     is_widening = isinstance(node, tirx.Cast) and ir.dtype_of(node) == "float32" and ir.dtype_of(node.value) in HALVES
     return node.value if is_widening else node
+
+
+def without_scale(node: Expr) -> tuple[Expr, float]:
+    """A float32 without its outermost positive, constant factors, and their product."""
+    scale = 1.0
+    while isinstance(node, tirx.Mul) and _SCALES[0] < scale * (number(node.b) or 0) < _SCALES[1]:
+        node, scale = node.a, scale * node.b.value
+    return node, scale
 
 
 def cast(node: Expr, dtype: str) -> Expr:

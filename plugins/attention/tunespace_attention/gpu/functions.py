@@ -50,6 +50,7 @@ class Functions:
         self.first, self.end, self.result = map(self._text, (mask.first, mask.end, result))
         self.is_seen = "true" if mask.keys is None else self._text(mask.keys)
         self.has_first = mask.keys is not None or ir.constant(mask.first) != 0
+        self.has_end = ir.constant(mask.end) != problem.key.extent
         self.score = ScoreChange(problem, self._names, self._text)
 
     def _offset(self, tensor: Tensor) -> str:

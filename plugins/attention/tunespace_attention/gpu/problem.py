@@ -10,7 +10,7 @@ from tunespace.kit import Config, cuda, ir
 from tunespace_attention.expressions import HALVES
 from tunespace_attention.gpu.functions import Functions
 from tunespace_attention.problem import Attention
-from tunespace_attention.reading import find_attention
+from tunespace_attention.reading import NOT_IN_PLACE, find_attention
 
 ORDERS = ("batches", "sections", "longest")
 """Tiles run batch by batch, or longest first: within sections whose keys fit in the cache, or among all."""
@@ -60,10 +60,12 @@ def find_gpu_attention(func: tirx.PrimFunc) -> GpuAttention | Declined:
             return Declined(f"its head size is {size}; the kernels take multiples of {PIECE} up to {_LARGEST_HEAD}")
     for tensor, along in ((found.q, found.depth), (found.k, found.depth), (found.v, found.column)):
         if tensor.layout[along] != 1:
-            return Declined(f"the elements of one head are not next to each other in {tensor.buffer.name}")
+            return Declined(
+                f"{NOT_IN_PLACE}: the elements of a head are not next to each other in {tensor.buffer.name}"
+            )
         others = [stride for axis, stride in tensor.layout.factors.items() if axis is not along]
         if any(distance % PIECE for distance in (tensor.layout.offset, *others)):
-            return Declined(f"the heads in {tensor.buffer.name} do not start at multiples of 16 bytes")
+            return Declined(f"{NOT_IN_PLACE}: the heads in {tensor.buffer.name} do not start at multiples of 16 bytes")
     if max(found.batches * found.group * found.position.extent, found.key.extent) > _MOST_ROWS:
         return Declined(f"it has more than {_MOST_ROWS} rows or keys")
     try:

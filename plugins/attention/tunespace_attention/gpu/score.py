@@ -21,6 +21,7 @@ from tunespace_attention.expressions import (
     number,
     operands,
     with_operands,
+    without_scale,
 )
 from tunespace_attention.problem import Attention
 
@@ -44,12 +45,15 @@ class ScoreChange:
         self._key, self._step = problem.key.var, self._standing_for("step", "int32")
         self._axes = [*problem.batch, *problem.heads, problem.position, problem.key]
         self._hoisted: list[tuple[Expr, Var]] = []
+        self._ramps: list[Expr] = []
         self._moving_parts: list[Var] = []
         self.row_parts: list[RowPart] = []
         self.loads = any(mentions(load, self._key) for load in ir.loads([problem.score]))
         score = from_the_top(problem.score, self._at_step)
         score = from_the_leaves(score, self._with_steps_apart)
-        self.text = text_of(self._with_quick_cap(from_the_top(score, self._hoist), problem.scale))
+        score, offset, self.scale = self._with_offset_apart(score)
+        self.offset = "" if offset is None else text_of(from_the_top(offset, self._hoist))
+        self.text = text_of(self._with_quick_cap(from_the_top(score, self._hoist), self.scale))
 
     def _standing_for(self, text: str, dtype: str) -> Var:
         self._names[variable := Var("part", dtype)] = text
@@ -87,16 +91,33 @@ class ScoreChange:
         if isinstance(node, tirx.Mul) and ir.dtype_of(node) == "float32":
             for factor, total in ((node.a, node.b), (node.b, node.a)):
                 is_stepped = isinstance(total, tirx.Add) and set(ir.variables([total.b])) == {self._step}
-                if is_stepped and self._is_same_along_row(factor) and not mentions(total.a, self._problem.product):
-                    return tirx.Add(tirx.Mul(factor, total.b), tirx.Mul(factor, total.a))
+                if is_stepped and self._is_same_along_row(factor) and self._is_a_distance(total.a):
+                    self._ramps.append(tirx.Add(tirx.Mul(factor, total.b), tirx.Mul(factor, total.a)))
+                    return self._ramps[-1]
         return node
+
+    def _is_a_distance(self, node: Expr) -> bool:
+        is_converted = isinstance(node, tirx.Cast) and ir.dtype_of(node.value) == "int32"
+        return is_converted and not mentions(node, self._step, self._problem.product, *self._moving_parts)
+
+    def _with_offset_apart(self, score: Expr) -> tuple[Expr, Expr | None, float]:
+        """Read `product * scale + slope * (distance + step)` as a score, an offset that a block shares, and a scale.
+
+        That leaves one multiply-add for each score. Any other score stays whole.
+        """
+        product, scale = self._problem.product, self._problem.scale
+        if not isinstance(score, tirx.Add | tirx.Sub) or self.loads or not isinstance(ramp := score.b, tirx.Add):
+            return score, None, scale
+        inner, factor = without_scale(score.a)
+        if not inner.same_as(product) or not any(are_equal(ramp, each) for each in self._ramps):
+            return score, None, scale
+        slope = tirx.Mul(ramp.a.a, tirx.const((1 if isinstance(score, tirx.Add) else -1) / factor, "float32"))
+        return tirx.Add(product, tirx.Mul(slope, ramp.a.b)), tirx.Mul(slope, ramp.b.b), scale * factor
 
     def _with_quick_cap(self, node: Expr, factor: float) -> Expr:
         """Use `capping_tanh` wherever nothing but a modest factor lies between a tanh and the softmax."""
         if is_call(node, "tanh") and ir.dtype_of(node) == "float32" and abs(factor) <= _LARGEST_CAP:
-            inner, scale = node.args[0], 1.0
-            while isinstance(inner, tirx.Mul) and 2.0**-30 < abs(scale * (number(inner.b) or 0)) < 2.0**30:
-                inner, scale = inner.a, scale * inner.b.value
+            inner, scale = without_scale(node.args[0])
             return self._standing_for(f"capping_tanh({self._text_of(inner)}, {scale!r})", "float32")
         parts = operands(node)
         if isinstance(node, tirx.Mul) and (times := number(node.b)) is not None:

@@ -8,15 +8,15 @@ from tvm import tirx
 from tvm.ir import Expr
 
 from tunespace.api import Declined
-from tunespace_attention.expressions import cast, narrowed, number
+from tunespace_attention.expressions import cast, narrowed, without_scale
 from tunespace_attention.problem import Attention, Mask
-from tunespace_attention.reading.blocks import Blocks, NotAttention
+from tunespace_attention.reading.blocks import NOT_IN_PLACE, Blocks, NotAttention
 from tunespace_attention.reading.constants import folded
 from tunespace_attention.reading.layouts import find_layouts
 from tunespace_attention.reading.masks import split_mask
 from tunespace_attention.reading.softmax import find_softmax
 
-_SCALES = 2.0**-60, 2.0**60  # between these, a scale and its reciprocal are ordinary numbers in float32
+__all__ = ["NOT_IN_PLACE", "find_attention"]
 
 
 def find_attention(func: tirx.PrimFunc) -> Attention | Declined:
@@ -31,7 +31,7 @@ def _read(func: tirx.PrimFunc) -> Attention:
     found = find_softmax(blocks)
     roles = find_layouts(blocks, found)
     score, mask = split_mask(folded(roles.in_own_axes(found.score)), found.product, roles)
-    score, scale = _without_scale(folded(cast(score, "float32")))
+    score, scale = without_scale(folded(cast(score, "float32")))
     score, first, end, result = (
         narrowed(part, roles.axes) for part in (score, mask.first, mask.end, folded(roles.in_own_axes(found.result)))
     )
@@ -39,11 +39,3 @@ def _read(func: tirx.PrimFunc) -> Attention:
     axes = roles.batch, roles.heads, roles.position, roles.key, roles.depth, roles.column
     finish = found.average, found.total, result, found.rounds_weights
     return Attention(tuple(func.params), *axes, *roles.tensors, found.product, score, scale, mask, *finish)
-
-
-def _without_scale(score: Expr) -> tuple[Expr, float]:
-    """Take the outermost positive factors off a score. A kernel applies them for free, along with log2(e)."""
-    scale = 1.0
-    while isinstance(score, tirx.Mul) and _SCALES[0] < scale * (number(score.b) or 0) < _SCALES[1]:
-        score, scale = score.a, scale * score.b.value
-    return score, scale

@@ -11,6 +11,9 @@ from tunespace.api import Block
 from tunespace.kit import Axis, ir
 from tunespace_attention.expressions import are_equal, from_the_top
 
+NOT_IN_PLACE = "it cannot work in place"
+"""How a refusal starts if the same attention would be taken on copies of its operands."""
+
 _REDUCTIONS = 4  # the two products, and the maximum and the sum of the softmax
 _MOST_NODES = 4000  # in one inlined expression
 

@@ -13,7 +13,15 @@ from tvm import tirx
 from tvm.ir import Expr
 
 from tunespace.kit import ir, ops
-from tunespace_attention.expressions import from_the_leaves, is_call, number, operands, unwidened, with_operands
+from tunespace_attention.expressions import (
+    are_equal,
+    from_the_leaves,
+    is_call,
+    number,
+    operands,
+    unwidened,
+    with_operands,
+)
 
 _OPERATIONS = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Min": np.fmin, "Max": np.fmax}
 _OPERATIONS |= {name: getattr(operator, name.lower()) for name in ("EQ", "NE", "LT", "LE", "GT", "GE")}
@@ -55,6 +63,8 @@ def _folded(node: Expr) -> Expr:
 
 def _folded_choice(node: tirx.Select) -> Expr:
     condition, yes, no = map(number, operands(node))
+    if yes is not None and are_equal(node.true_value, node.false_value):
+        return node.true_value
     if condition is not None:
         return node.true_value if condition else node.false_value
     if ir.dtype_of(node) == "bool" and yes is not None and no is not None:

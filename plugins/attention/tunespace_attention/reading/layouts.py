@@ -15,7 +15,7 @@ from tvm.ir import Expr, TensorLoad, Var
 from tunespace.kit import Axes, Axis, Linear, ir
 from tunespace_attention.expressions import analyzer_of, from_the_top, mentions, narrowed
 from tunespace_attention.problem import Tensor
-from tunespace_attention.reading.blocks import Blocks, NotAttention
+from tunespace_attention.reading.blocks import NOT_IN_PLACE, Blocks, NotAttention
 from tunespace_attention.reading.softmax import Softmax
 
 _INDEX_ARITHMETIC = (tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max)
@@ -61,7 +61,9 @@ def find_layouts(blocks: Blocks, found: Softmax) -> Roles:
             break
         except _Split as split:
             if split.axis not in axes:
-                raise NotAttention("its keys, or the elements of a head, are not evenly spaced in memory") from None
+                raise NotAttention(
+                    f"{NOT_IN_PLACE}: its keys, or the elements of a head, are unevenly spaced"
+                ) from None
             name, at = split.axis.var.name, axes.index(split.axis)
             outer = Axis(Var(f"{name}_0", "int32"), split.axis.extent // split.inner)
             axes[at : at + 1] = outer, (inner := Axis(Var(f"{name}_1", "int32"), split.inner))
@@ -117,7 +119,7 @@ def _tensor(load: TensorLoad, splits: Sequence[tuple[Var, Expr]], axes: Sequence
         raise NotAttention(f"{name} is not a compact tensor")
     offset = narrowed(ir.flat_index(load.source, [index.astype("int32") for index in indices]), axes)
     if (layout := _linear(analyzer_of(axes).simplify(offset), axes)) is None:
-        raise NotAttention(f"the elements that it reads of {name} are not evenly spaced")
+        raise NotAttention(f"{NOT_IN_PLACE}: the elements that it reads of {name} are unevenly spaced")
     return Tensor(load.source, layout)
 
 

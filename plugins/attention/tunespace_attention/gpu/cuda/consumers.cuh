@@ -37,7 +37,7 @@ struct Consumer {
     while (true) {
       key += TILE_KEYS;
       const bool is_new_tile = key >= tile.end;
-      if (is_new_tile) {
+      if (__builtin_expect(is_new_tile, false)) {
         weighted = tile;
         softmax.totals(totals);
         tile = queues.next_tile();
@@ -46,6 +46,7 @@ struct Consumer {
         take_queries();
         softmax.start(in, tile, 16 * warp);
       }
+      queues.v.await_contents();
       queues.k.await_contents();
       await_turn();
       start_scores();
@@ -61,10 +62,14 @@ struct Consumer {
       keep_before_the_wait(softmax);
       finish_sums();
       round_weights(scores, weights);
-      if (is_new_tile) write_rows(in, out, weighted, 16 * warp, sums, totals);
-      else if (has_risen) rescale(sums, factors);
+      if (__builtin_expect(is_new_tile | has_risen, false)) {
+        if (is_new_tile) write_rows(in, out, weighted, 16 * warp, sums, totals);
+        else rescale(sums, factors);
+      }
       has_sums = !is_new_tile;
     }
+    queues.v.await_contents();
+    begin_products();
     start_sums(has_sums);
     finish_sums();
     write_rows(in, out, weighted, 16 * warp, sums, totals);
@@ -118,12 +123,10 @@ struct Consumer {
   template <int PENDING> DEVICE void finish_scores(bool is_first, bool is_last) {
     await_products<PENDING>(scores);
     queues.k.release();
-    if (QUERIES_IN_REGISTERS ? is_first : is_last) queues.q.release();
+    queues.q.release(QUERIES_IN_REGISTERS ? is_first : is_last);
   }
 
   DEVICE void start_sums(bool adds) {
-    queues.v.await_contents();
-    begin_products();
 #pragma unroll
     for (int step = 0; step < TILE_KEYS / 16; ++step) {
       const uint64_t values = describe(queues.v.address(), KEY_PANEL_BYTES) + step * LINE_BYTES;  // 16 lines, in 16s

@@ -1,6 +1,13 @@
 // The first warpgroup of the Hopper kernel. One warp plans the block's tiles, and three load Q, K and V by TMA.
 // Past a tensor's edges, TMA brings zeros.
 
+// True in one lane. The whole warp waits together: a lane that waited alone would spin, and take cycles from a consumer.
+DEVICE bool is_elected() {
+  unsigned elected;
+  asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.b32 %0, 1, 0, one; }" : "=r"(elected));
+  return elected;
+}
+
 // Blocks take tiles in waves, forwards and backwards in turn, so that each gets long and short ones alike.
 DEVICE void plan_tiles(Queues& queues, const Inputs& in) {
   for (int wave = 0;; ++wave) {
@@ -11,12 +18,11 @@ DEVICE void plan_tiles(Queues& queues, const Inputs& in) {
       tile.find_keys(in);
       tile.trim_keys(in);
     }
-    if (threadIdx.x % 32 == 0) {
-      queues.tiles.await_room();
+    queues.tiles.await_room();
+    if (is_elected()) {
       queues.tile_slot() = tile;
       queues.tiles.announce_stored();
     }
-    __syncwarp();
     queues.tiles.advance();
     if (index >= TILES) return;
   }
@@ -25,21 +31,23 @@ DEVICE void plan_tiles(Queues& queues, const Inputs& in) {
 // Every tensor map has the dimensions (column, head, row, rest). The last counts in units, such as Q_UNIT elements.
 template <int PANELS, int PANEL_BYTES, class Queue> DEVICE void load(Queue& queue, const void* map, int row, int rest) {
   queue.await_room();
-  queue.announce_copies();
+  if (is_elected()) {
+    queue.announce_copies();
 #pragma unroll
-  for (int panel = 0; panel < PANELS; ++panel)
-    asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, 0, %4, %5}], [%2];"
-        ::"r"(queue.address() + panel * PANEL_BYTES), "l"(map), "r"(queue.full_barrier()),
-        "r"(panel * PANEL_COLUMNS), "r"(row), "r"(rest) : "memory");
+    for (int panel = 0; panel < PANELS; ++panel)
+      asm volatile(
+          "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+          " [%0], [%1, {%3, 0, %4, %5}], [%2];"
+          ::"r"(queue.address() + panel * PANEL_BYTES), "l"(map), "r"(queue.full_barrier()),
+          "r"(panel * PANEL_COLUMNS), "r"(row), "r"(rest) : "memory");
+  }
   queue.advance();
 }
 
 DEVICE void load_queries(Queues& queues, const void* map) {
   for (Tile tile = queues.next_tile(); tile.batch >= 0; tile = queues.next_tile()) {
     const int rest = q_offset({tile.batch, tile.first_head, 0}) / Q_UNIT;
-    if (threadIdx.x % 32 == 0) load<DEPTH_PANELS, Q_PANEL_BYTES>(queues.q, map, tile.first_row / PACKED, rest);
-    __syncwarp();
+    load<DEPTH_PANELS, Q_PANEL_BYTES>(queues.q, map, tile.first_row / PACKED, rest);
   }
 }
 
@@ -47,14 +55,11 @@ DEVICE void load_queries(Queues& queues, const void* map) {
 template <int PANELS, class Queue, class Rest>
 DEVICE void load_blocks(Queues& queues, Queue& queue, const void* map, Rest rest_of) {
   for (Tile tile = queues.next_tile(); tile.batch >= 0; tile = queues.next_tile()) {
-    if (threadIdx.x % 32 == 0) {
-      const int rest = rest_of(Place{tile.batch, 0, 0});
-      int key = tile.start();
+    const int rest = rest_of(Place{tile.batch, 0, 0});
+    int key = tile.start();
 #pragma unroll 1
-      do load<PANELS, KEY_PANEL_BYTES>(queue, map, key, rest);
-      while ((key += TILE_KEYS) < tile.end);
-    }
-    __syncwarp();
+    do load<PANELS, KEY_PANEL_BYTES>(queue, map, key, rest);
+    while ((key += TILE_KEYS) < tile.end);
   }
 }
 

@@ -20,7 +20,7 @@ template <int SLOTS, int SLOT_BYTES> struct Queue {
   DEVICE unsigned address() const { return memory + slot * SLOT_BYTES; }
   DEVICE unsigned full_barrier() const { return barriers + 16 * slot; }
 
-  // For the one thread that writes: wait for room, fill it by stores or by TMA, and move on.
+  // For the warp that writes: wait for room, fill it by stores or by TMA, and move on.
   DEVICE void await_room() const { await(full_barrier() + 8, lap ^ 1); }
   DEVICE void announce_stored() const { arrive(full_barrier()); }
   DEVICE void announce_copies() const {
@@ -29,13 +29,15 @@ template <int SLOTS, int SLOT_BYTES> struct Queue {
 
   // For each warp that reads: wait for the contents, and later give the slot back, which also moves on.
   DEVICE void await_contents() const { await(full_barrier(), lap); }
-  DEVICE void release() {
-    if (threadIdx.x % 32 == 0) arrive(full_barrier() + 8);
-    advance();
+  DEVICE void release(bool is_due = true) {
+    if (is_due & (threadIdx.x % 32 == 0)) arrive(full_barrier() + 8);
+    advance(is_due);
   }
 
-  DEVICE void advance() {
-    if (++slot == SLOTS) slot = 0, lap ^= 1;
+  DEVICE void advance(bool is_due = true) {
+    slot += is_due;
+    const bool wraps = slot == SLOTS;
+    slot = wraps ? 0 : slot, lap ^= wraps;
   }
 
  private:

@@ -8,9 +8,9 @@ DEVICE constexpr int column_of(int i) { return i / 4 * 8 + i % 2; }  // counted 
 DEVICE int own_column() { return threadIdx.x % 4 * 2; }
 DEVICE int own_row(int half) { return threadIdx.x % 32 / 4 + 8 * half; }
 
-// Weights are taken relative to a row's peak. The peak follows the maximum only once a weight would pass 2^SLACK,
-// so that most blocks need neither a shuffle nor a rescaling of the sums.
-constexpr float SLACK = 8.0f / SCALE;
+// Weights are taken relative to a row's peak. The peak follows the maximum only once a weight would pass 2^8, or 2^40
+// in bfloat16, so that most blocks need neither a shuffle nor a rescaling of the sums.
+constexpr float SLACK = (IS_BFLOAT16 ? 40 : 8) / SCALE;
 
 // Up to here, `peak * SCALE` rounds by too little to matter, and one multiply-add gives the exponent of a weight.
 constexpr float MODEST_PEAK = 1024.0f / SCALE;
@@ -29,12 +29,16 @@ template <int COUNT> DEVICE void rescale(float (&sums)[COUNT], const float (&fac
   for (int i = 0; i < COUNT; ++i) sums[i] *= factors[half_of(i)];
 }
 
+constexpr bool CAN_OVERHANG = KEYS % TILE_KEYS != 0 || HAS_FIRST || SPLITS > 1;  // whether a block can pass the last key
+
+// A warp's branches here are all uniform. Each costs as much as ten scores, so the usual block meets as few as it can.
 struct Softmax {
   ScoreChange change[2];
   int first[2], end[2];
+  int common_first, common_end;  // of the keys that all 16 rows see
   float peak[2];
-  float shift[2];  // what the exponents of the current block still lack
   float total[2];  // of this thread's own columns
+  float shift[2];  // what the exponents of the current block still lack
 
   // `row` is the first of the 16 within the tile.
   DEVICE void start(const Inputs& in, const Tile& tile, int row) {
@@ -42,25 +46,43 @@ struct Softmax {
     for (int half = 0; half < 2; ++half) {
       const Place at = tile.place(row + own_row(half));
       change[half].start(in, at);
-      first[half] = HAS_FIRST ? max(first_key(in, at), tile.first) : 0;
-      end[half] = min(end_key(in, at), tile.end);
+      first[half] = max(first_key(in, at), tile.first), end[half] = min(end_key(in, at), tile.end);
       peak[half] = LOWEST, total[half] = 0;
     }
+    if (HAS_FIRST) common_first = __reduce_max_sync(ALL_LANES, max(first[0], first[1]));
+    if (HAS_END || CAN_OVERHANG) common_end = __reduce_min_sync(ALL_LANES, min(end[0], end[1]));
   }
 
-  // Turns the products with the keys from `key` on into scores. If it returns true, which it does for a whole warp
-  // or not at all, the sums so far have to be rescaled by `factors`.
+  // Turns the products with the keys from `key` on into scores. If it returns true, the sums so far have to be
+  // rescaled by `factors`.
   template <int COUNT>
   DEVICE bool score(const Inputs& in, const Tile& tile, int key, float (&scores)[COUNT], float (&factors)[2]) {
     change_and_mask(in, tile, key, scores);
-    const bool has_risen = follow_maximum(scores, factors);
-    shift[0] = -peak[0] * SCALE, shift[1] = -peak[1] * SCALE;
+    float maximum[2], offset[2];
+    bool is_usual = true;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      offset[half] = change[half].offset(key + own_column());
+      maximum[half] = own_maximum(scores, half) + offset[half];
+      is_usual &= maximum[half] - peak[half] <= SLACK && fabsf(peak[half]) <= MODEST_PEAK;
+      shift[half] = (offset[half] - peak[half]) * SCALE;
+    }
+    if (__builtin_expect(__all_sync(ALL_LANES, is_usual), true)) return false;
+
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      maximum[half] = fmaxf(maximum[half], __shfl_xor_sync(ALL_LANES, maximum[half], 1));
+      maximum[half] = fmaxf(fmaxf(maximum[half], __shfl_xor_sync(ALL_LANES, maximum[half], 2)), peak[half]);
+      factors[half] = rescaling(peak[half], maximum[half]);
+      total[half] *= factors[half], peak[half] = maximum[half];
+      shift[half] = (offset[half] - peak[half]) * SCALE;
+    }
     if (__builtin_expect(__any_sync(ALL_LANES, fmaxf(fabsf(peak[0]), fabsf(peak[1])) > MODEST_PEAK), false)) {
 #pragma unroll
-      for (int i = 0; i < COUNT; ++i) scores[i] -= peak[half_of(i)];
+      for (int i = 0; i < COUNT; ++i) scores[i] = scores[i] + offset[half_of(i)] - peak[half_of(i)];
       shift[0] = shift[1] = 0;
     }
-    return has_risen;
+    return true;
   }
 
   // Turns those scores into weights.
@@ -84,7 +106,6 @@ struct Softmax {
  private:
   template <int COUNT>
   DEVICE void change_and_mask(const Inputs& in, const Tile& tile, int key, float (&scores)[COUNT]) const {
-    constexpr bool CAN_OVERHANG = KEYS % TILE_KEYS != 0 || HAS_FIRST || SPLITS > 1;
     const int own = key + own_column();
     if (SCORE_LOADS && CAN_OVERHANG && key + 2 * COUNT > KEYS) {  // keys past the end load what the last ones do
 #pragma unroll
@@ -96,37 +117,34 @@ struct Softmax {
 #pragma unroll
       for (int i = 0; i < COUNT; ++i) scores[i] = change[half_of(i)](in, scores[i], own, column_of(i));
     }
-    if (__any_sync(ALL_LANES, key + 2 * COUNT > min(end[0], end[1]))) {
+
+    const bool is_cut_above = (HAS_END || CAN_OVERHANG) && key + 2 * COUNT > common_end;
+    const bool is_cut_below = HAS_FIRST && key < common_first, has_holes = HAS_KEY_MASK && tile.has_holes;
+    if (__builtin_expect(!(is_cut_above | is_cut_below | has_holes), true)) return;
+    if (is_cut_above) {
 #pragma unroll
       for (int i = 0; i < COUNT; ++i)
         if (column_of(i) >= end[half_of(i)] - own) scores[i] = -INFINITY;
     }
-    if (HAS_FIRST && __any_sync(ALL_LANES, key < max(first[0], first[1]))) {
+    if (is_cut_below) {
 #pragma unroll
       for (int i = 0; i < COUNT; ++i)
         if (column_of(i) < first[half_of(i)] - own) scores[i] = -INFINITY;
     }
-    if (HAS_KEY_MASK && tile.has_holes) {
+    if (has_holes) {
 #pragma unroll
       for (int i = 0; i < COUNT; ++i)
         if (!is_seen(in, tile.place(0), min(own + column_of(i), KEYS - 1))) scores[i] = -INFINITY;
     }
   }
 
-  template <int COUNT> DEVICE bool follow_maximum(const float (&scores)[COUNT], float (&factors)[2]) {
-    float highest[4] = {scores[0], scores[1], scores[2], scores[3]};  // four chains hide each other's latency
+  template <int COUNT> static DEVICE float own_maximum(const float (&scores)[COUNT], int half) {
+    float chains[4];  // they hide each other's latency
 #pragma unroll
-    for (int i = 4; i < COUNT; ++i) highest[i % 4] = fmaxf(highest[i % 4], scores[i]);
-    float maximum[2] = {fmaxf(highest[0], highest[1]), fmaxf(highest[2], highest[3])};
-    if (!__any_sync(ALL_LANES, maximum[0] - peak[0] > SLACK || maximum[1] - peak[1] > SLACK)) return false;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      maximum[half] = fmaxf(maximum[half], __shfl_xor_sync(ALL_LANES, maximum[half], 1));
-      maximum[half] = fmaxf(fmaxf(maximum[half], __shfl_xor_sync(ALL_LANES, maximum[half], 2)), peak[half]);
-      factors[half] = rescaling(peak[half], maximum[half]);
-      total[half] *= factors[half];
-      peak[half] = maximum[half];
+    for (int i = 0; i < COUNT / 2; ++i) {
+      const float score = scores[i / 2 * 4 + 2 * half + i % 2];
+      chains[i % 4] = i < 4 ? score : fmaxf(chains[i % 4], score);
     }
-    return true;
+    return fmaxf(fmaxf(chains[0], chains[1]), fmaxf(chains[2], chains[3]));
   }
 };

@@ -1,0 +1,106 @@
+"""Places in a graph that may be attention: a product whose left operand comes from another, through a softmax."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from tunespace.kit import ops
+from tunespace.kit.ops import Graph, Kind, Value
+
+_PRODUCTS = ("matmul", "attention")
+_ALONG_ROWS = ("softmax", "max", "sum")
+_FARTHEST = 64  # values that are looked at behind the weights
+
+
+@dataclass(frozen=True)
+class Site:
+    scores: Value
+    """The first product."""
+    sums: Value
+    """The second product."""
+    end: Value
+    inside: frozenset[Value]
+    """Those three, and every value that lies between them."""
+
+    def is_read_elsewhere(self, readers: Mapping[Value, int]) -> bool:
+        own = Counter(operand for value in self.inside for operand in set(value.inputs))
+        return any(readers.get(value, 0) > own[value] for value in self.inside - {self.end})
+
+
+def ends_of_products(graph: Graph) -> set[Value]:
+    """For each product, the last value of those after it that a kernel can give just by how it stores its rows."""
+    values, readers = graph.values(), defaultdict[Value, list[Value | None]](list)
+    for value in values:
+        for operand in set(value.inputs):
+            readers[operand].append(value)
+    for root in graph.roots:
+        readers[root].append(None)
+    ends = set()
+    for value in (value for value in values if value.op.name in _PRODUCTS):
+        end = value
+        while len(readers[value]) == 1 and (reader := readers[value][0]) and _continued(reader) is value:
+            value = reader
+            end = end if value.op.name == "reshape" else value  # a reshape of a stored value is free
+        ends.add(end)
+    return ends
+
+
+def _continued(value: Value) -> Value | None:
+    """The operand whose rows `value` only moves, rounds or scales."""
+    name = value.op.name
+    if name == "transpose":
+        return value.inputs[0] if value.attributes["order"][-1] == value.rank - 1 else None
+    if name in ("multiply", "divide"):
+        rows, factor = value.inputs
+        return rows if rows.shape == value.shape and factor.shape[-1:] in ((), (1,)) else None
+    return value.inputs[0] if name in ("reshape", "cast", "copy") and value.is_float else None
+
+
+def site_ending_at(end: Value) -> Site | None:
+    end = _with_attention_expanded(end)
+    sums, tail = end, {end}
+    while sums.op.name != "matmul":
+        if (before := _continued(sums)) is None:
+            return None
+        tail.add(sums := before)
+    behind = _behind(sums.inputs[0])
+    factors = [x for value in tail - {sums} for operand in value.inputs[1:] for x in _behind(operand)]
+    for scores in (value for value in behind if value.op.name == "matmul" and value.count == sums.inputs[0].count):
+        inside = {scores}
+        for value in ops.in_order([end], leaves=_Outside({*behind, *factors, *tail} - {scores})):
+            if inside.intersection(value.inputs) and value in (*behind, *factors, *tail):
+                inside.add(value)
+        if any(value.op.name in ("softmax", "exp") for value in inside):
+            return Site(scores, sums, end, frozenset(inside))
+    return None
+
+
+@dataclass(frozen=True)
+class _Outside:
+    """A container of every value but some."""
+
+    these: set[Value]
+
+    def __contains__(self, value: object) -> bool:
+        return value not in self.these
+
+
+def _with_attention_expanded(value: Value) -> Value:
+    """A copy in which the attention that `value` continues is written out. The graph keeps it, if nobody claims it."""
+    if value.op.name == "attention" and value.op.expand is not None:
+        return replace(value.op.expand(*value.inputs, **value.attributes), origins=value.origins)
+    before = _continued(value)
+    if before is None or (expanded := _with_attention_expanded(before)) is before:
+        return value
+    return replace(value, inputs=(expanded, *value.inputs[1:]))
+
+
+def _behind(weights: Value) -> list[Value]:
+    """The nearest values that `weights` come from, up to and with the products."""
+    found = [weights]
+    for value in found:
+        is_light = value.op.kind in (Kind.ELEMENTWISE, Kind.MOVEMENT) or value.op.name in _ALONG_ROWS
+        if is_light and len(found) < _FARTHEST:
+            wide = (x for x in dict.fromkeys(value.inputs) if x.is_float and x.op.kind is not Kind.STORED)
+            found += [x for x in wide if x not in found]
+    return found
