@@ -6,33 +6,50 @@ import sys
 
 import pytest
 
-from tests.support.attention import assert_right, random_problem
+import tunespace as ts
+from tests.support.attention import Problem, assert_right, random_problem
+
+RULES = ("attention-mma", "attention-wgmma")
 
 
-def rules_of(target):
-    if target.sm < 80:
-        pytest.skip("needs an Ampere GPU or later")
-    return ["attention-mma", *["attention-wgmma"] * (target.sm == 90)]
+@pytest.fixture
+def rules(gpu):
+    return RULES[: 1 + (gpu.target.sm == 90)] if gpu.target.sm >= 80 else pytest.skip("needs an Ampere GPU or later")
 
 
+@pytest.mark.parametrize("rule", RULES)
 @pytest.mark.parametrize("seed", range(200))
-def test_random_shapes_layouts_masks_scores_and_knobs(gpu, seed):
-    for rule in rules_of(gpu.target):
-        assert_right(random_problem(seed), rule, gpu.target)
+def test_random_shapes_layouts_masks_scores_and_knobs(gpu, rules, seed, rule):
+    if rule not in rules:
+        pytest.skip("needs a Hopper GPU")
+    assert_right(random_problem(seed), rule, gpu.target)
 
 
-@pytest.mark.parametrize(("tool", "first"), [("memcheck", 0), ("memcheck", 3), ("memcheck", 6), ("memcheck", 9)])
-def test_a_sample_is_clean_under_compute_sanitizer(gpu, tool, first):
+@pytest.mark.parametrize("masks", [("causal",), ("padding", "window")])
+def test_blocks_that_take_many_tiles_in_turn(gpu, rules, masks):
+    problem = Problem(batch=23, kv_heads=3, group=2, queries=330, keys=400, depth=32, masks=masks, changes=("ramp",))
+    assert_right(problem, rules[-1], gpu.target, order="longest")
+
+
+@pytest.mark.parametrize("name", ["one projection", "padding", "a cache", "onnx", "GroupQueryAttention"])
+def test_a_model_is_right_with_its_attention_tuned(gpu, rules, torch, tmp_path, name):
+    from tests.support.attention_forms import assert_tuned_form_is_right
+
+    assert_tuned_form_is_right(name, "float16", ts.resolve(gpu.target, only=rules), tmp_path)
+
+
+@pytest.mark.parametrize("first", range(0, 16, 2))
+def test_a_sample_is_clean_under_compute_sanitizer(rules, first):
     sanitizer = shutil.which("compute-sanitizer") or pytest.skip("needs compute-sanitizer")
     script = (
         "import sys; sys.modules['torch'] = None\n"
         "from tests.support.attention import assert_right, random_problem\n"
-        f"for seed in range({first}, {first + 3}):\n"
-        f"    for rule in {rules_of(gpu.target)}: assert_right(random_problem(seed), rule, 'cuda')"
+        f"for seed in range({first}, {first + 2}):\n"
+        f"    for rule in {rules}: assert_right(random_problem(seed), rule, 'cuda')"
     )
-    options = [f"--tool={tool}", "--target-processes=application-only", "--error-exitcode=9"]
+    options = ["--target-processes=application-only", "--error-exitcode=9"]
     done = subprocess.run(
         [sanitizer, *options, sys.executable, "-c", script], capture_output=True, text=True, timeout=300
     )
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
-    assert " 0 errors" in done.stdout
+    assert "ERROR SUMMARY: 0 errors" in done.stdout

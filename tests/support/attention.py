@@ -15,7 +15,7 @@ from tunespace.workloads.sources import load_workload
 
 LAYOUTS = ("heads first", "positions first", "fused", "cache")
 MASKS = ("causal", "window", "chunks", "prefix", "lengths", "padding", "holes", "pairs", "lowest", "lowest causal")
-CHANGES = ("scalar", "bias", "key bias", "alibi", "cap", "relative", "rounded")
+CHANGES = ("scalar", "bias", "key bias", "alibi", "ramp", "cap", "relative", "rounded")
 
 
 @dataclass
@@ -142,6 +142,10 @@ class Problem:
         if "alibi" in self.changes:
             slopes = self.given("slopes", lambda: (2.0 ** -np.arange(3, 3 + self.heads)).astype("float32"))
             x -= slopes(h) * tirx.abs((at.astype("int64") - j.astype("int64")).astype("float32"))
+        if "ramp" in self.changes:
+            x += self.given("ramps", lambda: np.linspace(0.9, -0.1, self.heads, dtype="f4"))(h) * (j - at).astype(
+                "float32"
+            )
         if "relative" in self.changes:
             x += self.normal("table", self.heads, 33)(h, tirx.min(tirx.max(at - j, -16), 16) + 16).astype("float32")
 
@@ -201,6 +205,7 @@ class Problem:
         x = 3 * np.tanh(x / 3) if "cap" in self.changes else x
         x = x + given.get("bias", 0) + (given["key_bias"][:, None, None] if "key_bias" in given else 0)
         x = x - given["slopes"][:, None, None] * abs(behind) if "slopes" in given else x
+        x = x - given["ramps"][:, None, None] * behind if "ramps" in given else x
         return x + given["table"][:, behind.clip(-16, 16) + 16] if "table" in given else x
 
     def _masked(self, x, given):

@@ -7,7 +7,7 @@ import tvm_ffi
 from tvm import tirx
 from tvm.ir import Call, Expr, TensorLoad, Var
 
-from tunespace.kit import Axis, ir
+from tunespace.kit import Axis, ir, place_values
 
 HALVES = ("float16", "bfloat16")
 COMPARISONS = (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE)
@@ -103,6 +103,12 @@ def analyzer_of(axes: Iterable[Axis]) -> tvm.sym.Analyzer:
     for axis in axes:
         analyzer.bind(axis.var, tvm.ir.Range(0, axis.extent))
     return analyzer
+
+
+def offset_of(load: TensorLoad, axes: Sequence[Axis]) -> Expr:
+    """Where an element lies in its compact buffer, as an int32."""
+    steps = zip(load.indices, place_values(ir.shape_of(load.source)), strict=True)
+    return narrowed(sum((index.astype("int32") * step for index, step in steps), tirx.const(0, "int32")), axes)
 
 
 def narrowed(root: Expr, axes: Sequence[Axis]) -> Expr:

@@ -6,7 +6,7 @@ from tvm import tirx
 from tvm.ir import Expr, TensorLoad, Var
 
 from tunespace.kit import Axes, cuda, ir, place_values
-from tunespace_attention.expressions import HALVES, are_equal, from_the_top, mentions, narrowed
+from tunespace_attention.expressions import HALVES, are_equal, from_the_top, mentions, offset_of
 from tunespace_attention.gpu.score import ScoreChange
 from tunespace_attention.problem import Attention, Tensor
 
@@ -65,8 +65,7 @@ class Functions:
         return text
 
     def _element(self, load: TensorLoad) -> str:
-        offset = ir.flat_index(load.source, [index.astype("int32") for index in load.indices])
-        return f"in_global({self._names[load.source]})[{self._text(narrowed(offset, self._axes))}]"
+        return f"in_global({self._names[load.source]})[{self._text(offset_of(load, self._axes))}]"
 
 
 def _unguarded(problem: Attention) -> tuple[Expr, bool]:

@@ -17,8 +17,8 @@ from tunespace_attention.expressions import (
     from_the_top,
     is_call,
     mentions,
-    narrowed,
     number,
+    offset_of,
     operands,
     with_operands,
     without_scale,
@@ -78,8 +78,7 @@ class ScoreChange:
 
     def _start_of_pairs(self, load: TensorLoad) -> Expr | None:
         """Where a row starts in a tensor that runs along the keys, if that is an even offset and so is their number."""
-        indices = [index.astype("int32") for index in load.indices]
-        offset = narrowed(ir.flat_index(load.source, indices), self._axes)
+        offset = offset_of(load, self._axes)
         if self._problem.key.extent % 2 or _slope(offset, self._key) != 1:
             return None
         start = ir.substitute([offset], {self._key: tirx.const(0, "int32")})[0]

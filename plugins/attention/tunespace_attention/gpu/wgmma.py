@@ -25,7 +25,8 @@ _MOST_PACKED = 16
 class WgmmaConfig(TiledConfig):
     stages: int
     """Blocks of keys in shared memory at once, and as many of values."""
-    takes_turns: bool
+    turns: str
+    """When a consumer lets the next one start its products: after its `scores`, after its `sums`, or at `any` time."""
     packs_heads: bool
 
     @property
@@ -74,7 +75,7 @@ class WgmmaConfig(TiledConfig):
     @property
     def constants(self) -> dict[str, int | bool]:
         own = {"CONSUMERS": self.consumers, "STAGES": self.stages, "Q_STAGES": self.query_stages, "BLOCKS": self.blocks}
-        own |= {"TAKES_TURNS": self.takes_turns, "ZIGZAG": True, "SPLITS": 1}
+        own |= {"TAKES_TURNS": self.turns != "any", "PASSES_EARLY": self.turns == "scores", "ZIGZAG": True, "SPLITS": 1}
         own |= dict(zip(("PRODUCER_REGISTERS", "CONSUMER_REGISTERS"), _REGISTERS[self.consumers], strict=True))
         return (
             super().constants | own | {f"{name}_UNIT": each.unit for name, each in zip("QKV", self.maps, strict=True)}
@@ -85,7 +86,7 @@ class WgmmaConfig(TiledConfig):
             return Declined(f"it needs {self.shared_bytes} bytes of shared memory")
         if self.spare_registers < 0:
             return Declined("a consumer would run out of registers")
-        if self.takes_turns and self.consumers == 1:
+        if self.turns != "any" and self.consumers == 1:
             return Declined("one consumer has nobody to take turns with")
         if not all(each.is_possible for each in self.maps):
             return Declined("TMA needs rows that lie one after the other, and these are repeated or reversed")
@@ -101,7 +102,8 @@ class WgmmaConfig(TiledConfig):
         waves = ceil_div(self.tiles, self.blocks) if self.order == "batches" else max(1.0, self.tiles / self.blocks)
         computing = waves * tile * (1.05 if self.order == "batches" and any(it.row_bounds) else 1)
         loading = it.batches * self.key_bytes / 13 / self.blocks * (1 + it.group / self.packed / 100)
-        taste = 1 + 0.02 * (self.consumers > 1 and not self.takes_turns) + 0.01 * (self.queries == "shared")
+        usual_turns = "any" if self.consumers == 1 else "scores" if self.consumers > 2 else "sums"
+        taste = 1 + 0.015 * (self.turns != usual_turns) + 0.01 * (self.queries == "shared")
         return max(computing, loading) * taste * (1 + 0.01 / self.stages) + 5000
 
 
@@ -143,7 +145,7 @@ class WgmmaAttention(KernelRule[GpuAttention]):
             queries=("registers", "shared"),
             order=self.orders if any(match.attention.row_bounds) else self.orders[:1],
             stages=self.stages,
-            takes_turns=(True, False),
+            turns=("sums", "scores", "any"),
             packs_heads=(True, False),
         )
 

@@ -9,7 +9,7 @@ from tunespace.kit.ops import Graph, Kind, Value
 
 _PRODUCTS = ("matmul", "attention")
 _ALONG_ROWS = ("softmax", "max", "sum")
-_FARTHEST = 64  # values that are looked at behind the weights
+_FARTHEST = 128  # values that are looked at behind the end of a product
 
 
 @dataclass(frozen=True)
@@ -58,31 +58,20 @@ def _continued(value: Value) -> Value | None:
 
 def site_ending_at(end: Value) -> Site | None:
     end = _with_attention_expanded(end)
-    sums, tail = end, {end}
+    sums = end
     while sums.op.name != "matmul":
         if (before := _continued(sums)) is None:
             return None
-        tail.add(sums := before)
-    behind = _behind(sums.inputs[0])
-    factors = [x for value in tail - {sums} for operand in value.inputs[1:] for x in _behind(operand)]
-    for scores in (value for value in behind if value.op.name == "matmul" and value.count == sums.inputs[0].count):
+        sums = before
+    near = _near(end, sums)
+    for scores in (value for value in near if value.op.name == "matmul" and value is not sums):
         inside = {scores}
-        for value in ops.in_order([end], leaves=_Outside({*behind, *factors, *tail} - {scores})):
-            if inside.intersection(value.inputs) and value in (*behind, *factors, *tail):
-                inside.add(value)
-        if any(value.op.name in ("softmax", "exp") for value in inside):
+        while more := {value for value in near if value not in inside and inside.intersection(_behind(value, sums))}:
+            inside |= more
+        has_softmax = any(value.op.name in ("softmax", "exp") for value in inside)
+        if has_softmax and sums in inside and scores.count == sums.inputs[0].count:
             return Site(scores, sums, end, frozenset(inside))
     return None
-
-
-@dataclass(frozen=True)
-class _Outside:
-    """A container of every value but some."""
-
-    these: set[Value]
-
-    def __contains__(self, value: object) -> bool:
-        return value not in self.these
 
 
 def _with_attention_expanded(value: Value) -> Value:
@@ -95,12 +84,16 @@ def _with_attention_expanded(value: Value) -> Value:
     return replace(value, inputs=(expanded, *value.inputs[1:]))
 
 
-def _behind(weights: Value) -> list[Value]:
-    """The nearest values that `weights` come from, up to and with the products."""
-    found = [weights]
+def _near(end: Value, sums: Value) -> list[Value]:
+    """The nearest values that `end` comes from, up to and with the products before `sums`."""
+    found = [end]
     for value in found:
-        is_light = value.op.kind in (Kind.ELEMENTWISE, Kind.MOVEMENT) or value.op.name in _ALONG_ROWS
-        if is_light and len(found) < _FARTHEST:
-            wide = (x for x in dict.fromkeys(value.inputs) if x.is_float and x.op.kind is not Kind.STORED)
-            found += [x for x in wide if x not in found]
+        if len(found) < _FARTHEST:
+            found += [x for x in dict.fromkeys(_behind(value, sums)) if x not in found and x.op.kind is not Kind.STORED]
     return found
+
+
+def _behind(value: Value, sums: Value) -> tuple[Value, ...]:
+    """The operands through which `value` may come from the scores."""
+    is_light = value.op.kind in (Kind.ELEMENTWISE, Kind.MOVEMENT) or value.op.name in _ALONG_ROWS
+    return value.inputs[:1] if value is sums else value.inputs if is_light else ()

@@ -1,5 +1,6 @@
 """What goes into the kernel with a site: the views of its queries, keys and values, and the making of its masks."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 
 from tunespace.kit import ops
@@ -8,6 +9,7 @@ from tunespace_attention.graph.formulas import formula_for
 from tunespace_attention.graph.sites import Site
 
 _VIEWS = ("reshape", "transpose", "broadcast_to", "strided_slice", "copy")
+_DEEPEST_MAXIMUM = 20  # steps from the scores to their maximum
 _LARGEST_MASK = 96  # operations for one element, counting a shared part each time that it occurs
 
 
@@ -34,6 +36,8 @@ class Subgraph:
             return replace(value, inputs=(queries, keys))
         if value is self._site.sums:
             return replace(value, inputs=(self._copy(value.inputs[0]), self._tensor(value.inputs[1])))
+        if value.op.name == "subtract" and value in self._site.inside and _is_row_maximum(*value.inputs):
+            return replace(value, inputs=(scores := self._copy(value.inputs[0]), _maximum_of_softmax(scores)))
         if ops.is_literal(value):
             return value
         if value.op.name == "constant" and (formula := formula_for(value)) is not None:
@@ -55,8 +59,9 @@ class Subgraph:
         name = value.op.name
         if name in ("multiply", "divide") and not is_value and ops.is_literal(value.inputs[1]):
             return value.inputs[0]
-        is_widening = name == "cast" and value.dtype == ops.wide_type(value.inputs[0].dtype)
-        return value.inputs[0] if name in _VIEWS or (is_widening and self._sees_through_casts) else None
+        if name == "cast" and self._sees_through_casts and not is_value and _scales_in_float32(value):
+            return value.inputs[0]
+        return value.inputs[0] if name in _VIEWS or (_widens(value) and self._sees_through_casts) else None
 
     def _size(self, value: Value, depth: int = 0) -> int:
         """The operations that a part of a mask or a bias takes inside the kernel, or 0 if it had better be stored."""
@@ -67,19 +72,62 @@ class Subgraph:
         return self._sizes[value]
 
 
+def _widens(value: Value) -> bool:
+    return value.op.name == "cast" and value.dtype == ops.wide_type(value.inputs[0].dtype)
+
+
+def _scales_in_float32(rounded: Value) -> bool:
+    """Whether a cast ends the three steps in which a 16-bit tensor is scaled: widen, multiply, and round."""
+    scaled = rounded.inputs[0]
+    is_scaled = scaled.op.name in ("multiply", "divide") and ops.is_literal(scaled.inputs[1])
+    return is_scaled and _widens(wide := scaled.inputs[0]) and wide.inputs[0].dtype == rounded.dtype
+
+
 def _swapped(keys: Value) -> Value:
     """The transpose of `keys`, as a value that reads them. `swap_axes` would undo a transposition that made them."""
     transposed = ops.swap_axes(ops.placeholder("keys", keys.shape, keys.dtype))
     return replace(transposed, inputs=(keys,))
 
 
+def _is_row_maximum(scores: Value, peak: Value) -> bool:
+    """Whether `peak` is the frameworks' maximum along rows, which compares floats as integers in order to keep NaN."""
+
+    def tree(value: Value, depth: int) -> Hashable:
+        is_leaf = value is scores or not depth
+        return value if is_leaf else ops.signature(value, (tree(operand, depth - 1) for operand in value.inputs))
+
+    scores, peak = (value.inputs[0] if _widens(value) else value for value in (scores, peak))
+    if scores.rank < 2 or peak.shape != ops.with_size(scores.shape, scores.rank - 1, 1):
+        return False
+    maxima = (ops.cast(ops.extremum(x, [x.rank - 1], "max"), peak.dtype) for x in (scores, ops.widened(scores)))
+    return tree(peak, _DEEPEST_MAXIMUM) in [tree(maximum, _DEEPEST_MAXIMUM) for maximum in maxima]
+
+
+def _maximum_of_softmax(scores: Value) -> Value:
+    """The plain maximum that a softmax uses. It skips a NaN, which still reaches the row's sum by its exponential."""
+    softmax = ops.softmax(scores, axes=(scores.rank - 1,))
+    steps = ops.in_order([softmax.op.expand(scores, **softmax.attributes)], {scores}) if softmax.op.expand else []
+    return ops.cast(next(step for step in steps if step.op.name == "max"), scores.dtype)
+
+
 def _is_cheap(value: Value) -> bool:
     if value.op.name == "take":  # a gather is cheap only if it runs along its tensor
         return all(map(_is_a_position, value.inputs[1:]))
     if value.op.kind is Kind.ELEMENTWISE:
-        is_costly = value.op.name in ops.FLOAT_FUNCTIONS or value.op.expand is not None
-        return not is_costly
+        is_simple = value.op.name not in (*ops.FLOAT_FUNCTIONS, "reinterpret") and value.op.expand is None
+        return is_simple and not _ends_a_reduction(value)
+    if value.op.name == "transpose" and 1 not in value.shape[-2:]:  # a bias is read along the keys
+        return value.attributes["order"][-1] == value.rank - 1
     return value.op.kind is Kind.GENERATED or value.op.name in _VIEWS
+
+
+def _ends_a_reduction(value: Value) -> bool:
+    """Whether a value belongs in the kernel of the reduction that it comes from, where it costs nothing."""
+    steps = [value]
+    for step in steps:
+        if step.op.kind is Kind.ELEMENTWISE and len(steps) < _LARGEST_MASK:
+            steps += [operand for operand in step.inputs if operand.shape == value.shape and operand not in steps]
+    return any(step.op.kind is Kind.REDUCTION for step in steps)
 
 
 def _is_a_position(value: Value) -> bool:

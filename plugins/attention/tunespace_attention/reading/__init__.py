@@ -5,7 +5,6 @@ its role, and `masks` separates the keys that a row cannot see from the rest of 
 """
 
 from tvm import tirx
-from tvm.ir import Expr
 
 from tunespace.api import Declined
 from tunespace_attention.expressions import cast, narrowed, without_scale

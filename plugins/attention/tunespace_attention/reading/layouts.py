@@ -13,7 +13,7 @@ from tvm import tirx
 from tvm.ir import Expr, TensorLoad, Var
 
 from tunespace.kit import Axes, Axis, Linear, ir
-from tunespace_attention.expressions import analyzer_of, from_the_top, mentions, narrowed
+from tunespace_attention.expressions import COMPARISONS, analyzer_of, from_the_leaves, mentions, narrowed, offset_of
 from tunespace_attention.problem import Tensor
 from tunespace_attention.reading.blocks import NOT_IN_PLACE, Blocks, NotAttention
 from tunespace_attention.reading.softmax import Softmax
@@ -101,14 +101,19 @@ def _after(splits: Sequence[tuple[Var, Expr]], expression: Expr) -> Expr:
 
 
 def _simplified(expression: Expr, axes: Sequence[Axis]) -> Expr:
-    """Remove the divisions and clamps of positions that their ranges make idle."""
+    """Remove the divisions, clamps and tests of positions that their ranges make idle."""
     analyzer = analyzer_of(axes)
 
-    def simplify(node: Expr) -> Expr | None:
-        is_of_positions = isinstance(node, _INDEX_ARITHMETIC) and ir.types_in([node]) == {"int32"}
-        return analyzer.simplify(node) if is_of_positions and not ir.loads([node]) else None
+    def simplify(node: Expr) -> Expr:
+        if isinstance(node, tirx.Select) and (holds := ir.constant(node.condition)) is not None:
+            return node.true_value if holds else node.false_value
+        is_candidate = isinstance(node, (*_INDEX_ARITHMETIC, *COMPARISONS))
+        if not is_candidate or ir.loads([node]) or not ir.types_in([node]) <= {"int32", "bool"}:
+            return node
+        simpler = analyzer.simplify(node)
+        return node if isinstance(node, COMPARISONS) and ir.constant(simpler) is None else simpler
 
-    return from_the_top(narrowed(expression, axes), simplify)
+    return from_the_leaves(narrowed(expression, axes), simplify)
 
 
 def _tensor(load: TensorLoad, splits: Sequence[tuple[Var, Expr]], axes: Sequence[Axis]) -> Tensor:
@@ -117,7 +122,7 @@ def _tensor(load: TensorLoad, splits: Sequence[tuple[Var, Expr]], axes: Sequence
         raise NotAttention(f"where it reads {name} depends on data")
     if load.source.strides or ir.constant(load.source.elem_offset) != 0:
         raise NotAttention(f"{name} is not a compact tensor")
-    offset = narrowed(ir.flat_index(load.source, [index.astype("int32") for index in indices]), axes)
+    offset = offset_of(tirx.BufferLoad(load.source, indices), axes)
     if (layout := _linear(analyzer_of(axes).simplify(offset), axes)) is None:
         raise NotAttention(f"{NOT_IN_PLACE}: the elements that it reads of {name} are unevenly spaced")
     return Tensor(load.source, layout)

@@ -116,7 +116,7 @@ def _under_absolute(node: Expr) -> Expr | None:
     condition, yes, no = operands(node)
     for x, test, opposite in ((no, tirx.LT, yes), (yes, tirx.GE, no)):
         zero = tirx.const(0, ir.dtype_of(x))
-        if are_equal(condition, test(x, zero)) and are_equal(opposite, tirx.Sub(zero, x)):
+        if are_equal(condition, test(x, zero)) and ir.is_zero(analyzer_of([]).simplify(opposite + x)):
             return x
     return None
 
@@ -132,6 +132,9 @@ class _Span:
 
 
 def _span(condition: Expr, roles: Roles) -> _Span:
+    if not mentions(condition, roles.key.var):
+        every, none = (tirx.const(count, "int64") for count in (roles.key.extent, 0))
+        return _Span(ends=(tirx.Select(condition, every, none),), is_exact=True)
     if len(parts := _conjuncts(condition)) > 1:
         spans = [_span(part, roles) for part in parts]
         firsts, ends = (tuple(x for span in spans for x in getattr(span, side)) for side in ("firsts", "ends"))

@@ -9,74 +9,82 @@ constexpr int DEPTH_STEPS = ceil_div(DEPTH, 16);
 struct Consumer {
   Queues& queues;
   const int warp;  // among all the consumers
+  Softmax softmax;
   unsigned queries[QUERIES_IN_REGISTERS ? 4 * DEPTH_STEPS : 1];
-  float scores[TILE_KEYS / 2];
+  float scores[TILE_KEYS / 2], factors[2];
   unsigned weights[TILE_KEYS / 4];
   float sums[COLUMNS / 2];
 
   DEVICE Consumer(Queues& queues, int warp) : queues(queues), warp(warp) {}
 
   DEVICE void run(const Inputs& in, Out* out) {
-    Softmax softmax;
-    float factors[2], totals[2];
     if (warp / 4 == CONSUMERS - 1) pass_turn();
-
     Tile tile = queues.next_tile();
-    int key = tile.start();
-    take_queries();
-    softmax.start(in, tile, 16 * warp);
+    start_tile(in, tile);
     queues.k.await_contents();
     start_scores();
-    finish_scores<0>(true, key + TILE_KEYS >= tile.end);
-    softmax.score(in, tile, key, scores, factors);
-    softmax.weigh(scores);
+    finish_scores<0, true>(tile, tile.start());
+    weigh(in, tile, tile.start());
     round_weights(scores, weights);
-
-    Tile weighted = tile;  // the tile that `weights` belong to
-    bool has_sums = false;
-    while (true) {
-      key += TILE_KEYS;
-      const bool is_new_tile = key >= tile.end;
-      if (__builtin_expect(is_new_tile, false)) {
-        weighted = tile;
-        softmax.totals(totals);
-        tile = queues.next_tile();
-        if (tile.batch < 0) break;
-        key = tile.start();
-        take_queries();
-        softmax.start(in, tile, 16 * warp);
-      }
-      queues.v.await_contents();
-      queues.k.await_contents();
-      await_turn();
-      start_scores();
-      start_sums(has_sums);
-      pass_turn();
-      finish_scores<1>(is_new_tile, key + TILE_KEYS >= tile.end);
-      bool has_risen = false;
-      // A warp past the last row leaves the arithmetic units to the others.
-      if (PACKED_ROWS % TILE_ROWS == 0 || __any_sync(ALL_LANES, tile.has_row(16 * warp))) {
-        has_risen = softmax.score(in, tile, key, scores, factors);
-        softmax.weigh(scores);
-      }
-      keep_before_the_wait(softmax);
-      finish_sums();
-      round_weights(scores, weights);
-      if (__builtin_expect(is_new_tile | has_risen, false)) {
-        if (is_new_tile) write_rows(in, out, weighted, 16 * warp, sums, totals);
-        else rescale(sums, factors);
-      }
-      has_sums = !is_new_tile;
-    }
     queues.v.await_contents();
-    begin_products();
-    start_sums(has_sums);
-    finish_sums();
-    write_rows(in, out, weighted, 16 * warp, sums, totals);
+
+    while (true) {
+      bool has_sums = false;
+#pragma unroll 1
+      for (int key = tile.start() + TILE_KEYS; key < tile.end; key += TILE_KEYS, has_sums = true)
+        if (__builtin_expect(step<false>(in, tile, key, has_sums), false)) rescale(sums, factors);
+
+      const Tile finished = tile;
+      float totals[2];
+      softmax.totals(totals);
+      if (!QUERIES_IN_REGISTERS && Q_STAGES > 1) queues.q.release();
+      tile = queues.next_tile();
+      if (tile.batch < 0) {
+        begin_products();
+        start_sums(has_sums);
+        await_products<0>(sums);
+        write_rows(in, out, finished, 16 * warp, sums, totals);
+        break;
+      }
+      start_tile(in, tile);
+      step<true>(in, tile, tile.start(), has_sums);
+      write_rows(in, out, finished, 16 * warp, sums, totals);
+    }
     if (warp / 4 == 0) await_turn();  // takes the last turn that was passed, so that no barrier is left half full
   }
 
  private:
+  // Returns whether the sums have to be rescaled before the next step. The values of the last block have arrived.
+  template <bool IS_FIRST> DEVICE bool step(const Inputs& in, const Tile& tile, int key, bool has_sums) {
+    const auto next_values = queues.v.at_slot_of(queues.k);
+    queues.k.await_contents();
+    await_turn();
+    start_scores();
+    if (PASSES_EARLY) pass_turn();
+    start_sums(has_sums);
+    if (!PASSES_EARLY) pass_turn();
+    finish_scores<1, IS_FIRST>(tile, key);
+    const bool has_risen = weigh(in, tile, key);
+
+    // Left alone, the compilers move the exponentials after the wait for the sums, and nothing overlaps. The empty
+    // statement stops one of them. ptxas moves little across a loop, such as the wait for the next values.
+    asm volatile("" : "+f"(softmax.total[0]), "+f"(softmax.total[1])::"memory");
+    next_values.await_contents();
+    await_products<0>(sums);
+    queues.v.release();
+    queues.v = next_values;
+    round_weights(scores, weights);
+    return has_risen;
+  }
+
+  // A warp past the last row leaves the arithmetic units to the others.
+  DEVICE bool weigh(const Inputs& in, const Tile& tile, int key) {
+    if (PACKED_ROWS % TILE_ROWS != 0 && !__any_sync(ALL_LANES, tile.has_row(16 * warp))) return false;
+    const bool has_risen = softmax.score(in, tile, key, scores, factors);
+    softmax.weigh(scores);
+    return has_risen;
+  }
+
   // With turns, the warpgroups start their products one after the other, so one's softmax meets another's products.
   DEVICE void await_turn() const {
     if (TAKES_TURNS) asm volatile("bar.sync %0, 256;" ::"r"(1 + warp / 4) : "memory");
@@ -85,7 +93,8 @@ struct Consumer {
     if (TAKES_TURNS) asm volatile("bar.arrive %0, 256;" ::"r"(1 + (warp / 4 + 1) % CONSUMERS) : "memory");
   }
 
-  DEVICE void take_queries() {
+  DEVICE void start_tile(const Inputs& in, const Tile& tile) {
+    softmax.start(in, tile, 16 * warp);
     queues.q.await_contents();
     if constexpr (QUERIES_IN_REGISTERS) {
       const unsigned lane = threadIdx.x % 32, line = queues.q.address() + (16 * warp + lane % 16) * LINE_BYTES;
@@ -119,11 +128,11 @@ struct Consumer {
     }
   }
 
-  // The slot of the queries is free after a tile's first product if they are in registers, and else after its last.
-  template <int PENDING> DEVICE void finish_scores(bool is_first, bool is_last) {
+  // Queries in registers leave their slot at once. In a single slot, they leave it as early as they can.
+  template <int PENDING, bool IS_FIRST> DEVICE void finish_scores(const Tile& tile, int key) {
     await_products<PENDING>(scores);
     queues.k.release();
-    queues.q.release(QUERIES_IN_REGISTERS ? is_first : is_last);
+    if (QUERIES_IN_REGISTERS ? IS_FIRST : Q_STAGES == 1 && key + TILE_KEYS >= tile.end) queues.q.release();
   }
 
   DEVICE void start_sums(bool adds) {
@@ -133,18 +142,6 @@ struct Consumer {
       multiply_by_values(sums, weights + 4 * step, values, adds || step > 0);
     }
     commit_products();
-  }
-
-  // Left alone, the compilers move the exponentials after the wait for the sums, and nothing overlaps. ptxas moves
-  // nothing across a loop, and waiting again for values that have arrived is a loop that ends at once.
-  DEVICE void keep_before_the_wait(Softmax& softmax) {
-    asm volatile("" : "+f"(softmax.total[0]), "+f"(softmax.total[1])::"memory");
-    queues.v.await_contents();
-  }
-
-  DEVICE void finish_sums() {
-    await_products<0>(sums);
-    queues.v.release();
   }
 };
 

@@ -12,6 +12,13 @@ DEVICE uint4 gathered(const unsigned (&words)[4]) {
   return is_high ? make_uint4(x, y, second.x, second.y) : make_uint4(first.x, first.y, x, y);
 }
 
+// A branch around the store would make ptxas take the warp to be divided, and give up its uniform registers.
+DEVICE void store_if(bool is_due, Out* to, uint4 piece) {
+  asm volatile("{ .reg .pred due; setp.ne.b32 due, %5, 0; @due st.global.v4.b32 [%0], {%1, %2, %3, %4}; }"
+               ::"l"(__cvta_generic_to_global(to)), "r"(piece.x), "r"(piece.y), "r"(piece.z), "r"(piece.w),
+               "r"(int(is_due)) : "memory");
+}
+
 // `row` is the first of the 16 within the tile. `sums` may have more columns than the result.
 template <int COUNT>
 DEVICE void write_rows(
@@ -34,7 +41,7 @@ DEVICE void write_rows(
           if (group + i < COLUMNS / 8) words[i] = out_pair(element(group + i, 0), element(group + i, 1));
         const uint4 piece = gathered(words);
         const int column = 8 * (group + threadIdx.x % 4);
-        if (exists && column < COLUMNS) *reinterpret_cast<uint4*>(start + column) = piece;
+        store_if(exists && column < COLUMNS, start + column, piece);
       }
     } else if (exists) {
 #pragma unroll

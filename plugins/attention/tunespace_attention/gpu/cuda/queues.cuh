@@ -29,15 +29,17 @@ template <int SLOTS, int SLOT_BYTES> struct Queue {
 
   // For each warp that reads: wait for the contents, and later give the slot back, which also moves on.
   DEVICE void await_contents() const { await(full_barrier(), lap); }
-  DEVICE void release(bool is_due = true) {
-    if (is_due & (threadIdx.x % 32 == 0)) arrive(full_barrier() + 8);
-    advance(is_due);
+  DEVICE void release() {
+    if (threadIdx.x % 32 == 0) arrive(full_barrier() + 8);
+    advance();
   }
 
-  DEVICE void advance(bool is_due = true) {
-    slot += is_due;
-    const bool wraps = slot == SLOTS;
-    slot = wraps ? 0 : slot, lap ^= wraps;
+  DEVICE void advance() {
+    if (++slot == SLOTS) slot = 0, lap ^= 1;
+  }
+
+  template <class Other> DEVICE Queue at_slot_of(const Other& other) const {
+    return {memory, barriers, other.slot, other.lap};
   }
 
  private:
@@ -79,7 +81,8 @@ struct Queues {
   DEVICE Tile next_tile() {
     tiles.await_contents();
     Tile tile = tile_slot();
-    tile.batch = uniform(tile.batch), tile.first = uniform(tile.first), tile.end = uniform(tile.end);
+    tile.batch = uniform(tile.batch), tile.first = HAS_FIRST ? uniform(tile.first) : 0;
+    tile.end = HAS_FIRST || HAS_END ? uniform(tile.end) : KEYS;
     if (HAS_KEY_MASK) tile.has_holes = uniform(tile.has_holes);
     __syncwarp();
     tiles.release();

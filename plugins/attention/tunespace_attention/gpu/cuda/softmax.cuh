@@ -8,9 +8,10 @@ DEVICE constexpr int column_of(int i) { return i / 4 * 8 + i % 2; }  // counted 
 DEVICE int own_column() { return threadIdx.x % 4 * 2; }
 DEVICE int own_row(int half) { return threadIdx.x % 32 / 4 + 8 * half; }
 
-// Weights are taken relative to a row's peak. The peak follows the maximum only once a weight would pass 2^8, or 2^40
-// in bfloat16, so that most blocks need neither a shuffle nor a rescaling of the sums.
-constexpr float SLACK = (IS_BFLOAT16 ? 40 : 8) / SCALE;
+// Weights are taken relative to a row's peak, which moves only once a weight would pass 2^SLACK_BITS. So most blocks
+// need neither a shuffle nor a rescaling of the sums. Where scores climb along a row, as ALiBi's do, the peak moves
+// LEAD_BITS past the maximum. Only bfloat16 has the range for that.
+constexpr int SLACK_BITS = IS_BFLOAT16 ? 40 : 8, LEAD_BITS = IS_BFLOAT16 ? 40 : 0;
 
 // Up to here, `peak * SCALE` rounds by too little to matter, and one multiply-add gives the exponent of a weight.
 constexpr float MODEST_PEAK = 1024.0f / SCALE;
@@ -37,6 +38,7 @@ struct Softmax {
   int first[2], end[2];
   int common_first, common_end;  // of the keys that all 16 rows see
   float peak[2];
+  float slack;     // how far a score may pass the peak; NaN, which nothing stays below, unless both peaks are modest
   float total[2];  // of this thread's own columns
   float shift[2];  // what the exponents of the current block still lack
 
@@ -49,6 +51,7 @@ struct Softmax {
       first[half] = max(first_key(in, at), tile.first), end[half] = min(end_key(in, at), tile.end);
       peak[half] = LOWEST, total[half] = 0;
     }
+    slack = NAN;
     if (HAS_FIRST) common_first = __reduce_max_sync(ALL_LANES, max(first[0], first[1]));
     if (HAS_END || CAN_OVERHANG) common_end = __reduce_min_sync(ALL_LANES, min(end[0], end[1]));
   }
@@ -62,25 +65,29 @@ struct Softmax {
     bool is_usual = true;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      offset[half] = change[half].offset(key + own_column());
-      maximum[half] = own_maximum(scores, half) + offset[half];
-      is_usual &= maximum[half] - peak[half] <= SLACK && fabsf(peak[half]) <= MODEST_PEAK;
-      shift[half] = (offset[half] - peak[half]) * SCALE;
+      maximum[half] = own_maximum(scores, half), offset[half] = change[half].offset(key + own_column());
+      const float distance = offset[half] - peak[half];
+      is_usual &= maximum[half] + distance <= slack;
+      shift[half] = distance * SCALE;
     }
     if (__builtin_expect(__all_sync(ALL_LANES, is_usual), true)) return false;
 
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      maximum[half] = fmaxf(maximum[half], __shfl_xor_sync(ALL_LANES, maximum[half], 1));
-      maximum[half] = fmaxf(fmaxf(maximum[half], __shfl_xor_sync(ALL_LANES, maximum[half], 2)), peak[half]);
-      factors[half] = rescaling(peak[half], maximum[half]);
-      total[half] *= factors[half], peak[half] = maximum[half];
-      shift[half] = (offset[half] - peak[half]) * SCALE;
+      float highest = maximum[half] + offset[half];
+      highest = fmaxf(highest, __shfl_xor_sync(ALL_LANES, highest, 1));
+      highest = fmaxf(highest, __shfl_xor_sync(ALL_LANES, highest, 2));
+      if (HAS_OFFSET && fabsf(highest) <= MODEST_PEAK) highest += LEAD_BITS / SCALE;
+      highest = fmaxf(highest, peak[half]);
+      factors[half] = rescaling(peak[half], highest);
+      total[half] *= factors[half], peak[half] = highest;
+      shift[half] = (offset[half] - highest) * SCALE;
     }
+    slack = SLACK_BITS / SCALE;
     if (__builtin_expect(__any_sync(ALL_LANES, fmaxf(fabsf(peak[0]), fabsf(peak[1])) > MODEST_PEAK), false)) {
 #pragma unroll
       for (int i = 0; i < COUNT; ++i) scores[i] = scores[i] + offset[half_of(i)] - peak[half_of(i)];
-      shift[0] = shift[1] = 0;
+      shift[0] = shift[1] = 0, slack = NAN;
     }
     return true;
   }
