@@ -28,6 +28,8 @@ class WgmmaConfig(TiledConfig):
     turns: str
     """When a consumer lets the next one start its products: after its `scores`, after its `sums`, or at `any` time."""
     packs_heads: bool
+    totals_by_product: bool
+    """Whether the tensor cores add up the weights, against columns of ones."""
 
     @property
     def consumers(self) -> int:
@@ -52,6 +54,7 @@ class WgmmaConfig(TiledConfig):
             ceil_div(axis.extent, PANEL_COLUMNS) for axis in (self.attention.depth, self.attention.column)
         )
         lines = query_stages * self.tile_rows * depth + self.stages * self.tile_keys * (depth + columns)
+        lines += 16 * self.totals_by_product
         return lines * _LINE_BYTES + _OTHER_SHARED_BYTES
 
     @property
@@ -75,7 +78,13 @@ class WgmmaConfig(TiledConfig):
     @property
     def constants(self) -> dict[str, int | bool]:
         own = {"CONSUMERS": self.consumers, "STAGES": self.stages, "Q_STAGES": self.query_stages, "BLOCKS": self.blocks}
-        own |= {"TAKES_TURNS": self.turns != "any", "PASSES_EARLY": self.turns == "scores", "ZIGZAG": True, "SPLITS": 1}
+        own |= {
+            "TAKES_TURNS": self.turns != "any",
+            "PASSES_EARLY": self.turns == "scores",
+            "TOTALS_BY_PRODUCT": self.totals_by_product,
+            "ZIGZAG": True,
+            "SPLITS": 1,
+        }
         own |= dict(zip(("PRODUCER_REGISTERS", "CONSUMER_REGISTERS"), _REGISTERS[self.consumers], strict=True))
         return (
             super().constants | own | {f"{name}_UNIT": each.unit for name, each in zip("QKV", self.maps, strict=True)}
@@ -104,6 +113,7 @@ class WgmmaConfig(TiledConfig):
         loading = it.batches * self.key_bytes / 13 / self.blocks * (1 + it.group / self.packed / 100)
         usual_turns = "any" if self.consumers == 1 else "scores" if self.consumers > 2 else "sums"
         taste = 1 + 0.015 * (self.turns != usual_turns) + 0.01 * (self.queries == "shared")
+        taste -= 0.02 * self.totals_by_product
         return max(computing, loading) * taste * (1 + 0.01 / self.stages) + 5000
 
 
@@ -147,6 +157,7 @@ class WgmmaAttention(KernelRule[GpuAttention]):
             stages=self.stages,
             turns=("sums", "scores", "any"),
             packs_heads=(True, False),
+            totals_by_product=(True, False) if match.attention.column.extent == PANEL_COLUMNS else (False,),
         )
 
     def _is_worth_trying(self, config: WgmmaConfig) -> bool | Declined:

@@ -13,7 +13,7 @@ struct Consumer {
   unsigned queries[QUERIES_IN_REGISTERS ? 4 * DEPTH_STEPS : 1];
   float scores[TILE_KEYS / 2], factors[2];
   unsigned weights[TILE_KEYS / 4];
-  float sums[COLUMNS / 2];
+  float sums[COLUMNS / 2 + 4 * TOTALS_BY_PRODUCT];
 
   DEVICE Consumer(Queues& queues, int warp) : queues(queues), warp(warp) {}
 
@@ -36,19 +36,19 @@ struct Consumer {
 
       const Tile finished = tile;
       float totals[2];
-      softmax.totals(totals);
+      if (!TOTALS_BY_PRODUCT) softmax.totals(totals);
       if (!QUERIES_IN_REGISTERS && Q_STAGES > 1) queues.q.release();
       tile = queues.next_tile();
       if (tile.batch < 0) {
         begin_products();
         start_sums(has_sums);
         await_products<0>(sums);
-        write_rows(in, out, finished, 16 * warp, sums, totals);
+        write(in, out, finished, totals);
         break;
       }
       start_tile(in, tile);
       step<true>(in, tile, tile.start(), has_sums);
-      write_rows(in, out, finished, 16 * warp, sums, totals);
+      write(in, out, finished, totals);
     }
     if (warp / 4 == 0) await_turn();  // takes the last turn that was passed, so that no barrier is left half full
   }
@@ -67,8 +67,10 @@ struct Consumer {
     const bool has_risen = weigh(in, tile, key);
 
     // Left alone, the compilers move the exponentials after the wait for the sums, and nothing overlaps. The empty
-    // statement stops one of them. ptxas moves little across a loop, such as the wait for the next values.
-    asm volatile("" : "+f"(softmax.total[0]), "+f"(softmax.total[1])::"memory");
+    // statements stop one of them. ptxas moves little across a loop, such as the wait for the next values.
+#pragma unroll
+    for (float& weight : scores) asm volatile("" : "+f"(weight)::"memory");
+    if (!TOTALS_BY_PRODUCT) asm volatile("" : "+f"(softmax.total[0]), "+f"(softmax.total[1])::"memory");
     next_values.await_contents();
     await_products<0>(sums);
     queues.v.release();
@@ -81,8 +83,13 @@ struct Consumer {
   DEVICE bool weigh(const Inputs& in, const Tile& tile, int key) {
     if (PACKED_ROWS % TILE_ROWS != 0 && !__any_sync(ALL_LANES, tile.has_row(16 * warp))) return false;
     const bool has_risen = softmax.score(in, tile, key, scores, factors);
-    softmax.weigh(scores);
+    softmax.weigh<!TOTALS_BY_PRODUCT>(scores);
     return has_risen;
+  }
+
+  DEVICE void write(const Inputs& in, Out* out, const Tile& tile, float (&totals)[2]) const {
+    if constexpr (TOTALS_BY_PRODUCT) totals[0] = sums[COLUMNS / 2], totals[1] = sums[COLUMNS / 2 + 2];
+    write_rows(in, out, tile, 16 * warp, sums, totals);
   }
 
   // With turns, the warpgroups start their products one after the other, so one's softmax meets another's products.
@@ -135,12 +142,15 @@ struct Consumer {
     if (QUERIES_IN_REGISTERS ? IS_FIRST : Q_STAGES == 1 && key + TILE_KEYS >= tile.end) queues.q.release();
   }
 
+  // With TOTALS_BY_PRODUCT, the values fill one panel, and the next is always the same 16 lines of ones. So the tensor
+  // cores add up the weights, in eight further columns.
   DEVICE void start_sums(bool adds) {
+    const unsigned block = queues.v.address();
+    const uint64_t first = describe(block, TOTALS_BY_PRODUCT ? queues.ones - block : KEY_PANEL_BYTES);
+    constexpr int64_t ADVANCE = 16 * LINE_BYTES / 16 * (TOTALS_BY_PRODUCT ? 1 - (1 << 16) : 1);  // by 16 lines
 #pragma unroll
-    for (int step = 0; step < TILE_KEYS / 16; ++step) {
-      const uint64_t values = describe(queues.v.address(), KEY_PANEL_BYTES) + step * LINE_BYTES;  // 16 lines, in 16s
-      multiply_by_values(sums, weights + 4 * step, values, adds || step > 0);
-    }
+    for (int step = 0; step < TILE_KEYS / 16; ++step)
+      multiply_by_values(sums, weights + 4 * step, first + step * ADVANCE, adds || step > 0);
     commit_products();
   }
 };
@@ -149,6 +159,7 @@ DEVICE void run(void* shared, const void* q, const void* k, const void* v, void*
   Queues queues(shared);
   const int warp = uniform(threadIdx.x / 32);
   if (threadIdx.x == 0) queues.create();
+  if (TOTALS_BY_PRODUCT && warp >= 4 && warp < 8) queues.fill_ones();
   if (threadIdx.x % 32 == 0 && warp >= 1 && warp <= 3)
     asm volatile("prefetch.tensormap [%0];" ::"l"(warp == 1 ? q : warp == 2 ? k : v) : "memory");
   admit_later_kernels();

@@ -61,10 +61,12 @@ struct Queues {
   Queue<STAGES, DEPTH_PANELS * KEY_PANEL_BYTES> k;
   Queue<STAGES, VALUE_PANELS * KEY_PANEL_BYTES> v;
   Queue<TILE_SLOTS, sizeof(Tile)> tiles;
+  unsigned ones;
 
   DEVICE explicit Queues(void* shared) {
     q.memory = (unsigned(__cvta_generic_to_shared(shared)) + 1023) & 0x3fc00;  // the swizzle's period is 1024 bytes
-    k.memory = q.memory + q.BYTES, v.memory = k.memory + k.BYTES, tiles.memory = v.memory + v.BYTES;
+    k.memory = q.memory + q.BYTES, v.memory = k.memory + k.BYTES;
+    ones = v.memory + v.BYTES, tiles.memory = ones + TOTALS_BY_PRODUCT * 16 * LINE_BYTES;
     q.barriers = tiles.memory + tiles.BYTES, k.barriers = q.barriers + q.BARRIER_BYTES;
     v.barriers = k.barriers + k.BARRIER_BYTES, tiles.barriers = v.barriers + v.BARRIER_BYTES;
   }
@@ -72,6 +74,13 @@ struct Queues {
   DEVICE void create() const {
     q.create(CONSUMER_WARPS), k.create(CONSUMER_WARPS), v.create(CONSUMER_WARPS);
     tiles.create(CONSUMER_WARPS + LOADING_WARPS);
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  }
+
+  // One warpgroup writes the 16 lines.
+  DEVICE void fill_ones() const {
+    constexpr unsigned PAIR = IS_BFLOAT16 ? 0x3f803f80 : 0x3c003c00;
+    asm volatile("st.shared.v4.b32 [%0], {%1, %1, %1, %1};" ::"r"(ones + threadIdx.x % 128 * 16), "r"(PAIR) : "memory");
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   }
 

@@ -61,20 +61,20 @@ struct Softmax {
   template <int COUNT>
   DEVICE bool score(const Inputs& in, const Tile& tile, int key, float (&scores)[COUNT], float (&factors)[2]) {
     change_and_mask(in, tile, key, scores);
-    float maximum[2], offset[2];
+    float offset[2];
     bool is_usual = true;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      maximum[half] = own_maximum(scores, half), offset[half] = change[half].offset(key + own_column());
+      offset[half] = change[half].offset(key + own_column());
       const float distance = offset[half] - peak[half];
-      is_usual &= maximum[half] + distance <= slack;
+      is_usual &= own_ceiling(scores, half) + distance <= slack;
       shift[half] = distance * SCALE;
     }
     if (__builtin_expect(__all_sync(ALL_LANES, is_usual), true)) return false;
 
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      float highest = maximum[half] + offset[half];
+      float highest = own_maximum(scores, half) + offset[half];
       highest = fmaxf(highest, __shfl_xor_sync(ALL_LANES, highest, 1));
       highest = fmaxf(highest, __shfl_xor_sync(ALL_LANES, highest, 2));
       if (HAS_OFFSET && fabsf(highest) <= MODEST_PEAK) highest += LEAD_BITS / SCALE;
@@ -92,12 +92,12 @@ struct Softmax {
     return true;
   }
 
-  // Turns those scores into weights.
-  template <int COUNT> DEVICE void weigh(float (&scores)[COUNT]) {
+  // Turns those scores into weights. Without ADDS_UP, the caller has another way to their total.
+  template <bool ADDS_UP = true, int COUNT> DEVICE void weigh(float (&scores)[COUNT]) {
 #pragma unroll
     for (int i = 0; i < COUNT; ++i) {
       scores[i] = power_of_two(fmaf(scores[i], SCALE, shift[half_of(i)]));
-      total[half_of(i)] += scores[i];
+      if (ADDS_UP) total[half_of(i)] += scores[i];
     }
   }
 
@@ -143,6 +143,21 @@ struct Softmax {
       for (int i = 0; i < COUNT; ++i)
         if (!is_seen(in, tile.place(0), min(own + column_of(i), KEYS - 1))) scores[i] = -INFINITY;
     }
+  }
+
+  // At least the maximum. Hopper compares three integers at once, and positive floats are ordered as their bits are.
+  // That says nothing about scores below 0, so it serves only where the slack is wide.
+  template <int COUNT> static DEVICE float own_ceiling(const float (&scores)[COUNT], int half) {
+#if __CUDA_ARCH__ >= 900
+    if constexpr (IS_BFLOAT16) {
+      int chains[2] = {0, 0};
+#pragma unroll
+      for (int i = 2 * half; i < COUNT; i += 4)
+        chains[i / 4 % 2] = __vimax3_s32(chains[i / 4 % 2], __float_as_int(scores[i]), __float_as_int(scores[i + 1]));
+      return __int_as_float(max(chains[0], chains[1]));
+    }
+#endif
+    return own_maximum(scores, half);
   }
 
   template <int COUNT> static DEVICE float own_maximum(const float (&scores)[COUNT], int half) {
