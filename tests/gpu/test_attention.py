@@ -28,7 +28,7 @@ def test_random_shapes_layouts_masks_scores_and_knobs(gpu, rules, seed, rule):
 @pytest.mark.parametrize("masks", [("causal",), ("padding", "window")])
 def test_blocks_that_take_many_tiles_in_turn(gpu, rules, masks):
     problem = Problem(batch=23, kv_heads=3, group=2, queries=330, keys=400, depth=32, masks=masks, changes=("ramp",))
-    assert_right(problem, rules[-1], gpu.target, order="longest")
+    assert_right(problem, rules[-1], gpu.target, order="sections")
 
 
 @pytest.mark.parametrize("name", ["one projection", "padding", "a cache", "onnx", "GroupQueryAttention"])

@@ -20,6 +20,7 @@ from tunespace.api import Backend, Binary, Block, Context, Lowered, Target
 from tunespace.kit import ir
 from tunespace.measure.factors import with_factors_stored
 from tunespace.measure.loading import where_tensors_live
+from tunespace.measure.tolerance import is_judged_by_rows
 from tunespace.measure.registers import IN_REGISTERS, sums_into_own_element, with_sums_in_registers
 from tunespace.space.limits import exceeded_elements, tensors_of
 from tunespace.workloads.nests import elementwise_nest, summing_into, whole_sum
@@ -29,6 +30,7 @@ from tunespace.workloads.workload import Parameter, Workload
 NO_MISMATCH = 2**31 - 1
 
 FLOAT64_KINDS = ("llvm", "cuda", "rocm", "nvptx")
+_LARGEST_SQUARED = 1e18  # a larger element, or one that is not finite, does not count towards the size of its row
 _GPU_THREADS = 128
 _GPU_ROWS = 8  # that one thread computes in a large reduction
 _LARGE_REDUCTION = 1 << 28  # terms in all
@@ -43,8 +45,9 @@ def build_reference(workload: Workload, backend: Backend, target: Target) -> Bin
     functions = {"plain": workload.func, "wide": widen_sums(workload.func, wide)}
     if picks_an_index(workload):
         functions["backwards"] = _backwards(workload.func)
+    by_rows = is_judged_by_rows(workload)
     for parameter in (parameter for parameter in workload.parameters if parameter.shape is not None):
-        functions[mismatch_name(parameter)] = _mismatch(parameter, target)
+        functions[mismatch_name(parameter)] = _mismatch(parameter, target, by_rows=by_rows)
     scheduled = {name: plainly_parallel(func, target) for name, func in functions.items()}
     for func in scheduled.values():
         if (excess := exceeded_elements(tensors_of(func))) is not None:  # its indices would overflow
@@ -54,7 +57,11 @@ def build_reference(workload: Workload, backend: Backend, target: Target) -> Bin
 
 
 def mismatch_name(parameter: Parameter) -> str:
-    return f"mismatch_{parameter.dtype}_{parameter.elements}"
+    return f"mismatch_{parameter.dtype}_{parameter.elements}_{_row_length(parameter)}"
+
+
+def _row_length(parameter: Parameter) -> int:
+    return parameter.shape[-1] if parameter.shape else 1
 
 
 def picks_an_index(workload: Workload) -> bool:
@@ -109,7 +116,7 @@ def _cast(value: Expr, dtype: str) -> Expr:
     return (value.astype("float32") if is_narrow else value).astype(dtype)
 
 
-def _mismatch(parameter: Parameter, target: Target) -> tirx.PrimFunc:
+def _mismatch(parameter: Parameter, target: Target, *, by_rows: bool) -> tirx.PrimFunc:
     """`first[p]` is the least index in part `p` at which `got` is not within tolerance of `want`."""
     size, parts, exact = parameter.elements, scanners(parameter, target), not ir.is_float(parameter.dtype)
     real = "float64" if parameter.dtype == "float64" else "float32"
@@ -117,13 +124,22 @@ def _mismatch(parameter: Parameter, target: Target) -> tirx.PrimFunc:
     relative, absolute = te.var("relative", real), te.var("absolute", real)
     steps = -(-size // parts)
     step = te.reduce_axis((0, steps), "step")
+    length = _row_length(parameter)
+    column = te.reduce_axis((0, length), "column")
+
+    def mean_square(row: Var) -> Expr:
+        y = want[row * length + column].astype(real)
+        return te.sum(tirx.Select(tirx.abs(y) < _LARGEST_SQUARED, y * y / length, tirx.const(0, real)), axis=column)
+
+    squares = te.compute((size // length,), mean_square, "squares") if by_rows and not exact else None
 
     def index_if_wrong(part: Var) -> Expr:
         index = tirx.min(step * parts + part if target.is_gpu else part * steps + step, size - 1)
         x, y = got[index].asobject(), want[index].asobject()
         if not exact:
             x, y = x.astype(real), y.astype(real)
-            near = tirx.all(tirx.abs(x - y) <= absolute + relative * tirx.abs(y), tirx.isfinite(y))
+            least = absolute if squares is None else tirx.max(absolute, relative * tirx.sqrt(squares(index // length)))
+            near = tirx.all(tirx.abs(x - y) <= least + relative * tirx.abs(y), tirx.isfinite(y))
             right = tirx.any(near, tirx.EQ(x, y), tirx.all(tirx.isnan(x), tirx.isnan(y)))
         else:
             apart = tirx.abs(x.astype("int64") - y.astype("int64")).astype(real)

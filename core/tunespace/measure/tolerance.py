@@ -3,6 +3,7 @@
 An element passes if `abs(got - want) <= absolute + relative * abs(want)`. The relative part is a few steps of the
 coarsest arithmetic that the kernel may use. The absolute part covers results that cancel to near zero: it is the same
 share of a typical result, plus a multiple of the rounding noise that the workload shows when it sums in order.
+Where `is_judged_by_rows`, the absolute part is also at least that share of a typical result of the element's own row.
 """
 
 from typing import Any
@@ -50,6 +51,16 @@ def tolerance(
         return _FUNCTION_STEP, _FUNCTION_STEP  # too little to hide a missing term of a sum that stays exact
     relative = _STEPS * _coarsest_step(workload, numerics, dtype)
     return relative, relative * typical + noise * (_NOISE_MARGIN_OF_FEW if want.size < _FEW_RESULTS else _NOISE_MARGIN)
+
+
+def is_judged_by_rows(workload: Workload) -> bool:
+    """Whether the function sums products of what it has computed from other sums, as attention does.
+
+    Its rows may then differ in size by orders of magnitude, and each has the rounding errors of its own size.
+    """
+    sums = [block for block in ir.blocks_of(workload.func) if block.init is not None]
+    products = [block for block in sums if len({load.source for load in ir.loads(block.body)}) > 2]
+    return workload.expected.tolerance is None and len(sums) > 2 and len(products) > 1
 
 
 def _coarsest_step(workload: Workload, numerics: Numerics, dtype: str) -> float:

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from tunespace.kit import ops
 from tunespace.kit.ops import Graph, Kind, Value
 
 _PRODUCTS = ("matmul", "attention")

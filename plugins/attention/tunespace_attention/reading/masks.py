@@ -11,7 +11,6 @@ from tunespace.kit import ir
 from tunespace_attention.expressions import (
     COMPARISONS,
     analyzer_of,
-    are_equal,
     is_choice,
     mentions,
     narrowed,
@@ -114,11 +113,10 @@ def _under_absolute(node: Expr) -> Expr | None:
     if not is_choice(node) or ir.dtype_of(node) not in _SIGNED:
         return None
     condition, yes, no = operands(node)
-    for x, test, opposite in ((no, tirx.LT, yes), (yes, tirx.GE, no)):
-        zero = tirx.const(0, ir.dtype_of(x))
-        if are_equal(condition, test(x, zero)) and ir.is_zero(analyzer_of([]).simplify(opposite + x)):
-            return x
-    return None
+    if not isinstance(test := _without_not(condition), tirx.LT | tirx.LE) or ir.dtype_of(test.a) != ir.dtype_of(node):
+        return None
+    analyzer = analyzer_of([])
+    return yes if all(ir.is_zero(analyzer.simplify(rest)) for rest in (yes + no, test.b - test.a - yes)) else None
 
 
 @dataclass(frozen=True)
