@@ -13,6 +13,7 @@ from tunespace.search.options import SearchOptions
 from tunespace.space.registry import installed
 
 FIRST_PARTY = (
+    "attention",
     "builtin",
     "cpu_tiling",
     "cross_thread_reduce",

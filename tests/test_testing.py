@@ -32,6 +32,7 @@ H100 = "nvidia/nvidia-h100"
             ("tensorcore_wmma", ["dense:40x64x72:f16+relu"], H100),
             ("hopper_wgmma", ["dense:200x136x72:bf16+bias"], H100),
             ("cutlass", ["dense:200x136x72:bf16+bias"], "nvidia/nvidia-a100"),
+            ("attention", ["attention:1x2x20x30x8:f32:causal=1"], "host"),
         ],
         every=2,
         first=1,

@@ -20,8 +20,8 @@ from tunespace.api import Backend, Binary, Block, Context, Lowered, Target
 from tunespace.kit import ir
 from tunespace.measure.factors import with_factors_stored
 from tunespace.measure.loading import where_tensors_live
-from tunespace.measure.tolerance import is_judged_by_rows
 from tunespace.measure.registers import IN_REGISTERS, sums_into_own_element, with_sums_in_registers
+from tunespace.measure.tolerance import is_judged_by_rows
 from tunespace.space.limits import exceeded_elements, tensors_of
 from tunespace.workloads.nests import elementwise_nest, summing_into, whole_sum
 from tunespace.workloads.slicing import in_slices

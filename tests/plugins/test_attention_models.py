@@ -1,0 +1,47 @@
+"""The graph pass of the attention plugin, on the ways in which models write attention."""
+
+import pytest
+
+import tunespace as ts
+from tunespace.graph.sources import load_model
+from tunespace_attention.reading import find_attention
+
+forms = pytest.importorskip("tests.support.attention_forms")
+H100 = "nvidia/nvidia-h100"
+
+
+@pytest.mark.parametrize("name", forms.FORMS)
+def test_each_form_becomes_one_kernel_that_knows_its_mask(name):
+    form = forms.FORMS[name]
+    tasks = ts.list_tasks(form.make("float16")[0], H100).tasks
+    (attention,) = [task for task in tasks if task.name == "attention"]
+    assert len(tasks) <= 1 + form.other_tasks, [task.name for task in tasks]
+    assert find_attention(attention.workload.func).keys_seen(0, 0) == form.keys_of_first_row
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.exhaustive] * (name != "a stored mask")) for name in forms.FORMS]
+)
+def test_each_form_is_right_when_tuned(name, tmp_path):
+    forms.assert_tuned_form_is_right(name, "float32", ts.resolve("host", only=["attention-cpu"]), tmp_path)
+
+
+def with_weights_read_again(q, k, v):
+    weights = (q @ k.mT).softmax(-1)
+    return weights @ v + weights.sum(-2)[..., None]
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "reason"),
+    [
+        (with_weights_read_again, "float16", "read elsewhere"),
+        (lambda q, k, v: (q @ k.mT).softmax(-2) @ v, "float16", "along the keys"),
+        (forms.normalised_last, "float32", "not all float16 or all bfloat16"),
+    ],
+)
+def test_what_it_cannot_take_stays_apart_with_a_reason(function, dtype, reason):
+    model = forms.in_torch(function)(dtype)[0]
+    (decision,) = [x for x in load_model(model, ts.resolve(H100)).decisions if x.graph_pass == "claim-attention"]
+    assert reason in decision.reason
+    assert "attention" not in [task.name for task in ts.list_tasks(model, H100).tasks]
