@@ -123,7 +123,7 @@ class Row:
         return self.calls_of(attend)
 
     def flex(self):
-        """The block mask is made once, outside the timing. Only a row that has no other peer gets the slow autotuner."""
+        """The block mask is made once, outside the timing. Only a variant, where it leads, gets the autotuner."""
         torch.compiler.reset()
         given = {"enable_gqa": "kv_heads" in self.options}
         if self.options.keys() & {"cap", "alibi"}:

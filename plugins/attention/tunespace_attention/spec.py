@@ -20,7 +20,7 @@ class AttentionOperator(Operator):
     sizes = "BxHxQxKxD"
     aliases = ("sdpa",)
 
-    def make(  # type: ignore[override]
+    def make(
         self,
         types: OperatorTypes,
         batch: int,

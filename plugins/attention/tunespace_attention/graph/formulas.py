@@ -25,7 +25,7 @@ def _spread(formula: Value, constant: Value) -> Value:
     """A formula in the shape of the constant. One number is chosen by position, or it would be folded once more."""
     if ops.is_literal(formula):
         axis = next(axis for axis, size in enumerate(constant.shape) if size != 1)
-        formula = ops.where(_positions(constant.shape[axis], axis, constant.rank) < 0, formula, formula)
+        formula = ops.where(_positions(int(constant.shape[axis]), axis, constant.rank) < 0, formula, formula)
     return ops.broadcast_to(formula, constant.shape)
 
 

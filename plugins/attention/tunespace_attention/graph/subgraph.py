@@ -97,7 +97,7 @@ def _is_row_maximum(scores: Value, peak: Value) -> bool:
         return value if is_leaf else ops.signature(value, (tree(operand, depth - 1) for operand in value.inputs))
 
     scores, peak = (value.inputs[0] if _widens(value) else value for value in (scores, peak))
-    if scores.rank < 2 or peak.shape != ops.with_size(scores.shape, scores.rank - 1, 1):
+    if scores.rank < 2 or peak.shape == scores.shape or peak.shape != ops.with_size(scores.shape, scores.rank - 1, 1):
         return False
     maxima = (ops.cast(ops.extremum(x, [x.rank - 1], "max"), peak.dtype) for x in (scores, ops.widened(scores)))
     return tree(peak, _DEEPEST_MAXIMUM) in [tree(maximum, _DEEPEST_MAXIMUM) for maximum in maxima]

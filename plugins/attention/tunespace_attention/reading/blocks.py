@@ -56,6 +56,7 @@ class Blocks:
 
     def reduction(self, load: TensorLoad) -> Reduction:
         block = self._writers[load.source]
+        assert block.init is not None
         return Reduction(type(block.body.value), block.init.value, int(ir.reduced_axes(block)[0].dom.extent))
 
     def term(self, load: TensorLoad, axis: Axis) -> Expr:
@@ -91,7 +92,7 @@ def _writers(func: tirx.PrimFunc) -> dict[Var, s_tir.SBlock]:
     blocks = ir.blocks_of(func)[1:]
     if (count := sum(block.init is not None for block in blocks)) != _REDUCTIONS:
         raise NotAttention(f"it has {count} reductions, and attention has two products, a maximum and a sum")
-    sch, writers = kit.schedule_of_copy(func), {}
+    sch, writers = kit.schedule_of_copy(func), dict[Var, s_tir.SBlock]()
     tops = kit.top_blocks(sch)
     is_plain = len(tops) == len(blocks) == len(ir.find_all(func, tirx.BufferStore)) - count
     if (

@@ -5,6 +5,7 @@ a choice by the mask's own condition. TVM's simplifier is of no use here, becaus
 """
 
 import operator
+from collections.abc import Callable
 from math import isfinite
 from typing import Any
 
@@ -23,9 +24,9 @@ from tunespace_attention.expressions import (
     with_operands,
 )
 
-_OPERATIONS = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Min": np.fmin, "Max": np.fmax}
+_OPERATIONS: dict[str, Callable[..., Any]] = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}
 _OPERATIONS |= {name: getattr(operator, name.lower()) for name in ("EQ", "NE", "LT", "LE", "GT", "GE")}
-_OPERATIONS |= {"Cast": lambda x: x, "Not": np.logical_not}
+_OPERATIONS |= {"Cast": lambda x: x, "Not": np.logical_not, "Min": np.fmin, "Max": np.fmax}
 
 
 def folded(expression: Expr) -> Expr:

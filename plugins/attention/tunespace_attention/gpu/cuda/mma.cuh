@@ -34,7 +34,8 @@ struct Warp {
   DEVICE void load_queries(unsigned memory, int step, int slot) {
 #pragma unroll
     for (int f = 0; f < FRAGMENTS; ++f)
-      load_matrices<false>(queries[f][slot], memory + (first_row + 16 * f + lane % 16) * Q_PITCH + lane / 16 * 16 + 32 * step);
+      load_matrices<false>(
+          queries[f][slot], memory + (first_row + 16 * f + lane % 16) * Q_PITCH + lane / 16 * 16 + 32 * step);
   }
 
   DEVICE void multiply_by_keys(unsigned q, unsigned block, float (&scores)[FRAGMENTS][WARP_KEYS / 2]) {
@@ -47,7 +48,8 @@ struct Warp {
         unsigned keys[4];
         load_matrices<false>(keys, block + key * Q_PITCH + 32 * step);
 #pragma unroll
-        for (int f = 0; f < FRAGMENTS; ++f) multiply(scores[f] + key / 2, queries[f][QUERIES_IN_REGISTERS * step], keys);
+        for (int f = 0; f < FRAGMENTS; ++f)
+          multiply(scores[f] + key / 2, queries[f][QUERIES_IN_REGISTERS * step], keys);
       }
     }
   }
@@ -87,7 +89,9 @@ struct Warp {
   // The warps with the first share of the keys take in the others' sums. Each lane needs only the same lane's.
   DEVICE void merge_shares(float* shared) {
     static_assert(KEY_WARPS == 1 || FRAGMENTS == 1);
-    const auto slot = [&](int warp, int i) -> float& { return shared[((warp - ROW_WARPS) * (SUMS + 4) + i) * 32 + lane]; };
+    const auto slot = [&](int warp, int i) -> float& {
+      return shared[((warp - ROW_WARPS) * (SUMS + 4) + i) * 32 + lane];
+    };
     Softmax& own = softmax[0];
     __syncthreads();
     if (share > 0) {

@@ -1,7 +1,7 @@
 // The first warpgroup of the Hopper kernel. One warp plans the block's tiles, and three load Q, K and V by TMA.
 // Past a tensor's edges, TMA brings zeros.
 
-// True in one lane. The whole warp waits together: a lane that waited alone would spin, and take cycles from a consumer.
+// True in one lane. The whole warp waits together: a lane that waited alone would spin, and slow a consumer down.
 DEVICE bool is_elected() {
   unsigned elected;
   asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.b32 %0, 1, 0, one; }" : "=r"(elected));

@@ -30,7 +30,8 @@ template <int COUNT> DEVICE void rescale(float (&sums)[COUNT], const float (&fac
   for (int i = 0; i < COUNT; ++i) sums[i] *= factors[half_of(i)];
 }
 
-constexpr bool CAN_OVERHANG = KEYS % TILE_KEYS != 0 || HAS_FIRST || SPLITS > 1;  // whether a block can pass the last key
+// Whether a block can pass the last key.
+constexpr bool CAN_OVERHANG = KEYS % TILE_KEYS != 0 || HAS_FIRST || SPLITS > 1;
 
 // A warp's branches here are all uniform. Each costs as much as ten scores, so the usual block meets as few as it can.
 struct Softmax {
