@@ -33,7 +33,7 @@ def test_a_convolution_absorbs_its_batch_norm_and_is_channels_last():
 def test_a_transformer_layer_needs_no_kernel_for_layout_or_activation(torch, dtype):
     dtype = getattr(torch, dtype)
     program = torch.export.export(attention_block(torch).to(dtype), (torch.randn(2, 8, 32, dtype=dtype),))
-    tasks = ts.list_tasks(program).tasks
+    tasks = ts.list_tasks(program, ts.resolve(without="attention")).tasks
     products = [(x, find_fused_contraction(x.workload.func)) for x in tasks if "matmul" in x.name]
     assert sum(x.weight for x, _ in products) == 8
     assert {fused.contraction.a.dtype for _, fused in products} == {str(dtype).removeprefix("torch.")}

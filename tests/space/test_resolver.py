@@ -15,6 +15,7 @@ def families(*args, **kwargs):
 def test_rules_that_want_the_same_block_each_get_a_family():
     assert {"tensorcore_wmma", "simt_tiling", "cross_thread_reduce"} <= set(families(H100))
     assert families("llvm -mtriple=x86_64-linux-gnu") == [
+        "attention/cpu",
         "cpu_tiling",
         "cpu_tiling/gemm",
         "cpu_tiling/gemv",
@@ -67,7 +68,8 @@ def test_a_plugins_postprocessor_stays_with_its_own_families(install):
 
 def test_a_component_can_replace_another(install):
     install("acme", rule("better-loops", extra='replaces = ("cpu-loops",)'))
-    assert families("llvm -mtriple=x86_64-linux-gnu") == ["acme", "cpu_tiling", "cpu_tiling/gemm", "cpu_tiling/gemv"]
+    expected = ["acme", "attention/cpu", "cpu_tiling", "cpu_tiling/gemm", "cpu_tiling/gemv"]
+    assert families("llvm -mtriple=x86_64-linux-gnu") == expected
 
 
 def test_a_target_can_name_its_default_rule_set(install):
