@@ -117,17 +117,19 @@ def axpy(a: T.float32, x: T.Buffer((64,), "float32"), y: T.Buffer((64,), "float3
     assert (y == 5).all()
 
 
-def causal_attention(q, k, v, _, hidden=slice(0)):
-    """As a fused kernel has it: the weights are rounded before they are normalised. The last row misses `hidden`."""
+def causal_attention(q, k, v, _, hidden=slice(0), error=0.0):
+    """As a fused kernel has it. The last row misses the keys `hidden`, and the first is off by `error` of its size."""
     scores = (q.astype("f4") @ k.astype("f4").swapaxes(2, 3)) / np.float32(q.shape[-1] ** 0.5)
     scores[..., -1, hidden] = -np.inf
     weights = np.tril(np.exp(scores))
-    return weights.astype(q.dtype).astype("f4") @ v.astype("f4") / weights.sum(-1, keepdims=True)
+    result = weights.astype(q.dtype).astype("f4") @ v.astype("f4") / weights.sum(-1, keepdims=True)
+    result[..., 0, :] += error * np.sqrt(np.mean(result[..., 0, :] ** 2, axis=-1, keepdims=True))
+    return result
 
 
 @pytest.mark.slow
 def test_each_row_of_attention_is_held_to_its_own_size():
     """The first rows average a few values, and are far larger than the last, which average a thousand."""
-    spec = "attention:1x3x1024x1024x32:bf16:causal=1"
-    assert first_error(spec, causal_attention) is None
+    spec = "attention:1x1x1024x1024x32:bf16:causal=1"
+    assert first_error(spec, partial(causal_attention, error=0.02)) is None
     assert ", 1023, " in first_error(spec, partial(causal_attention, hidden=slice(64, 128)))
