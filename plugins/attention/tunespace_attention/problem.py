@@ -67,7 +67,7 @@ class Attention:
     """Stands for the sum of the weights, at any positive scale: `result` only asks whether it is 0, or NaN."""
     result: Expr
     """An element of `out`, from `average`, `total`, the batch, the row, the column and other parameters."""
-    rounds_weights: bool = True
+    rounds_weights: bool
     """Whether the function rounds its weights to 16 bits before the second product, as tensor cores must."""
 
     @property
@@ -78,6 +78,15 @@ class Attention:
     def group(self) -> int:
         """The number of heads that share their keys."""
         return size_of(self.heads)
+
+    @property
+    def rows(self) -> int:
+        """The number of rows in one batch."""
+        return self.group * self.position.extent
+
+    @property
+    def axes(self) -> Axes:
+        return (*self.batch, *self.heads, self.position, self.key, self.depth, self.column)
 
     @cached_property
     def row_bounds(self) -> tuple[bool, bool]:

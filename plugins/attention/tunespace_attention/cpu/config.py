@@ -41,7 +41,7 @@ class AttentionConfig(Config[Attention]):
 
     @property
     def rows(self) -> int:
-        return self.problem.group * self.problem.position.extent
+        return self.problem.rows
 
     @property
     def lanes(self) -> int:

@@ -31,7 +31,6 @@ class Functions:
 
     def __init__(self, problem: Attention) -> None:
         self._problem, mask = problem, problem.mask
-        self._axes = [*problem.batch, *problem.heads, problem.position, problem.key, problem.column]
         self.expressions = [
             x for x in (problem.score, mask.first, mask.end, mask.keys, problem.result) if x is not None
         ]
@@ -65,7 +64,7 @@ class Functions:
         return text
 
     def _element(self, load: TensorLoad) -> str:
-        return f"in_global({self._names[load.source]})[{self._text(offset_of(load, self._axes))}]"
+        return f"in_global({self._names[load.source]})[{self._text(offset_of(load, self._problem.axes))}]"
 
 
 def _unguarded(problem: Attention) -> tuple[Expr, bool]:

@@ -9,7 +9,14 @@ from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target
 from tunespace_attention.gpu.launch import main_function
-from tunespace_attention.gpu.problem import ORDERS, GpuAttention, TiledConfig, ceil_div, find_gpu_attention
+from tunespace_attention.gpu.problem import (
+    ORDERS,
+    GpuAttention,
+    TiledConfig,
+    ceil_div,
+    find_gpu_attention,
+    require_among,
+)
 
 _FIRST_SM = 80
 _MOST_REGISTERS, _OTHER_REGISTERS = 255, 40  # of a thread: in all, and besides its matrices
@@ -65,7 +72,7 @@ class MmaConfig(TiledConfig):
 
     @property
     def rows(self) -> int:
-        return self.attention.batches * self.attention.group * self.attention.position.extent
+        return self.attention.batches * self.attention.rows
 
     @property
     def constants(self) -> dict[str, int | bool]:
@@ -112,10 +119,9 @@ class MmaAttention(KernelRule[GpuAttention]):
     promise = 40
 
     def __post_init__(self) -> None:
-        possible = {"tile_rows": (16, 32, 64, 128, 256), "tile_keys": range(16, 257, 16), "warps": (1, 2, 4, 8)}
-        for option, values in (possible | {"slots": range(2, 17)}).items():
-            if not getattr(self, option) or any(value not in values for value in getattr(self, option)):
-                raise ValueError(f"{option} must hold some of {list(values)}")
+        require_among(
+            self, tile_rows=(16, 32, 64, 128, 256), tile_keys=range(16, 257, 16), warps=(1, 2, 4, 8), slots=range(2, 17)
+        )
 
     def serves(self, target: Target) -> bool | Declined:
         is_recent = target.kind == "cuda" and target.sm >= _FIRST_SM
@@ -126,7 +132,7 @@ class MmaAttention(KernelRule[GpuAttention]):
 
     def knobs(self, match: GpuAttention, context: Context) -> KnobSpace:
         it = match.attention
-        rows, height = it.group * it.position.extent, max(self.tile_rows)
+        rows, height = it.rows, max(self.tile_rows)
         covering = min((each for each in self.tile_rows if each >= rows), default=height)
         tiles, most = it.batches * ceil_div(rows, covering), min(_MOST_SPLITS, it.key.extent // _LEAST_SPLIT_KEYS)
         filling = {min(most, blocks * context.target.cores // tiles) for blocks in (1, 2, 3, 4) if self.split}

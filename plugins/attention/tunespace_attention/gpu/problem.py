@@ -1,5 +1,6 @@
 """What both GPU kernels require of attention, and the parts of their knobs that they share."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -47,6 +48,13 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def require_among(rule: object, **possible: Collection[int | str]) -> None:
+    """Refuse an option of a rule that is empty, or that holds a value which is not possible."""
+    for option, values in possible.items():
+        if not getattr(rule, option) or any(value not in values for value in getattr(rule, option)):
+            raise ValueError(f"{option} must hold some of {list(values)}")
+
+
 def find_gpu_attention(func: tirx.PrimFunc) -> GpuAttention | Declined:
     if isinstance(found := find_attention(func), Declined):
         return found
@@ -66,7 +74,7 @@ def find_gpu_attention(func: tirx.PrimFunc) -> GpuAttention | Declined:
         others = [stride for axis, stride in tensor.layout.factors.items() if axis is not along]
         if any(distance % PIECE for distance in (tensor.layout.offset, *others)):
             return Declined(f"{NOT_IN_PLACE}: the heads in {tensor.buffer.name} do not start at multiples of 16 bytes")
-    if max(found.batches * found.group * found.position.extent, found.key.extent) > _MOST_ROWS:
+    if max(found.batches * found.rows, found.key.extent) > _MOST_ROWS:
         return Declined(f"it has more than {_MOST_ROWS} rows or keys")
     try:
         cuda.storage_type(found.out.dtype)

@@ -43,7 +43,6 @@ class ScoreChange:
     def __init__(self, problem: Attention, names: dict[Var, str], text_of: Callable[[Expr], str]) -> None:
         self._problem, self._names, self._text_of = problem, names, text_of
         self._key, self._step = problem.key.var, self._standing_for("step", "int32")
-        self._axes = [*problem.batch, *problem.heads, problem.position, problem.key]
         self._hoisted: list[tuple[Expr, Var]] = []
         self._ramps: list[Expr] = []
         self._moving_parts: list[Var] = []
@@ -78,11 +77,11 @@ class ScoreChange:
 
     def _start_of_pairs(self, load: TensorLoad) -> Expr | None:
         """Where a row starts in a tensor that runs along the keys, if that is an even offset and so is their number."""
-        offset = offset_of(load, self._axes)
+        offset = offset_of(load, self._problem.axes)
         if self._problem.key.extent % 2 or _slope(offset, self._key) != 1:
             return None
         start = ir.substitute([offset], {self._key: tirx.const(0, "int32")})[0]
-        pattern = analyzer_of(self._axes).modular_set(start)
+        pattern = analyzer_of(self._problem.axes).modular_set(start)
         return start if pattern.coeff % 2 == 0 and pattern.base % 2 == 0 else None
 
     def _with_steps_apart(self, node: Expr) -> Expr:

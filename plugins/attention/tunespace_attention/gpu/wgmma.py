@@ -9,7 +9,14 @@ from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target
 from tunespace_attention.gpu.launch import main_function
-from tunespace_attention.gpu.problem import ORDERS, GpuAttention, TiledConfig, ceil_div, find_gpu_attention
+from tunespace_attention.gpu.problem import (
+    ORDERS,
+    GpuAttention,
+    TiledConfig,
+    ceil_div,
+    find_gpu_attention,
+    require_among,
+)
 from tunespace_attention.gpu.tensor_maps import PANEL_COLUMNS, TensorMap
 
 _PARTS = ("wgmma.cuh.j2", "queues.cuh", "producers.cuh", "consumers.cuh")
@@ -133,10 +140,7 @@ class WgmmaAttention(KernelRule[GpuAttention]):
     promise = 50
 
     def __post_init__(self) -> None:
-        possible = {"consumers": _REGISTERS, "tile_keys": range(16, 257, 16), "stages": range(2, 9), "orders": ORDERS}
-        for option, values in possible.items():
-            if not getattr(self, option) or any(value not in values for value in getattr(self, option)):
-                raise ValueError(f"{option} must hold some of {list(values)}")
+        require_among(self, consumers=_REGISTERS, tile_keys=range(16, 257, 16), stages=range(2, 9), orders=ORDERS)
 
     def serves(self, target: Target) -> bool | Declined:
         is_hopper = target.kind == "cuda" and target.attributes["arch"] == "sm_90a"
