@@ -44,7 +44,7 @@ def test_first_party_plugins_conform(nvcc, torch, plugin, workloads, target):
 
     # No spec names these kinds of function.
     depthwise = lambda x, w: torch.conv2d(x, w, padding=1, groups=8), (1, 8, 9, 16), (8, 1, 3, 3)
-    scatter = lambda x, at, new: x.index_add(0, at, new), (9, 8), ((20,), torch.int64), (20, 8)
+    scatter = lambda x, at, new: x.index_add(0, at, new), (9, 8), ((600,), torch.int64), (600, 8)
     scan = lambda x: x.cumsum(-1), (16, 20)
     programs = {"cpu_tiling": [depthwise, scan, scatter], "simt_tiling": [depthwise, scatter]}.get(plugin, [])
     kernels = [kernel for program in programs for kernel in workloads_of(*program, dtype=torch.float32)]

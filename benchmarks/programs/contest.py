@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import tunespace as ts
 from benchmarks.programs.catalog import CPU_MODELS, converted, make
-from benchmarks.timing import checked, interleaved
+from benchmarks.timing import checked, copy_bandwidth, interleaved
 from tunespace.errors import summary
 from tunespace.measure.timing import buffer_sets
 
@@ -126,4 +126,8 @@ class Contest:
         if peers := [seconds[peer] for peer in self.peers if peer in seconds]:
             row["ratios"] = {contender: min(peers) / seconds[contender] for contender in ours if contender in seconds}
             row["ratio"] = row["ratios"]["tunespace"]
+        if self.on_gpu:
+            tensors = [*self.inputs, *tree_leaves(ours["tunespace"](*self.inputs))]
+            row["bandwidth"] = sum(tensor.nbytes for tensor in tensors) / seconds["tunespace"]
+            row["copy_bandwidth"] = copy_bandwidth()
         return row | {"timing_seconds": time.monotonic() - started}

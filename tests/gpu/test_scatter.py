@@ -1,4 +1,4 @@
-"""The rule `ordered-scatter` on the card."""
+"""The rules `ordered-scatter` and `sorted-scatter` on the card."""
 
 import numpy as np
 import pytest
@@ -7,9 +7,10 @@ from tests.support.candidates import kernel_of
 from tests.support.scatters import CASES, scatter_of
 
 
+@pytest.mark.parametrize("suffix", ["scatter", "sorted-scatter"])
 @pytest.mark.parametrize("name", CASES)
-def test_it_gives_the_bits_of_a_serial_loop(gpu, name):
-    workload, family, arguments, expected = scatter_of(name, gpu)
+def test_it_gives_the_bits_of_a_serial_loop(gpu, name, suffix):
+    workload, family, arguments, expected = scatter_of(name, gpu, suffix)
     ranked = [knobs for _, knobs in family.table.ranked]
     for knobs in (ranked[0], ranked[len(ranked) // 2], ranked[-1]):
         given = [each.copy() for each in arguments]

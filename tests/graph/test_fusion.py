@@ -172,3 +172,50 @@ def test_a_few_extremes_are_found_without_a_sort_and_ties_go_to_the_first(tmp_pa
     for got, want in zip(with_default_schedules(model, tmp_path)(x.numpy()), wanted, strict=True):
         np.testing.assert_array_equal(got, want[:, :count].numpy())
     assert any("argsort" in name for name, _ in model.program.calls) == sorts
+
+
+def test_a_scatter_computes_its_updates_and_its_start(kernels):
+    def pass_messages(x, sources, targets):
+        return torch.zeros_like(x).index_add(0, targets, (x[sources] - x[targets]).tanh())
+
+    def inputs(nodes, edges):
+        return torch.randn(nodes, 6), torch.randint(nodes, (edges,)), torch.randint(nodes, (edges,))
+
+    edges, nodes = torch.export.Dim("edges"), torch.export.Dim("nodes")
+    dynamic = (({0: nodes}, {0: edges}, {0: edges}),)
+    assert len(kernels(Program(pass_messages), *inputs(9, 50), dynamic_shapes=dynamic, others=[inputs(4, 7)])) == 1
+
+
+def test_a_scatter_reads_computed_indices_from_memory(kernels):
+    calls = kernels(Program(lambda x: torch.zeros(8).index_add(0, (x.sigmoid() * 7).long(), x)), (300,))
+    assert [kernel.dtype for _, kernel in calls] == ["int64", "float32"]
+
+
+def test_an_expanded_index_and_a_scatter_of_one_number(kernels):
+    def degrees(x, at):
+        return x.scatter_add(1, at[:, :, None].expand(-1, -1, 5), torch.ones(3, 20, 5))
+
+    assert kernels(Program(degrees), (3, 7, 5), torch.randint(7, (3, 20)))[-1][1].inputs[1].shape == (3, 20, 1)
+
+
+@pytest.mark.parametrize("norm", [nn.LayerNorm(12), nn.RMSNorm(12), nn.Softmax(-1), nn.LogSoftmax(-1)], ids=str)
+def test_a_norm_whose_rows_are_then_gathered_is_one_kernel(kernels, norm):
+    def windows(x, norm):
+        return norm(x).roll((-1, -2), (1, 2)).unflatten(2, (2, 3)).transpose(1, 2).reshape(-1, 9, 12)
+
+    for parameter in norm.parameters():
+        nn.init.normal_(parameter)
+    assert len(kernels(Program(windows, norm), (5, 3, 6, 12))) == 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.softmax(-1).roll(2, -1),
+        lambda x: x.softmax(1).roll(1, 1),
+        lambda x: x.softmax(-1)[:, torch.tensor([2, 0, 1] * 4)],
+    ],
+    ids=["within a row", "not the last axis", "repeated rows"],
+)
+def test_other_gathers_stay_after_the_norm(kernels, function):
+    assert kernels(Program(function), (5, 3, 12))[0][0] == "softmax"

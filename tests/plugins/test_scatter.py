@@ -1,4 +1,4 @@
-"""The rule `ordered-scatter`, with its CUDA run on the host, and the rule `cpu-scatter`."""
+"""The rules `ordered-scatter` and `sorted-scatter`, with their CUDA run on the host, and the rule `cpu-scatter`."""
 
 from types import SimpleNamespace
 
@@ -13,12 +13,13 @@ from tests.support.scatters import CASES, scatter_of
 from tests.support.streams import workloads_of
 from tunespace.kit.streaming.algebra.values import Tensor
 from tunespace.search.kinds import bind_family
-from tunespace_simt_tiling.scatter.rule import ScatterConfig
+from tunespace_simt_tiling.scatter.owned import ScatterConfig
+from tunespace_simt_tiling.scatter.sorted import SortedConfig
 
 
 @pytest.fixture(scope="module")
 def space():
-    return ts.resolve("nvidia/nvidia-h100", only="ordered-scatter")
+    return ts.resolve("nvidia/nvidia-h100", only=["ordered-scatter", "sorted-scatter"])
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -32,11 +33,27 @@ def test_it_gives_the_bits_of_a_serial_loop(tmp_path, space, name):
     np.testing.assert_array_equal(results[-1], expected)
 
 
+@pytest.mark.parametrize("name", CASES)
+def test_so_does_sorting_the_updates(tmp_path, space, name):
+    workload, family, arguments, expected = scatter_of(name, space, "sorted-scatter")
+    config = SortedConfig(family._match, space.target, threads=64, width=4, at_once=2)
+    tensors = [Tensor(f"parameter{n}", each.dtype, each.shape) for n, each in enumerate(workload.parameters)]
+    common = {"tensors": [Tensor("lists", "int32", (config.scratch_words,)), *tensors], "scalars": []}
+    common |= {"threads": config.threads, "cluster": 1, "shared_bytes": 0}
+    wrapper = "template <class... A> void {0}_alone(void* shared, A... arguments) {{ {0}(arguments...); }}"
+    kernels = [
+        SimpleNamespace(name=f"{launch}_alone", source=config.source() + wrapper.format(launch), blocks=count, **common)
+        for launch, count in config.launches.items()
+    ]
+    (results,) = emulate(tmp_path, [kernels], arguments)
+    np.testing.assert_array_equal(results[-1], expected)
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
 @pytest.mark.parametrize("name", CASES)
 def test_so_does_every_setting_on_a_cpu(name, dtype):
     space = ts.resolve("host -num-cores 2", only="cpu-scatter")
-    workload, family, arguments, expected = scatter_of(name, space, dtype)
+    workload, family, arguments, expected = scatter_of(name, space, dtype=dtype)
     for index in range(family.size):
         arguments[-1][...] = np.nan
         kernel_of(space, workload, family.family, family.lower(family.draw(0, index).recipe))(*arguments)
@@ -46,5 +63,15 @@ def test_so_does_every_setting_on_a_cpu(name, dtype):
 def test_a_destination_for_each_element_is_declined(space):
     shapes = (9, 5), ((4, 5), torch.int64), (4, 5)
     workloads = workloads_of(lambda x, at, new: x.scatter(0, at, new), *shapes)
-    (workload,) = [each for each in workloads if each.name.startswith("scatter")]
+    (workload,) = [each for each in workloads if "scatter" in each.name]
     assert "for each element" in bind_family(space.families[0], workload.func).verdicts[0].reason
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_an_index_that_is_expanded_along_the_row_moves_whole_rows(space, dtype):
+    def gathered_sum(at, new):
+        return new.new_zeros(90, 4, 5).scatter_add(0, at.view(-1, 1, 1).expand_as(new).long(), new)
+
+    (workload,) = [each for each in workloads_of(gathered_sum, ((600,), dtype), (600, 4, 5)) if "scatter" in each.name]
+    assert [each.shape for each in workload.parameters] == [(1, 600, 1), (1, 600, 20), (1, 90, 20)]
+    assert all(bind_family(family, workload.func).size for family in space.families)

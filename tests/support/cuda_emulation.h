@@ -87,7 +87,7 @@ inline void run_fiber() {
 
 inline void launch(void (*kernel)(void*), int blocks, int block_threads, int cluster_blocks, int shared_bytes, bool meets) {
   body = kernel, threads = block_threads, cluster = cluster_blocks;
-  for (int first = 0; first < blocks; first += cluster) {
+  for (int first = blocks - cluster; first >= 0; first -= cluster) {  // backwards, since CUDA promises no order
     for (int i = 0; i < cluster; ++i) block_memory[i] = (char*)memset(malloc(shared_bytes), 0xFF, shared_bytes);
     if (!meets) {
       for (blockIdx.x = first, threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) body(nullptr);
@@ -124,6 +124,7 @@ inline void __syncthreads() { using namespace emulation; meet(block_barriers[cur
 template <class T> T __shfl_sync(unsigned, T value, int lane) { return emulation::shuffle(value, lane); }
 template <class T> T __shfl_xor_sync(unsigned, T value, int mask) { return emulation::shuffle(value, threadIdx.x % 32 ^ mask); }
 template <class T> T __shfl_up_sync(unsigned, T value, int by) { return emulation::shuffle(value, int(threadIdx.x % 32) - by); }
+inline int atomicAdd(int* address, int more) { return (*address += more) - more; }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline unsigned __ballot_sync(unsigned all, bool vote) {
   unsigned votes = unsigned(vote) << threadIdx.x % 32;

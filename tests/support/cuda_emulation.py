@@ -28,7 +28,7 @@ def emulate(folder, variants, arguments):
             sources.append(_for_host(kernel.source).replace(f"void {kernel.name}(", f"void {name}("))
             values = ", ".join([*(each.name for each in kernel.tensors), *map(scalars.get, kernel.scalars)])
             grid = f"{kernel.blocks}, {kernel.threads}, {kernel.cluster}, {kernel.shared_bytes}"
-            meets = "Team<" in kernel.source or "__ballot_sync" in kernel.source
+            meets = any(word in kernel.source for word in ("Team<", "__ballot_sync", "atomicAdd"))
             steps.append(f"launch([](void* shared) {{ {name}(shared, {values}); }}, {grid}, {int(meets)});")
         steps += [*(f"fwrite({name}, 1, {size}, stdout);" for name, size in sizes.items()), "}"]
     (folder / "main.cc").write_text("\n".join([*sources, "int main() {", "using namespace emulation;", *steps, "}"]))

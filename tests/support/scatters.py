@@ -14,22 +14,35 @@ CASES = {
     "replaced rows": (
         lambda x, at, new: x.index_copy(1, at, new),
         lambda _, new: new,
-        (2, 9, 5),
-        ((40,), _INDEX),
-        (2, 40, 5),
+        (2, 290, 5),
+        ((600,), _INDEX),
+        (2, 600, 5),
+    ),
+    "messages": (
+        lambda x, at, sources: x.index_add(0, at, x[sources]),
+        np.add,
+        (150, 40),
+        ((900,), _INDEX),
+        ((900,), _INDEX),
     ),
 }
 
 
-def scatter_of(name, space, dtype=torch.float16):
+def scatter_of(name, space, suffix="scatter", dtype=torch.float16):
     """The scatter of one of the cases, its family, its arguments, and its result."""
     function, combine, *shapes = CASES[name]
-    (workload,) = [each for each in workloads_of(function, *shapes, dtype=dtype) if each.name.startswith("scatter")]
-    rng, (start, places, new, _) = np.random.default_rng(0), workload.parameters
-    x, updates = (rng.normal(size=each.shape).astype(each.dtype) for each in (start, new))
-    at, expected = rng.integers(x.shape[1], size=places.shape), x.copy()
+    (workload,) = [each for each in workloads_of(function, *shapes, dtype=dtype) if "scatter" in each.name]
+    rng, (start, places, *others, result) = np.random.default_rng(0), workload.parameters
+    x = rng.normal(size=start.shape).astype(start.dtype)
+    at = np.minimum(rng.integers(x.shape[1] * 5 // 4, size=places.shape), x.shape[1] - 1)  # the last row gets many
+    if name == "messages":
+        given = [x[0], rng.integers(x.shape[1], size=others[-1].shape)]
+        updates = x[:, given[1]]
+    else:
+        given = [updates := rng.normal(size=others[0].shape).astype(others[0].dtype)]
+    expected = x.astype(result.dtype)
     for outer, step in np.ndindex(updates.shape[:2]):
         row = outer, at[outer % len(at), step, 0]
         expected[row] = combine(expected[row], updates[outer, step])
-    (family,) = [each for each in space.families if each.name.endswith("/scatter")]
-    return workload, bind_family(family, workload.func), [x, at, updates, np.zeros_like(x)], expected
+    (family,) = [each for each in space.families if each.name.endswith(f"/{suffix}")]
+    return workload, bind_family(family, workload.func), [x, at, *given, np.zeros_like(expected)], expected

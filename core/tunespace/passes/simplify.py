@@ -11,6 +11,7 @@ from tunespace.kit.ops import Graph, Kind, Value
 Readers = Mapping[Value, int]
 
 _LONGEST_EPILOGUE = 16
+_ON_ROWS = ("layer_norm", "rms_norm", "softmax", "log_softmax")
 
 
 @dataclass(frozen=True)
@@ -151,6 +152,36 @@ def _pad_within_convolution(value: Value, _: Readers) -> Value | None:
     return replace(value, inputs=(image, value.inputs[1]), attributes={**window, **sides})
 
 
+def _gather_before_normalising(value: Value, readers: Readers) -> Value | None:
+    """Gather rows first and normalise them then, which takes one kernel. The views that follow the gather go along."""
+    if value.op.name not in ("take", "reshape", "transpose") or (norm := value.inputs[0]).op.name not in _ON_ROWS:
+        return None
+    (source, *parameters), count = norm.inputs, len(norm.attributes["axes"])
+    is_on_rows = sorted(norm.attributes["axes"]) == [*range(norm.rank - count, norm.rank)]
+    if not is_on_rows or any(x.rank > count for x in parameters) or not _moves_whole_rows(value, count):
+        return None
+    moved = replace(value, inputs=(source, *value.inputs[1:]))
+    if readers[norm] > 1 or not _is_gathered(moved) or not ops.is_at_least(norm.count - value.count, 0):
+        return None
+    attributes = {**norm.attributes, "axes": tuple(range(value.rank - count, value.rank))}
+    moved = _merge_layout_changes(moved, readers) or moved
+    return replace(norm, inputs=(moved, *parameters), shape=value.shape, attributes=attributes)
+
+
+def _moves_whole_rows(value: Value, count: int) -> bool:
+    """Whether a gather, a reshape or a transposition leaves the last `count` axes as they are."""
+    source = value.inputs[0]
+    if value.op.name == "take":
+        return value.attributes["axis"] + len(value.inputs) - 1 <= source.rank - count
+    if value.op.name == "transpose":
+        return value.attributes["order"][source.rank - count :] == (*range(source.rank - count, source.rank),)
+    return value.rank >= count and value.shape[value.rank - count :] == source.shape[source.rank - count :]
+
+
+def _is_gathered(value: Value) -> bool:
+    return value.op.name == "take" or (value.op.name in ("reshape", "transpose") and _is_gathered(value.inputs[0]))
+
+
 _REWRITES = {
     _merge_layout_changes: "merges two changes of layout",
     _transpose_before_reshape: "merges two changes of layout",
@@ -160,4 +191,5 @@ _REWRITES = {
     _recognise_silu: "recognises silu",
     _drop_broadcast: "computes before broadcasting",
     _pad_within_convolution: "leaves the padding to the convolution",
+    _gather_before_normalising: "moves rows before it normalises them",
 }

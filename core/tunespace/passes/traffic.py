@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from tunespace.api import Target
 from tunespace.kit import ir, ops
-from tunespace.kit.ops import Value
+from tunespace.kit.ops import Kind, Value
 
 Readers = Mapping[Value, Sequence[Value]]
 
@@ -38,3 +38,13 @@ def readers_of(values: Sequence[Value]) -> Readers:
 
 def only_widens(value: Value) -> bool:
     return value.op.name == "cast" and value.dtype == ops.wide_type(value.inputs[0].dtype)
+
+
+def wants_in_memory(reader: Value, operand: Value) -> bool:
+    """Whether `reader` is a product or a serial kernel, which takes `operand` as a tensor and does not compute it.
+
+    A scatter takes only its indices so. A float's last bits depend on the schedule, and must not move an update.
+    """
+    if reader.op.name == "scatter":
+        return operand is reader.inputs[1]
+    return reader.op.kind in (Kind.PRODUCT, Kind.OPAQUE)

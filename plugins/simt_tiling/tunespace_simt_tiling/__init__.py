@@ -5,7 +5,7 @@ from tunespace_simt_tiling.depthwise import Depthwise
 from tunespace_simt_tiling.direct import DirectBinding
 from tunespace_simt_tiling.gemm import RegisterGemm
 from tunespace_simt_tiling.moves import VectorMoves
-from tunespace_simt_tiling.scatter import OrderedScatter
+from tunespace_simt_tiling.scatter import OrderedScatter, SortedScatter
 from tunespace_simt_tiling.tiling import SharedTiling
 
 TUNESPACE_API = 1
@@ -13,4 +13,12 @@ TUNESPACE_API = 1
 
 @hookimpl
 def tunespace_rules() -> list[Rule]:
-    return [SharedTiling(), DirectBinding(), RegisterGemm(), VectorMoves(), Depthwise(), OrderedScatter()]
+    return [
+        SharedTiling(),
+        DirectBinding(),
+        RegisterGemm(),
+        VectorMoves(),
+        Depthwise(),
+        OrderedScatter(),
+        SortedScatter(),
+    ]

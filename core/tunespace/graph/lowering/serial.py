@@ -3,13 +3,15 @@
 Each is one block. Its rows are independent, so a schedule can spread them over threads, and each row runs in order.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from math import inf
 
 import tvm
 from tvm import s_tir, tirx
 from tvm.ir import Expr, Range, Var
 
+from tunespace.graph.lowering.elements import Elements, Indices
 from tunespace.graph.lowering.scalars import SizeVariables, apply_elementwise, converted, index
 from tunespace.kit import ir, ops
 
@@ -21,23 +23,26 @@ def serial_function(value: ops.Value, parameters: Sequence[ops.Value], variables
         return tirx.decl_buffer(list(map(variables, of.shape)), of.dtype, name, layout=None)
 
     buffers = {parameter: buffer(parameter, parameter.attributes["name"]) for parameter in parameters}
-    out, inputs = buffer(value, "out"), [buffers[operand] for operand in value.inputs]
+    out = buffer(value, "out")
     row_axes = (1,) if value.op.name == "recurrence" else (0, 2)
     rows = {axis: Var(f"row{axis}", "int64") for axis in row_axes}
-    writers: dict[str, Callable[..., tirx.Stmt]] = {"argsort": _sort, "scatter": _scatter, "recurrence": _recurrence}
-    write = writers.get(value.op.name, _scan)
     locals_: list[Var] = []
 
     def local(dtype: str, length: int = 1) -> Var:
         locals_.append(tirx.decl_buffer([index(length)], dtype, f"local{len(locals_)}", scope="local", layout=None))
         return locals_[-1]
 
-    body = write(*rows.values(), out, *inputs, local=local, **value.attributes)
+    if value.op.name == "scatter":
+        body = _scatter(rows[0], rows[2], out, value, _elements_before(value, buffers, variables), variables)
+    else:
+        writers: dict[str, Callable[..., tirx.Stmt]] = {"argsort": _sort, "recurrence": _recurrence}
+        inputs = [buffers[operand] for operand in value.inputs]
+        body = writers.get(value.op.name, _scan)(*rows.values(), out, *inputs, local=local, **value.attributes)
     own = [
         Range.from_min_extent(rows[a], index(1)) if a in rows else Range(index(0), n) for a, n in enumerate(out.shape)
     ]
     # The block reads its own row of the output too. Saying so would stop TVM from running rows side by side.
-    reads = [tirx.BufferRegion(each, [Range(index(0), size) for size in each.shape]) for each in dict.fromkeys(inputs)]
+    reads = [tirx.BufferRegion(each, [Range(index(0), size) for size in each.shape]) for each in buffers.values()]
     axes = [tirx.IterVar(Range(index(0), out.shape[axis]), var, tirx.IterVar.DataPar) for axis, var in rows.items()]
     block = s_tir.SBlock(axes, reads, [tirx.BufferRegion(out, own)], value.op.name, body, alloc_buffers=locals_)
     loop_vars = [Var(f"i{axis}", "int64") for axis in rows]
@@ -45,7 +50,8 @@ def serial_function(value: ops.Value, parameters: Sequence[ops.Value], variables
     for var, axis in reversed(list(zip(loop_vars, rows, strict=True))):
         nest = tirx.For(var, index(0), out.shape[axis], tirx.ForKind.SERIAL, nest)
     root = s_tir.SBlockRealize([], True, s_tir.SBlock([], [], [], "root", nest))
-    return ir.main_function([*buffers.values(), out], root)
+    numbers = variables.missing_from(each.shape for each in (*parameters, value))
+    return ir.main_function([*buffers.values(), *numbers, out], root)
 
 
 Local = Callable[..., Var]
@@ -92,15 +98,30 @@ def _scan(outer: Var, inner: Var, out: Var, x: Var, *, local: Local, combine: st
     return _loop(x.shape[1], step)
 
 
-def _scatter(
-    outer: Var, inner: Var, out: Var, x: Var, where: Var, new: Var, *, local: Local, combine: str
-) -> tirx.Stmt:
-    def update(k: Var) -> list[tirx.Stmt]:
-        at = [outer, tirx.max(tirx.min(_load(where, outer, k, inner), x.shape[1] - 1), index(0)), inner]
-        return [_store(out, at, _combined(combine, tirx.BufferLoad(out, at), _load(new, outer, k, inner)))]
+def _elements_before(value: ops.Value, buffers: Mapping[ops.Value, Var], variables: SizeVariables) -> Elements:
+    """The elements of a value's inputs, which views and elementwise steps may make from the buffers."""
+    elements = Elements({x: partial(_load_at, buffer) for x, buffer in buffers.items()}, variables)
+    for each in (each for each in ops.in_order(value.inputs) if each not in buffers):
+        elements.add(each)
+    return elements
 
-    copy = _loop(x.shape[1], lambda k: [_store(out, [outer, k, inner], _load(x, outer, k, inner))])
-    return _sequence([copy, _loop(new.shape[1], update)])
+
+def _load_at(buffer: Var, at: Indices) -> Expr:
+    return _load(buffer, *at)
+
+
+def _scatter(
+    outer: Var, inner: Var, out: Var, value: ops.Value, elements: Elements, variables: SizeVariables
+) -> tirx.Stmt:
+    (x, where, new), combine = value.inputs, value.attributes["combine"]
+
+    def update(k: Var) -> list[tirx.Stmt]:
+        own = [outer, k, inner]
+        at = [outer, tirx.max(tirx.min(elements.read(where, own), out.shape[1] - 1), index(0)), inner]
+        return [_store(out, at, _combined(combine, tirx.BufferLoad(out, at), elements.read(new, own)))]
+
+    copy = _loop(out.shape[1], lambda k: [_store(out, [outer, k, inner], elements.read(x, [outer, k, inner]))])
+    return _sequence([copy, _loop(variables(new.shape[1]), update)])
 
 
 def _sort(outer: Var, inner: Var, out: Var, keys: Var, *, local: Local) -> tirx.Stmt:

@@ -1,24 +1,21 @@
 """A kernel as a TIR function. Each reduction is a block, and the work between them is inlined into those blocks."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial, reduce
-from itertools import accumulate, count
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import count
 from typing import Any
 
 from tvm import te, tirx
 from tvm.ir import Expr, Var
 
+from tunespace.graph.lowering.elements import Element, Elements, Indices
 from tunespace.graph.lowering.parts import writing_a_part
-from tunespace.graph.lowering.scalars import SizeVariables, apply_elementwise, converted, index, literal
+from tunespace.graph.lowering.scalars import SizeVariables, converted, index
 from tunespace.graph.lowering.serial import serial_function
 from tunespace.graph.shapes import SCALARS_ARE_SIZES
 from tunespace.kit import ir, ops
 from tunespace.kit.ops import Graph, Kind, Size, Value
-
-Indices = Sequence[Expr]
-Element = Callable[[Indices], Expr]
-"""Gives the expression for one element of a value."""
 
 _PRODUCT = te.comm_reducer(lambda a, b: a * b, lambda dtype: tirx.const(1, dtype), "prod")
 _REDUCERS = {"sum": te.sum, "prod": _PRODUCT, "max": te.max, "min": te.min}
@@ -54,25 +51,23 @@ def primitives_of(kernel: Value) -> list[Value]:
     return ops.without(Graph({}, {"result": kernel.attributes["result"]}), *Kind).values()
 
 
-class _Stages:
+class _Stages(Elements):
     def __init__(self, parameters: Sequence[Value], outputs: Sequence[Value], variables: SizeVariables) -> None:
-        self._size, self._outputs, self._numbers = variables, outputs, count()
+        super().__init__({}, variables)
+        self._outputs, self._numbers = outputs, count()
         self.placeholders = [te.placeholder(self._sizes(x.shape), x.dtype, x.attributes["name"]) for x in parameters]
         self._tensors = dict(zip(parameters, self.placeholders, strict=True))
-        self._elements = {value: _reading(tensor) for value, tensor in self._tensors.items()}
+        self._elements |= {value: _reading(tensor) for value, tensor in self._tensors.items()}
         members = [value for value in ops.in_order(outputs) if value not in self._elements]
         shared = {*_worth_a_block(members), *outputs}
         for value in members:
-            self._elements[value] = self._element_of(value)
+            self.add(value)
             if value in shared:
                 self._elements[value] = _reading(self._tensor_of(value))
         self.outputs: list[te.Tensor] = []
         for position, output in enumerate(outputs):
             is_taken = output in parameters or output in outputs[:position]
             self.outputs.append(self._stage(output, "copy") if is_taken else self._tensor_of(output))
-
-    def _sizes(self, sizes: Sequence[Size]) -> list[Expr]:
-        return list(map(self._size, sizes))
 
     def _compute(self, shape: Sequence[Size], element: Element, name: str) -> te.Tensor:
         return te.compute(self._sizes(shape), lambda *i: element(i), f"{name}{next(self._numbers) or ''}")
@@ -85,91 +80,14 @@ class _Stages:
             self._tensors[value] = self._stage(value, value.op.name)
         return self._tensors[value]
 
-    def _read(self, value: Value, at: Indices) -> Expr:
-        """The element of `value` that broadcasts to the position `at`."""
-        own = at[len(at) - value.rank :]
-        return self._elements[value]([index(0) if size == 1 else i for i, size in zip(own, value.shape, strict=True)])
-
     def _element_of(self, value: Value) -> Element:
         name, kind = value.op.name, value.op.kind
-        if kind is Kind.ELEMENTWISE:
-            return partial(self._elementwise, value)
         if kind is Kind.REDUCTION:
             return self._reduction(value)
         if kind is Kind.PRODUCT:
             self._tensors[value] = self._matmul(value) if name == "matmul" else self._convolution(value)
             return _reading(self._tensors[value])
-        if kind is Kind.OPAQUE:
-            raise ValueError(f"{name} cannot share a kernel")
-        return lambda at: getattr(self, f"_at_{name}")(value, list(at))
-
-    def _elementwise(self, value: Value, at: Indices) -> Expr:
-        operands = {operand: self._read(operand, at) for operand in dict.fromkeys(value.inputs)}
-        return apply_elementwise(value.op.name, value.dtype, *map(operands.__getitem__, value.inputs))
-
-    def _at_constant(self, value: Value, at: list[Expr]) -> Expr:
-        return _chosen([literal(number, value.dtype) for number in ops.contents_of(value).ravel().tolist()], value, at)
-
-    def _at_sizes(self, value: Value, at: list[Expr]) -> Expr:
-        return _chosen([converted(size, value.dtype) for size in self._sizes(value.attributes["sizes"])], value, at)
-
-    def _at_arange(self, _: Value, at: list[Expr]) -> Expr:
-        return converted(at[0], "int64")
-
-    def _at_broadcast_to(self, value: Value, at: list[Expr]) -> Expr:
-        return self._read(value.inputs[0], at)
-
-    _at_copy = _at_broadcast_to
-
-    def _at_transpose(self, value: Value, at: list[Expr]) -> Expr:
-        return self._read(value.inputs[0], [at[value.attributes["order"].index(axis)] for axis in range(value.rank)])
-
-    def _at_reshape(self, value: Value, at: list[Expr]) -> Expr:
-        source = value.inputs[0]
-        inner = [index(0)] * source.rank
-        for outer_axes, inner_axes in ops.matching_runs(value.shape, source.shape):
-            flat = reduce(lambda sofar, axis: sofar * self._size(value.shape[axis]) + at[axis], outer_axes, index(0))
-            for axis in reversed(inner_axes[1:]):
-                flat, inner[axis] = flat // self._size(source.shape[axis]), flat % self._size(source.shape[axis])
-            for axis in inner_axes[:1]:
-                inner[axis] = flat
-        return self._read(source, inner)
-
-    def _at_strided_slice(self, value: Value, at: list[Expr]) -> Expr:
-        for axis, start, step in zip(*(value.attributes[name] for name in ("axes", "starts", "steps")), strict=True):
-            at[axis] = at[axis] * self._size(step) + self._size(start)
-        return self._read(value.inputs[0], at)
-
-    def _at_window(self, value: Value, at: list[Expr]) -> Expr:
-        source = value.inputs[0]
-        for tap, (axis, stride, dilation) in zip(at[source.rank :], value.attributes["steps"], strict=True):
-            at[axis] = at[axis] * stride + tap * dilation
-        return self._read(source, at[: source.rank])
-
-    def _at_pad(self, value: Value, at: list[Expr]) -> Expr:
-        (source, fill), inside = value.inputs, []
-        for axis, before in zip(value.attributes["axes"], self._sizes(value.attributes["before"]), strict=True):
-            inside += [at[axis] >= before, at[axis] < before + self._size(source.shape[axis])]
-            at[axis] = at[axis] - before
-        return tirx.if_then_else(tirx.all(*inside), self._read(source, at), self._read(fill, []))
-
-    def _at_concatenate(self, value: Value, at: list[Expr]) -> Expr:
-        (axis,) = value.attributes["axes"]
-        starts = self._sizes([0, *accumulate(part.shape[axis] for part in value.inputs[:-1])])
-        element = self._read(value.inputs[0], at)
-        for part, start in zip(value.inputs[1:], starts[1:], strict=True):
-            later = self._read(part, [*at[:axis], at[axis] - start, *at[axis + 1 :]])
-            element = tirx.if_then_else(at[axis] >= start, later, element)
-        return element
-
-    def _at_take(self, value: Value, at: list[Expr]) -> Expr:
-        (source, *indices), axis = value.inputs, value.attributes["axis"]
-        end = axis + max(each.rank for each in indices)
-        picks = [
-            tirx.max(tirx.min(converted(self._read(each, at[axis:end]), "int64"), self._size(size) - 1), index(0))
-            for each, size in zip(indices, source.shape[axis:], strict=False)
-        ]
-        return self._read(source, [*at[:axis], *picks, *at[end:]])
+        return super()._element_of(value)
 
     def _reduction(self, value: Value) -> Element:
         source, axes = value.inputs[0], value.attributes["axes"]
@@ -178,7 +96,7 @@ class _Stages:
 
         def element(at: Indices) -> Expr:
             where = dict(zip(kept, at, strict=True)) | {axis: term.var for axis, term in terms.items()}
-            term = self._read(source, [where[axis] for axis in range(value.rank)])
+            term = self.read(source, [where[axis] for axis in range(value.rank)])
             return _REDUCERS[value.op.name](term, axis=list(terms.values()))
 
         tensor = self._compute([value.shape[axis] for axis in kept], element, value.op.name)
@@ -192,7 +110,7 @@ class _Stages:
 
         def element(at: Indices) -> Expr:
             *batch, i, j = at
-            left, right = self._read(a, [*batch, i, k.var]), self._read(b, [*batch, k.var, j])
+            left, right = self.read(a, [*batch, i, k.var]), self.read(b, [*batch, k.var, j])
             return te.sum(converted(left, value.dtype) * converted(right, value.dtype), axis=k)
 
         return self._compute(value.shape, element, "matmul")
@@ -225,7 +143,7 @@ class _Stages:
             own = group * self._size(channels) + (channel.var if channels != 1 else 0)
             pixel = padded[tuple(arranged(at[0], own, [i * stride + r.var * step for i, stride, r, step in slides]))]
             offsets = [tap.var for tap in taps]
-            tap = self._read(weight, [*offsets, channel.var, output] if is_last else [output, channel.var, *offsets])
+            tap = self.read(weight, [*offsets, channel.var, output] if is_last else [output, channel.var, *offsets])
             axes = [*taps, channel] if is_last else [channel, *taps]
             return te.sum(converted(pixel.asobject(), value.dtype) * converted(tap, value.dtype), axis=axes)
 
@@ -250,15 +168,6 @@ def _with_zeros_around(image: te.Tensor, before: Sequence[Expr], shape: Sequence
     inside = [test for i, start, size in padded for test in (i >= start, i < start + size)]
     pixel = image(*(i - start for i, start, _, _ in sides))
     return tirx.if_then_else(tirx.all(*inside), pixel, tirx.const(0, image.dtype))
-
-
-def _chosen(options: Sequence[Expr], value: Value, at: Indices) -> Expr:
-    """The option at the flat position `at` within a small value."""
-    flat = reduce(lambda sofar, pair: sofar * pair[1] + pair[0], zip(at, value.shape, strict=True), index(0))
-    element = options[0]
-    for position, option in enumerate(options[1:], 1):
-        element = tirx.Select(tirx.EQ(flat, tirx.const(position, ir.dtype_of(flat))), option, element)
-    return element
 
 
 def _worth_a_block(members: Sequence[Value]) -> Iterator[Value]:

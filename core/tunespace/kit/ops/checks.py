@@ -3,7 +3,7 @@
 from itertools import count
 
 from tunespace.kit.ops.recording import Measurement, RangeCheck, located, record, require_at_least
-from tunespace.kit.ops.sizes import LARGEST, Size, Symbol, symbolic
+from tunespace.kit.ops.sizes import LARGEST, Size, Symbol, is_at_least, symbolic
 from tunespace.kit.ops.values import Value, elementwise, known
 
 _numbers = count()
@@ -11,6 +11,8 @@ _numbers = count()
 
 def require_within(value: Value, low: Size, high: Size, message: str, *, is_optional: bool = False) -> None:
     """Require every element of an int32 or int64 value to be from `low` to `high`."""
+    if value.op.name == "broadcast_to" and is_at_least(value.count - value.inputs[0].count, 0):
+        value = value.inputs[0]
     if (contents := known(value)) is None:
         record(RangeCheck(value, low, high, located(message), is_optional))
         return

@@ -76,11 +76,24 @@ def scatter(x: Value, index: Value, updates: Value, axis: int, combine: str = "r
         return x
     outer, inner, count = product(x.shape[:axis]), product(x.shape[axis + 1 :]), updates.shape[axis]
     require_at_least(x.shape[axis], lesser(count, 1), "it writes into an empty axis")
-    index = reshape(index, (1, count, 1) if index.rank == 1 else (outer, count, inner))
+    if index.rank == 1:
+        index = reshape(index, (1, count, 1))
+    elif isinstance(inner, int) and not _may_vary_in_last_axes(index, x.rank - axis - 1):
+        index = narrow(reshape(index, (outer, count, inner)), 2, 0, 1)  # so that a kernel can move whole rows
+    else:
+        index = reshape(index, (outer, count, inner))
     dtype = wide_type(x.dtype) if combine in ("sum", "prod") else x.dtype
     target, updates = reshape(x, (outer, x.shape[axis], inner)), reshape(updates, (outer, count, inner))
     inputs = cast(target, dtype), index, cast(updates, dtype)
     return reshape(cast(make(_SCATTER, inputs, target.shape, dtype, combine=combine), x.dtype), x.shape)
+
+
+def _may_vary_in_last_axes(x: Value, count: int) -> bool:
+    """False if a value is known to repeat its elements along its last `count` axes, as an expanded index does."""
+    if product(x.shape[max(x.rank - count, 0) :]) == 1:
+        return False
+    is_pointwise = x.op.kind is Kind.ELEMENTWISE or x.op.name == "broadcast_to"
+    return not is_pointwise or any(_may_vary_in_last_axes(operand, count) for operand in x.inputs)
 
 
 def scatter_along(x: Value, index: Value, updates: Value, axis: int, combine: str = "replace") -> Value:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from tunespace.kit import ir
 from tunespace.kit.ops import Kind, Value
 from tunespace.passes.fusion.expressions import ANCHORS, expression_size
-from tunespace.passes.traffic import Readers, only_widens
+from tunespace.passes.traffic import Readers, only_widens, wants_in_memory
 
 Order = tuple[int, ...]
 
@@ -50,7 +50,7 @@ def epilogue_ends(
 
 
 def _needs_memory(value: Value, readers: Readers, roots: Collection[Value]) -> bool:
-    return value in roots or any(x.op.kind in (Kind.PRODUCT, Kind.OPAQUE) for x in readers[value])
+    return value in roots or any(wants_in_memory(x, value) for x in readers[value])
 
 
 def _is_wider(value: Value, members: Sequence[Value], length: int) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from tunespace.kit import ir, ops
 from tunespace.kit.ops import Kind, Value
 from tunespace.passes.fusion.expressions import expression_size
-from tunespace.passes.traffic import VECTOR_BYTES, Readers, only_widens, usual_count
+from tunespace.passes.traffic import VECTOR_BYTES, Readers, only_widens, usual_count, wants_in_memory
 
 _VIEWS = ("reshape", "transpose", "broadcast_to", "strided_slice")
 _SLOW_FUNCTIONS = (*ops.FLOAT_FUNCTIONS, "gelu", "silu", "softplus", "expm1")
@@ -33,7 +33,7 @@ def stored_values(
             is_operand = any(reader.op.name == "matmul" or reader in read_through for reader in readers[value])
             if (
                 (len(own) > 1 and value not in repeatable)
-                or any(map(_reads_memory_only, readers[value]))
+                or any(wants_in_memory(x, value) and x.op.name != "matmul" for x in readers[value])
                 or (is_operand and not _suits_a_matmul(value, ends))
                 or (value in slow and any(_spreads(reader, value) for reader in readers[value]))
             ):
@@ -103,10 +103,6 @@ def _slow(values: Sequence[Value], ends: Mapping[Value, Value], longest: int) ->
 def _spreads(reader: Value, value: Value) -> bool:
     """Whether `reader` would compute each element of `value` many times, and has enough elements for that to matter."""
     return usual_count(reader) >= max(_LARGE, _WIDE_BROADCAST * usual_count(value))
-
-
-def _reads_memory_only(reader: Value) -> bool:
-    return reader.op.kind in (Kind.PRODUCT, Kind.OPAQUE) and reader.op.name != "matmul"
 
 
 def _suits_a_matmul(value: Value, ends: Mapping[Value, Value]) -> bool:

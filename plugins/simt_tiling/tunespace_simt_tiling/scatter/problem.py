@@ -1,12 +1,20 @@
 """A scatter's expressions as C++."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.resources import files
 
 from tvm import tirx
 from tvm.ir import Expr, TensorLoad, Var
 
 from tunespace.api import Declined
 from tunespace.kit import cuda, find_scatter, ir
+
+_AWAIT_EARLIER_KERNELS = """#if __CUDA_ARCH__ >= 900
+#define AWAIT_EARLIER_KERNELS asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory")
+#else
+#define AWAIT_EARLIER_KERNELS
+#endif"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +35,45 @@ class Scatter:
     @property
     def shape(self) -> tuple[int, ...]:
         return ir.shape_of(self.result)
+
+    def source(self, constants: Mapping[str, int], file: str, calls: Mapping[str, str]) -> str:
+        """The kernels in one of this package's files, after the constants and the `Problem` that they use.
+
+        `calls` has the statement of each function that is launched. It names `problem`, and `memory`, which is the
+        function's first argument.
+        """
+        types = [cuda.storage_type(ir.dtype_of(each)) + "*" * ir.is_buffer(each) for each in self.parameters]
+        given = ", ".join(f"{'void*' if name.endswith('*') else name} p{n}" for n, name in enumerate(types))
+        fields = ", ".join(f"({name})p{n}" for n, name in enumerate(types))
+        place = "int64_t outer, int64_t step, int64_t inner"
+        lines = [
+            "#ifndef TUNESPACE_SCATTER  // TVM repeats this text for each launch",
+            "#define TUNESPACE_SCATTER",
+            "#include <stdint.h>",
+            *(f"#include <{header}>" for header in sorted({cuda.HEADERS[x] for x in self.dtypes & {*cuda.HEADERS}})),
+            "#define DEVICE __device__ __forceinline__",
+            cuda.HELPERS,
+            _AWAIT_EARLIER_KERNELS,
+            *(f"constexpr int {name} = {value};" for name, value in constants.items()),
+            f"using Element = {cuda.storage_type(ir.dtype_of(self.result))};",
+            "struct Problem {",
+            *(f"  {name} p{position};" for position, name in enumerate(types)),
+            f"  DEVICE Element* result() const {{ return p{self.parameters.index(self.result)}; }}",
+            f"  DEVICE Element start({place}) const {{ return Element({self.start}); }}",
+            f"  DEVICE int destination({place}) const {{ return {self.destination}; }}",
+            f"  DEVICE Element updated({place}, Element current) const {{ return Element({self.updated}); }}",
+            "};",
+            files(__package__).joinpath(file).read_text(encoding="utf-8"),
+        ]
+        for name, call in calls.items():
+            lines += [
+                f"DEVICE void {name}(void* memory, {given}) {{",
+                "  AWAIT_EARLIER_KERNELS;",
+                f"  const Problem problem = {{{fields}}};",
+                f"  {call};",
+                "}",
+            ]
+        return "\n".join([*lines, "#endif\n"])
 
 
 def read_scatter(func: tirx.PrimFunc) -> Scatter | Declined:

@@ -47,9 +47,6 @@ DEVICE void fill_rows(Element* own, const Problem& problem, int outer, int first
 }
 
 DEVICE void scatter_rows(int* lists, const Problem& problem) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
   const int outer = blockIdx.x / PARTS, first_row = blockIdx.x % PARTS * ROWS, rows = min(ROWS, LENGTH - first_row);
   if (rows <= 0) return;
   Element* const own = problem.result() + (outer * LENGTH + first_row) * INNER;

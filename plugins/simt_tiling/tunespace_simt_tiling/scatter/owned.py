@@ -1,14 +1,13 @@
-"""The kernel rule: how a scatter's rows are shared among blocks, and a row's elements among threads."""
+"""The rule for one launch: each block owns some rows, reads all the destinations, and applies its own updates."""
 
 from dataclasses import dataclass
-from importlib.resources import files
 
 import tvm
 from tvm import tirx
 from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target
-from tunespace.kit import Config, cuda, cuda_launch, cuda_main, ir
+from tunespace.kit import Config, cuda_launch, cuda_main
 from tunespace_simt_tiling.scatter.problem import Scatter, read_scatter
 
 _WARP = 32
@@ -56,29 +55,7 @@ class ScatterConfig(Config[Scatter]):
         constants = {"LENGTH": length, "INNER": inner, "UPDATES": problem.updates, "PARTS": self.parts}
         constants |= {"ROWS": self.rows, "THREADS": self.threads, "WIDTH": self.width}
         constants |= {"TURNS": _TURNS, "AT_ONCE": _AT_ONCE}
-        types = [cuda.storage_type(ir.dtype_of(each)) + "*" * ir.is_buffer(each) for each in problem.parameters]
-        given = ["void*" if ir.is_buffer(each) else name for each, name in zip(problem.parameters, types, strict=True)]
-        place = "int64_t outer, int64_t step, int64_t inner"
-        lines = [
-            "#include <stdint.h>",
-            *(f"#include <{header}>" for header in sorted({cuda.HEADERS[x] for x in problem.dtypes & {*cuda.HEADERS}})),
-            "#define DEVICE __device__ __forceinline__",
-            cuda.HELPERS,
-            *(f"constexpr int {name} = {value};" for name, value in constants.items()),
-            f"using Element = {cuda.storage_type(ir.dtype_of(problem.result))};",
-            "struct Problem {",
-            *(f"  {name} p{position};" for position, name in enumerate(types)),
-            f"  DEVICE Element* result() const {{ return p{problem.parameters.index(problem.result)}; }}",
-            f"  DEVICE Element start({place}) const {{ return Element({problem.start}); }}",
-            f"  DEVICE int destination({place}) const {{ return {problem.destination}; }}",
-            f"  DEVICE Element updated({place}, Element current) const {{ return Element({problem.updated}); }}",
-            "};",
-            files(__package__).joinpath("kernel.cuh").read_text(encoding="utf-8"),
-            f"DEVICE void scatter(void* shared, {', '.join(f'{name} p{n}' for n, name in enumerate(given))}) {{",
-            f"  scatter_rows((int*)shared, {{{', '.join(f'({name})p{n}' for n, name in enumerate(types))}}});",
-            "}\n",
-        ]
-        return "\n".join(lines)
+        return problem.source(constants, "owned.cuh", {"scatter": "scatter_rows((int*)memory, problem)"})
 
 
 @dataclass(frozen=True)
