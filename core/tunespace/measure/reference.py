@@ -7,6 +7,7 @@ A function with large intermediate tensors runs slice by slice.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import tvm
@@ -36,6 +37,7 @@ _LARGEST_SQUARED = 1e18  # a larger element, or one that is not finite, does not
 _GPU_THREADS = 128
 _GPU_ROWS = 8  # that one thread computes in a large reduction
 _LARGE_REDUCTION = 1 << 28  # terms in all
+_LITTLE_WORK = 1 << 21  # operations and elements, which unoptimised code gets through in some milliseconds
 _GPU_SCANNERS, _CPU_SCANNERS = 1 << 16, 1 << 6
 # What the large intermediate tensors of one slice may take. A GPU needs thousands of long rows at a time to be busy.
 _GPU_SLICE_BYTES, _CPU_SLICE_BYTES = 2 << 30, 256 << 20
@@ -59,7 +61,23 @@ def build_reference(workload: Workload, backend: Backend, target: Target) -> Bin
         if (excess := exceeded_elements(tensors_of(func))) is not None:  # its indices would overflow
             raise ValueError(f"the reference cannot be sliced finely enough: {excess}")
     mod = tvm.IRModule({name: func.with_attr("global_symbol", name) for name, func in scheduled.items()})
-    return backend.build(Lowered(mod), Context(target))
+    return backend.build(Lowered(mod), Context(_quick_to_compile(target, workload)))
+
+
+def _quick_to_compile(target: Target, workload: Workload) -> Target:
+    """The target without LLVM's optimiser, where the host's code only launches kernels or has little to do.
+
+    The optimiser would take about half of the reference's build.
+    """
+    unoptimised, host = {"opt-level": 0}, target.tvm.host
+    if target.is_gpu and (host is None or host.kind.name == "llvm"):
+        settings = {"kind": "llvm"} if host is None else dict(host.export())
+        return replace(target, attributes={**target.attributes, "host": settings | unoptimised})
+    work = workload.operations + sum(parameter.elements for parameter in workload.parameters)
+    is_counted = workload.operations > 0 and not ir.find_all(workload.func.body, tirx.While)
+    if target.kind == "llvm" and is_counted and work <= _LITTLE_WORK:
+        return replace(target, attributes={**target.attributes, **unoptimised})
+    return target
 
 
 def mismatch_name(parameter: Parameter) -> str:
