@@ -1,7 +1,6 @@
-import ctypes
+from cuda.bindings import nvrtc
 
-import pytest
-
+from tests.conftest import lacking
 from tunespace.backends.cuda.compiling import compile_cubin
 from tunespace.backends.cuda.nvrtc import try_cubin
 
@@ -10,9 +9,9 @@ KERNEL = 'extern "C" __global__ void add_one(float* x) { x[threadIdx.x] += 1; }'
 
 def test_a_plain_kernel_needs_no_nvcc_where_there_is_nvrtc(nvcc):
     try:
-        ctypes.CDLL("libnvrtc.so.13")
-    except OSError:
-        pytest.skip("needs NVRTC")
+        nvrtc.nvrtcVersion()
+    except RuntimeError:
+        lacking("NVRTC")
     cubin = try_cubin(KERNEL, "sm_90a", [], nvcc)
     assert cubin.startswith(b"\x7fELF")
     assert b"add_one" in cubin
