@@ -46,7 +46,8 @@ def test_first_party_plugins_conform(nvcc, torch, plugin, workloads, target):
     depthwise = lambda x, w: torch.conv2d(x, w, padding=1, groups=8), (1, 8, 9, 16), (8, 1, 3, 3)
     scatter = lambda x, at, new: x.index_add(0, at, new), (9, 8), ((600,), torch.int64), (600, 8)
     scan = lambda x: x.cumsum(-1), (16, 20)
-    programs = {"cpu_tiling": [depthwise, scan, scatter], "simt_tiling": [depthwise, scatter]}.get(plugin, [])
+    sort = lambda x: x.argsort(-1), (3, 50)
+    programs = {"cpu_tiling": [depthwise, scan, scatter], "simt_tiling": [depthwise, scatter, sort]}.get(plugin, [])
     kernels = [kernel for program in programs for kernel in workloads_of(*program, dtype=torch.float32)]
     check_plugin(plugin, [*workloads, *kernels], target, samples=2)
 

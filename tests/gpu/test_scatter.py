@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from tests.support.candidates import kernel_of
-from tests.support.scatters import CASES, scatter_of
+from tests.support.scatters import CASES, WHOLE_ROWS, scatter_of
 
 
-@pytest.mark.parametrize("suffix", ["scatter", "sorted-scatter"])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    ("name", "suffix"), [*((name, "scatter") for name in WHOLE_ROWS), *((name, "sorted-scatter") for name in CASES)]
+)
 def test_it_gives_the_bits_of_a_serial_loop(gpu, name, suffix):
     workload, family, arguments, expected = scatter_of(name, gpu, suffix)
     ranked = [knobs for _, knobs in family.table.ranked]

@@ -9,7 +9,7 @@ import torch
 import tunespace as ts
 from tests.support.candidates import kernel_of
 from tests.support.cuda_emulation import emulate
-from tests.support.scatters import CASES, scatter_of
+from tests.support.scatters import CASES, WHOLE_ROWS, scatter_of
 from tests.support.streams import workloads_of
 from tunespace.kit.streaming.algebra.values import Tensor
 from tunespace.search.kinds import bind_family
@@ -22,14 +22,14 @@ def space():
     return ts.resolve("nvidia/nvidia-h100", only=["ordered-scatter", "sorted-scatter"])
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", WHOLE_ROWS)
 def test_it_gives_the_bits_of_a_serial_loop(tmp_path, space, name):
     workload, family, arguments, expected = scatter_of(name, space)
     config = ScatterConfig(family._match, space.target, threads=128, width=4, parts=4)
     tensors = [Tensor(f"parameter{n}", each.dtype, each.shape) for n, each in enumerate(workload.parameters)]
     sizes = {"blocks": config.blocks, "threads": config.threads, "cluster": 1, "shared_bytes": config.shared_bytes}
-    kernel = SimpleNamespace(name="scatter", source=config.source(), tensors=tensors, scalars=[], **sizes)
-    (results,) = emulate(tmp_path, [[kernel]], arguments)
+    kernel = SimpleNamespace(name="scatter", tensors=tensors, scalars=[], **sizes)
+    (results,) = emulate(tmp_path, [[kernel]], arguments, source=config.source())
     np.testing.assert_array_equal(results[-1], expected)
 
 
@@ -40,17 +40,15 @@ def test_so_does_sorting_the_updates(tmp_path, space, name):
     tensors = [Tensor(f"parameter{n}", each.dtype, each.shape) for n, each in enumerate(workload.parameters)]
     common = {"tensors": [Tensor("lists", "int32", (config.scratch_words,)), *tensors], "scalars": []}
     common |= {"threads": config.threads, "cluster": 1, "shared_bytes": 0}
-    wrapper = "template <class... A> void {0}_alone(void* shared, A... arguments) {{ {0}(arguments...); }}"
-    kernels = [
-        SimpleNamespace(name=f"{launch}_alone", source=config.source() + wrapper.format(launch), blocks=count, **common)
-        for launch, count in config.launches.items()
-    ]
-    (results,) = emulate(tmp_path, [kernels], arguments)
+    kernels = [SimpleNamespace(name=f"emulated_{run}", blocks=n, **common) for run, n in config.launches.items()]
+    without_shared_memory = "template <class... A> void emulated_{0}(void*, A... others) {{ {0}(others...); }}"
+    source = "\n".join([config.source(), *map(without_shared_memory.format, config.launches)])
+    (results,) = emulate(tmp_path, [kernels], arguments, source=source)
     np.testing.assert_array_equal(results[-1], expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", WHOLE_ROWS)
 def test_so_does_every_setting_on_a_cpu(name, dtype):
     space = ts.resolve("host -num-cores 2", only="cpu-scatter")
     workload, family, arguments, expected = scatter_of(name, space, dtype=dtype)
@@ -60,7 +58,7 @@ def test_so_does_every_setting_on_a_cpu(name, dtype):
         np.testing.assert_array_equal(arguments[-1], expected)
 
 
-def test_a_destination_for_each_element_is_declined(space):
+def test_a_destination_for_each_element_is_declined_by_the_rule_for_rows(space):
     shapes = (9, 5), ((4, 5), torch.int64), (4, 5)
     workloads = workloads_of(lambda x, at, new: x.scatter(0, at, new), *shapes)
     (workload,) = [each for each in workloads if "scatter" in each.name]

@@ -25,7 +25,9 @@ CASES = {
         ((900,), _INDEX),
         ((900,), _INDEX),
     ),
+    "elements": (lambda x, at, new: x.scatter_add(1, at, new), np.add, (2, 50, 3), ((2, 600, 3), _INDEX), (2, 600, 3)),
 }
+WHOLE_ROWS = [name for name in CASES if name != "elements"]
 
 
 def scatter_of(name, space, suffix="scatter", dtype=torch.float16):
@@ -42,7 +44,7 @@ def scatter_of(name, space, suffix="scatter", dtype=torch.float16):
         given = [updates := rng.normal(size=others[0].shape).astype(others[0].dtype)]
     expected = x.astype(result.dtype)
     for outer, step in np.ndindex(updates.shape[:2]):
-        row = outer, at[outer % len(at), step, 0]
+        row = outer, at[outer % len(at), step], np.arange(x.shape[2])
         expected[row] = combine(expected[row], updates[outer, step])
     (family,) = [each for each in space.families if each.name.endswith(f"/{suffix}")]
     return workload, bind_family(family, workload.func), [x, at, *given, np.zeros_like(expected)], expected

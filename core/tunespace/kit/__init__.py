@@ -50,6 +50,7 @@ from tunespace.kit.phases import Phase, phases_along, spaced_slides, split_phase
 from tunespace.kit.resources import check_resources, resident_blocks
 from tunespace.kit.sampling import choose, common_tile, fit_levels, sketch_each, tile_sizes
 from tunespace.kit.scatters import ScatterProblem, find_scatter
+from tunespace.kit.sorts import SORT_ANNOTATION
 from tunespace.kit.standalone import StandaloneRunner
 from tunespace.kit.stock import TvmMutator, TvmPostproc, TvmRule, tune_context
 from tunespace.kit.streaming.rule import StreamingRule
@@ -62,6 +63,7 @@ from tunespace.toolchain.tools import run_tool
 
 # fmt: off
 __all__ = [
+    "SORT_ANNOTATION",
     "Axes",
     "Axis",
     "Config",

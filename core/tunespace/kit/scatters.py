@@ -30,9 +30,13 @@ class ScatterProblem:
     updated: Expr
     """The element after an update. Its only loads of `result` are of that element, before the update."""
 
+    @property
+    def moves_rows(self) -> bool:
+        """Whether all the elements of an update go to one row. Otherwise each has a destination of its own."""
+        return ir.shape_of(self.result)[2] == 1 or self.inner not in ir.variables(self.destination)
+
 
 def find_scatter(func: tirx.PrimFunc) -> ScatterProblem | Declined:
-    """Read a function as a scatter in which all the elements of an update go to one row."""
     blocks = [block for block in ir.blocks_of(func) if not block.same_as(func.body.block)]
     loops = ir.statements(blocks[0].body) if len(blocks) == 1 else []
     if len(loops) != 2 or not all(map(_is_a_loop_of_one_store, loops)) or not _runs_everywhere(func, blocks[0]):
@@ -50,8 +54,6 @@ def find_scatter(func: tirx.PrimFunc) -> ScatterProblem | Declined:
     reads_too_soon = any(load.source.same_as(result) for load in ir.loads([fill.value, destination]))
     if not structural_equal([outer, inner], [own[0], own[2]]) or not is_current or reads_too_soon:
         return _NO_SCATTER
-    if extents[2] != 1 and own[2] in ir.variables(destination):
-        return Declined("has a destination for each element, so its columns are independent already")
     tensors = [parameter for parameter in parameters if ir.is_buffer(parameter)]
     if (
         any(each.strides or prod(ir.shape_of(each)) > _MOST_ELEMENTS for each in tensors)

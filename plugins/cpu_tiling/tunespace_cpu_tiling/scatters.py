@@ -77,8 +77,11 @@ class RowScatters(KernelRule[ScatterProblem]):
         return target.is_cpu or Declined("needs a CPU")
 
     def match(self, func: tirx.PrimFunc, context: Context) -> ScatterProblem | Declined:
-        refusal = check_buffers(filter(ir.is_buffer, func.params))
-        return refusal if isinstance(refusal, Declined) else find_scatter(func)
+        if isinstance(refusal := check_buffers(filter(ir.is_buffer, func.params)), Declined):
+            return refusal
+        if isinstance(problem := find_scatter(func), Declined) or problem.moves_rows:
+            return problem
+        return Declined("has a destination for each element, so its columns are independent already")
 
     def knobs(self, match: ScatterProblem, context: Context) -> KnobSpace:
         length, cores = ir.shape_of(match.result)[1], context.target.cores

@@ -6,6 +6,7 @@ from tunespace_simt_tiling.direct import DirectBinding
 from tunespace_simt_tiling.gemm import RegisterGemm
 from tunespace_simt_tiling.moves import VectorMoves
 from tunespace_simt_tiling.scatter import OrderedScatter, SortedScatter
+from tunespace_simt_tiling.sort import MergeSort
 from tunespace_simt_tiling.tiling import SharedTiling
 
 TUNESPACE_API = 1
@@ -21,4 +22,5 @@ def tunespace_rules() -> list[Rule]:
         Depthwise(),
         OrderedScatter(),
         SortedScatter(),
+        MergeSort(),
     ]

@@ -13,7 +13,7 @@ from tvm.ir import Expr, Range, Var
 
 from tunespace.graph.lowering.elements import Elements, Indices
 from tunespace.graph.lowering.scalars import SizeVariables, apply_elementwise, converted, index
-from tunespace.kit import ir, ops
+from tunespace.kit import SORT_ANNOTATION, ir, ops
 
 _COMBINATIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
@@ -44,7 +44,8 @@ def serial_function(value: ops.Value, parameters: Sequence[ops.Value], variables
     # The block reads its own row of the output too. Saying so would stop TVM from running rows side by side.
     reads = [tirx.BufferRegion(each, [Range(index(0), size) for size in each.shape]) for each in buffers.values()]
     axes = [tirx.IterVar(Range(index(0), out.shape[axis]), var, tirx.IterVar.DataPar) for axis, var in rows.items()]
-    block = s_tir.SBlock(axes, reads, [tirx.BufferRegion(out, own)], value.op.name, body, alloc_buffers=locals_)
+    writes, marks = [tirx.BufferRegion(out, own)], {SORT_ANNOTATION: index(1)} if value.op.name == "argsort" else {}
+    block = s_tir.SBlock(axes, reads, writes, value.op.name, body, alloc_buffers=locals_, annotations=marks)
     loop_vars = [Var(f"i{axis}", "int64") for axis in rows]
     nest: tirx.Stmt = s_tir.SBlockRealize(loop_vars, True, block)
     for var, axis in reversed(list(zip(loop_vars, rows, strict=True))):

@@ -72,7 +72,9 @@ class OrderedScatter(KernelRule[Scatter]):
         return target.kind == "cuda" or Declined("needs a cuda target")
 
     def match(self, func: tirx.PrimFunc, context: Context) -> Scatter | Declined:
-        return read_scatter(func)
+        if isinstance(problem := read_scatter(func), Declined) or problem.moves_rows:
+            return problem
+        return Declined("has a destination for each element")
 
     def knobs(self, match: Scatter, context: Context) -> KnobSpace:
         (outer, length, inner), cores = match.shape, context.target.cores

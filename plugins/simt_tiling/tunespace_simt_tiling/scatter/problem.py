@@ -9,12 +9,7 @@ from tvm.ir import Expr, TensorLoad, Var
 
 from tunespace.api import Declined
 from tunespace.kit import cuda, find_scatter, ir
-
-_AWAIT_EARLIER_KERNELS = """#if __CUDA_ARCH__ >= 900
-#define AWAIT_EARLIER_KERNELS asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory")
-#else
-#define AWAIT_EARLIER_KERNELS
-#endif"""
+from tunespace_simt_tiling.sources import source_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +19,7 @@ class Scatter:
     parameters: list[Var]
     result: Var
     updates: int
+    moves_rows: bool
     start: str
     """The element in row `step`, before any update."""
     destination: str
@@ -36,6 +32,11 @@ class Scatter:
     def shape(self) -> tuple[int, ...]:
         return ir.shape_of(self.result)
 
+    @property
+    def columns(self) -> int:
+        """The destinations of one update."""
+        return 1 if self.moves_rows else self.shape[2]
+
     def source(self, constants: Mapping[str, int], file: str, calls: Mapping[str, str]) -> str:
         """The kernels in one of this package's files, after the constants and the `Problem` that they use.
 
@@ -46,15 +47,9 @@ class Scatter:
         given = ", ".join(f"{'void*' if name.endswith('*') else name} p{n}" for n, name in enumerate(types))
         fields = ", ".join(f"({name})p{n}" for n, name in enumerate(types))
         place = "int64_t outer, int64_t step, int64_t inner"
-        lines = [
-            "#ifndef TUNESPACE_SCATTER  // TVM repeats this text for each launch",
-            "#define TUNESPACE_SCATTER",
-            "#include <stdint.h>",
+        definitions = [
             *(f"#include <{header}>" for header in sorted({cuda.HEADERS[x] for x in self.dtypes & {*cuda.HEADERS}})),
-            "#define DEVICE __device__ __forceinline__",
             cuda.HELPERS,
-            _AWAIT_EARLIER_KERNELS,
-            *(f"constexpr int {name} = {value};" for name, value in constants.items()),
             f"using Element = {cuda.storage_type(ir.dtype_of(self.result))};",
             "struct Problem {",
             *(f"  {name} p{position};" for position, name in enumerate(types)),
@@ -65,15 +60,9 @@ class Scatter:
             "};",
             files(__package__).joinpath(file).read_text(encoding="utf-8"),
         ]
-        for name, call in calls.items():
-            lines += [
-                f"DEVICE void {name}(void* memory, {given}) {{",
-                "  AWAIT_EARLIER_KERNELS;",
-                f"  const Problem problem = {{{fields}}};",
-                f"  {call};",
-                "}",
-            ]
-        return "\n".join([*lines, "#endif\n"])
+        start = f"const Problem problem = {{{fields}}}"
+        launched = {f"{name}(void* memory, {given})": f"{start}; {call}" for name, call in calls.items()}
+        return source_of(constants, definitions, launched)
 
 
 def read_scatter(func: tirx.PrimFunc) -> Scatter | Declined:
@@ -94,4 +83,4 @@ def read_scatter(func: tirx.PrimFunc) -> Scatter | Declined:
         texts = text(found.start), text(found.destination), text(found.updated)
     except cuda.Unsupported as error:
         return Declined(f"uses {error}, which has no translation to CUDA here")
-    return Scatter(list(found.parameters), result, found.updates, *texts, ir.types_in(func))
+    return Scatter(list(found.parameters), result, found.updates, found.moves_rows, *texts, ir.types_in(func))

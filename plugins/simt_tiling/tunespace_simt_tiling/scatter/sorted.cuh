@@ -1,7 +1,8 @@
 // Five small kernels list each row's updates in their order, and a sixth applies the lists.
 // Atomic additions decide only where an entry waits to be sorted, so they cannot change the result.
+// A row has one list, whose entries move all its elements, or else a list for each of its COLUMNS.
 
-constexpr int LISTS = OUTER * LENGTH, ENTRIES = OUTER * UPDATES;
+constexpr int LISTS = OUTER * LENGTH * COLUMNS, ENTRIES = OUTER * UPDATES * COLUMNS;
 
 struct Lists {
   int counts[LISTS], begins[LISTS], taken;
@@ -13,7 +14,8 @@ static_assert(sizeof(Lists) == SCRATCH_WORDS * sizeof(int));
 DEVICE int thread_number() { return blockIdx.x * THREADS + threadIdx.x; }
 
 DEVICE int list_of(const Problem& problem, int entry) {
-  return entry / UPDATES * LENGTH + problem.destination(entry / UPDATES, entry % UPDATES, 0);
+  const int outer = entry / (UPDATES * COLUMNS), column = entry % COLUMNS;
+  return (outer * LENGTH + problem.destination(outer, entry / COLUMNS % UPDATES, column)) * COLUMNS + column;
 }
 
 DEVICE void clear_counts(Lists& lists, const Problem&) {
@@ -50,19 +52,22 @@ DEVICE void sort_lists(Lists& lists, const Problem& problem) {
   int place = begin;
 #pragma unroll 8
   for (int other = begin; other < end; ++other) place += lists.unsorted[other] < entry;
-  lists.sorted[place] = entry % UPDATES;
+  lists.sorted[place] = entry / COLUMNS % UPDATES;
 }
 
 // WIDTH threads share a stretch of a row, which stays in their registers until all its updates are in.
 DEVICE void apply_lists(Lists& lists, const Problem& problem) {
   const int stretch = blockIdx.x * (THREADS / WIDTH) + threadIdx.x / WIDTH, list = stretch / STRETCHES;
   if (list >= LISTS) return;
-  const int outer = list / LENGTH, first = stretch % STRETCHES * WIDTH * AT_ONCE + threadIdx.x % WIDTH;
+  const int outer = list / (LENGTH * COLUMNS), row = list / COLUMNS % LENGTH;
+  const int first = stretch % STRETCHES * WIDTH * AT_ONCE + threadIdx.x % WIDTH;
   const int begin = lists.begins[list], end = begin + lists.counts[list];
-  const auto column = [&](int i) { return INNER % (WIDTH * AT_ONCE) ? min(first + i * WIDTH, INNER - 1) : first + i * WIDTH; };
+  const auto column = [&](int i) {
+    return list % COLUMNS + (MOVED % (WIDTH * AT_ONCE) ? min(first + i * WIDTH, MOVED - 1) : first + i * WIDTH);
+  };
   Element values[AT_ONCE];
 #pragma unroll
-  for (int i = 0; i < AT_ONCE; ++i) values[i] = problem.start(outer, list % LENGTH, column(i));
+  for (int i = 0; i < AT_ONCE; ++i) values[i] = problem.start(outer, row, column(i));
 #pragma unroll 4
   for (int place = begin; place < end; ++place) {
     const int step = lists.sorted[place];
@@ -71,5 +76,5 @@ DEVICE void apply_lists(Lists& lists, const Problem& problem) {
   }
 #pragma unroll
   for (int i = 0; i < AT_ONCE; ++i)
-    if (first + i * WIDTH < INNER) problem.result()[list * INNER + first + i * WIDTH] = values[i];
+    if (first + i * WIDTH < MOVED) problem.result()[list * MOVED + first + i * WIDTH] = values[i];
 }

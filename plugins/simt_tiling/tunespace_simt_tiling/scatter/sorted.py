@@ -28,15 +28,20 @@ class SortedConfig(Config[Scatter]):
 
     @property
     def lists(self) -> int:
-        return self.problem.shape[0] * self.problem.shape[1]
+        return self.problem.shape[0] * self.problem.shape[1] * self.problem.columns
 
     @property
     def entries(self) -> int:
-        return self.problem.shape[0] * self.problem.updates
+        return self.problem.shape[0] * self.problem.updates * self.problem.columns
+
+    @property
+    def moved(self) -> int:
+        """The elements that one entry of a list updates."""
+        return self.problem.shape[2] // self.problem.columns
 
     @property
     def stretches(self) -> int:
-        return -(-self.problem.shape[2] // (self.width * self.at_once))
+        return -(-self.moved // (self.width * self.at_once))
 
     @property
     def scratch_words(self) -> int:
@@ -58,17 +63,18 @@ class SortedConfig(Config[Scatter]):
     def check(self) -> bool | Declined:
         if self.threads > self.target.max_threads:
             return Declined("the block is larger than the card allows")
-        return self.width * self.at_once < 2 * self.problem.shape[2] or Declined("half of each stretch would be empty")
+        return self.width * self.at_once < 2 * self.moved or Declined("half of each stretch would be empty")
 
     def cost(self) -> float:
         """The steps of all threads, where narrow stretches waste memory and too few threads leave the card idle."""
         threads = self.lists * self.stretches * self.width
-        waste = max(1, min(self.problem.shape[2], _SECTOR_ELEMENTS) / self.width) + 1 - self.width / _WARP_ELEMENTS
+        waste = max(1, min(self.moved, _SECTOR_ELEMENTS) / self.width) + 1 - self.width / _WARP_ELEMENTS
         return max(threads, self.target.cores * 1024) * (_ENTRY_STEPS + self.at_once * waste)
 
     def source(self) -> str:
-        (outer, length, inner), problem = self.problem.shape, self.problem
-        constants = {"OUTER": outer, "LENGTH": length, "INNER": inner, "UPDATES": problem.updates}
+        (outer, length, _), problem = self.problem.shape, self.problem
+        constants = {"OUTER": outer, "LENGTH": length, "UPDATES": problem.updates}
+        constants |= {"COLUMNS": problem.columns, "MOVED": self.moved}
         constants |= {"THREADS": self.threads, "WIDTH": self.width, "AT_ONCE": self.at_once}
         constants |= {"STRETCHES": self.stretches, "SCRATCH_WORDS": self.scratch_words}
         calls = {name: f"{name.removeprefix('run_')}(*(Lists*)memory, problem)" for name in self.launches}
@@ -94,7 +100,8 @@ class SortedScatter(KernelRule[Scatter]):
         (outer, length, _), updates = problem.shape, problem.updates
         if updates < _FEWEST_UPDATES:
             return Declined(f"has fewer than {_FEWEST_UPDATES} updates, which are not worth sorting")
-        if outer * max(updates, length) > _MOST_ENTRIES or outer * updates * (updates / length) > _MOST_COMPARISONS:
+        lines = outer * problem.columns
+        if lines * max(updates, length) > _MOST_ENTRIES or lines * updates * (updates / length) > _MOST_COMPARISONS:
             return Declined("has too many rows, or too many updates for each, to sort them quickly")
         return problem
 
