@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from tests.support.streams import workloads_of
 from tunespace.search.kinds import bind_family
@@ -25,6 +26,13 @@ CASES = {
         ((900,), _INDEX),
         ((900,), _INDEX),
     ),
+    "padded rows": (
+        lambda x, at, new: x.index_add(0, at, F.pad(new, (3, 2))),
+        np.add,
+        (20, 13),
+        ((700,), _INDEX),
+        (700, 8),
+    ),
     "elements": (lambda x, at, new: x.scatter_add(1, at, new), np.add, (2, 50, 3), ((2, 600, 3), _INDEX), (2, 600, 3)),
 }
 WHOLE_ROWS = [name for name in CASES if name != "elements"]
@@ -42,6 +50,8 @@ def scatter_of(name, space, suffix="scatter", dtype=torch.float16):
         updates = x[:, given[1]]
     else:
         given = [updates := rng.normal(size=others[0].shape).astype(others[0].dtype)]
+    if name == "padded rows":
+        updates = np.pad(updates[None], [(0, 0), (0, 0), (3, 2)])
     expected = x.astype(result.dtype)
     for outer, step in np.ndindex(updates.shape[:2]):
         row = outer, at[outer % len(at), step], np.arange(x.shape[2])

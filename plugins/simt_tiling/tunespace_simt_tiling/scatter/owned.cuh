@@ -26,7 +26,8 @@ DEVICE void update_row(Element* row, const Problem& problem, int outer, int step
     Element values[AT_ONCE];  // all are loaded before any is stored, so that the loads overlap
 #pragma unroll
     for (int i = 0; i < AT_ONCE; ++i)
-      if (const int inner = first + i * WIDTH; inner < INNER) values[i] = problem.updated(outer, step, inner, row[inner]);
+      if (const int inner = first + i * WIDTH; inner < INNER)
+        values[i] = problem.updated(outer, step, inner, problem.load_updated(outer, step, inner), row[inner]);
 #pragma unroll
     for (int i = 0; i < AT_ONCE; ++i)
       if (const int inner = first + i * WIDTH; inner < INNER) row[inner] = values[i];
@@ -38,8 +39,10 @@ DEVICE void fill_rows(Element* own, const Problem& problem, int outer, int first
     Element values[TURNS];
 #pragma unroll
     for (int i = 0; i < TURNS; ++i)
-      if (const int at = first + i * THREADS; at < rows * INNER)
-        values[i] = problem.start(outer, first_row + at / INNER, at % INNER);
+      if (const int at = first + i * THREADS; at < rows * INNER) {
+        const int row = first_row + at / INNER, inner = at % INNER;
+        values[i] = problem.start(outer, row, inner, problem.load_start(outer, row, inner));
+      }
 #pragma unroll
     for (int i = 0; i < TURNS; ++i)
       if (const int at = first + i * THREADS; at < rows * INNER) own[at] = values[i];

@@ -56,25 +56,30 @@ DEVICE void sort_lists(Lists& lists, const Problem& problem) {
 }
 
 // WIDTH threads share a stretch of a row, which stays in their registers until all its updates are in.
+// Each has AT_ONCE neighbouring elements, so that the compiler can move them as one vector.
 DEVICE void apply_lists(Lists& lists, const Problem& problem) {
   const int stretch = blockIdx.x * (THREADS / WIDTH) + threadIdx.x / WIDTH, list = stretch / STRETCHES;
-  if (list >= LISTS) return;
+  const int first = (stretch % STRETCHES * WIDTH + threadIdx.x % WIDTH) * AT_ONCE;
+  if (list >= LISTS || first >= MOVED) return;
   const int outer = list / (LENGTH * COLUMNS), row = list / COLUMNS % LENGTH;
-  const int first = stretch % STRETCHES * WIDTH * AT_ONCE + threadIdx.x % WIDTH;
   const int begin = lists.begins[list], end = begin + lists.counts[list];
-  const auto column = [&](int i) {
-    return list % COLUMNS + (MOVED % (WIDTH * AT_ONCE) ? min(first + i * WIDTH, MOVED - 1) : first + i * WIDTH);
-  };
+  const auto column = [&](int i) { return list % COLUMNS + (MOVED % AT_ONCE ? min(first + i, MOVED - 1) : first + i); };
   Element values[AT_ONCE];
+  Problem::StartLoads starts[AT_ONCE];
 #pragma unroll
-  for (int i = 0; i < AT_ONCE; ++i) values[i] = problem.start(outer, row, column(i));
+  for (int i = 0; i < AT_ONCE; ++i) starts[i] = problem.load_start(outer, row, column(i));
+#pragma unroll
+  for (int i = 0; i < AT_ONCE; ++i) values[i] = problem.start(outer, row, column(i), starts[i]);
 #pragma unroll 4
   for (int place = begin; place < end; ++place) {
     const int step = lists.sorted[place];
+    Problem::UpdatedLoads updates[AT_ONCE];
 #pragma unroll
-    for (int i = 0; i < AT_ONCE; ++i) values[i] = problem.updated(outer, step, column(i), values[i]);
+    for (int i = 0; i < AT_ONCE; ++i) updates[i] = problem.load_updated(outer, step, column(i));
+#pragma unroll
+    for (int i = 0; i < AT_ONCE; ++i) values[i] = problem.updated(outer, step, column(i), updates[i], values[i]);
   }
 #pragma unroll
   for (int i = 0; i < AT_ONCE; ++i)
-    if (first + i * WIDTH < MOVED) problem.result()[list * MOVED + first + i * WIDTH] = values[i];
+    if (MOVED % AT_ONCE == 0 || first + i < MOVED) problem.result()[list * MOVED + first + i] = values[i];
 }

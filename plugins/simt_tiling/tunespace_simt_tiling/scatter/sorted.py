@@ -1,6 +1,7 @@
 """The rule for many updates: they are sorted by their rows first, and then every row is written once."""
 
 from dataclasses import dataclass
+from math import log2
 
 import tvm
 import tvm.tirx.script.builder as T
@@ -14,7 +15,8 @@ from tunespace_simt_tiling.scatter.problem import Scatter, read_scatter
 _FEWEST_UPDATES = 512  # fewer do not repay six launches
 _MOST_ENTRIES = 2**28  # of the lists, and the most lists, so that the scratch memory has fewer than 2**31 words
 _MOST_COMPARISONS = 2**35  # in sorting evenly spread updates; a card makes this many in a few milliseconds
-_SECTOR_ELEMENTS, _WARP_ELEMENTS = 8, 32
+_WARP = 32
+_WAIT_PER_DOUBLING = 0.2  # of the lists that share a warp
 _ENTRY_STEPS = 3  # the cost of reading an entry of a list, in updates of one element
 
 
@@ -66,10 +68,10 @@ class SortedConfig(Config[Scatter]):
         return self.width * self.at_once < 2 * self.moved or Declined("half of each stretch would be empty")
 
     def cost(self) -> float:
-        """The steps of all threads, where narrow stretches waste memory and too few threads leave the card idle."""
+        """The steps of all threads. A warp waits for the longest of its lists, and few threads leave the card idle."""
         threads = self.lists * self.stretches * self.width
-        waste = max(1, min(self.moved, _SECTOR_ELEMENTS) / self.width) + 1 - self.width / _WARP_ELEMENTS
-        return max(threads, self.target.cores * 1024) * (_ENTRY_STEPS + self.at_once * waste)
+        waiting = 1 + log2(_WARP / self.width) * _WAIT_PER_DOUBLING
+        return max(threads, self.target.cores * 1024) * (_ENTRY_STEPS + self.at_once) * waiting
 
     def source(self) -> str:
         (outer, length, _), problem = self.problem.shape, self.problem
@@ -77,7 +79,7 @@ class SortedConfig(Config[Scatter]):
         constants |= {"COLUMNS": problem.columns, "MOVED": self.moved}
         constants |= {"THREADS": self.threads, "WIDTH": self.width, "AT_ONCE": self.at_once}
         constants |= {"STRETCHES": self.stretches, "SCRATCH_WORDS": self.scratch_words}
-        calls = {name: f"{name.removeprefix('run_')}(*(Lists*)memory, problem)" for name in self.launches}
+        calls = {name: f"{name.removeprefix('run_')}(*tensor_at<Lists>(memory), problem)" for name in self.launches}
         return problem.source(constants, "sorted.cuh", calls)
 
 

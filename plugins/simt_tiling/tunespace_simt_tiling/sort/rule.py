@@ -103,10 +103,11 @@ class SortConfig(Config[Sort]):
             f"#define ENTRY {'PackedEntry' if self.problem.is_packed else 'WideEntry'}",
             files(__package__).joinpath("kernel.cuh").read_text(encoding="utf-8"),
         ]
-        halves = "(Entry*)scratch", "(Entry*)scratch + ROWS * LENGTH"
-        bodies = [f"sort_tile((Entry*)shared, (Key*)keys, (int64_t*)positions, {halves[0]})"]
+        halves = "tensor_at<Entry>(scratch)", "tensor_at<Entry>(scratch) + ROWS * LENGTH"
+        positions = "tensor_at<int64_t>(positions)"
+        bodies = [f"sort_tile((Entry*)shared, tensor_at<Key>(keys), {positions}, {halves[0]})"]
         for level, run in enumerate(self.runs):
-            bodies.append(f"merge_runs<{run}>({halves[level % 2]}, {halves[1 - level % 2]}, (int64_t*)positions)")
+            bodies.append(f"merge_runs<{run}>({halves[level % 2]}, {halves[1 - level % 2]}, {positions})")
         heads = (f"{name}(void* shared, void* keys, void* positions, void* scratch)" for name in self.launches)
         return source_of(constants, definitions, dict(zip(heads, bodies, strict=True)))
 
