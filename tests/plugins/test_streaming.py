@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+import torch.nn.functional as F
 from tvm import te, tirx, topi
 from tvm.s_tir.meta_schedule.testing.te_workload import create_te_workload
 from tvm.script import tirx as T
@@ -46,6 +47,25 @@ def test_programs(tmp_path, name):
 @pytest.mark.parametrize("seed", [*range(4), *map(rarely, range(4, 200))])
 def test_random_functions(tmp_path, seed):
     assert_right(tmp_path, random_workload(seed), 5, seed)
+
+
+@pytest.mark.parametrize("name", ["resize", *map(rarely, ["resize by three", "pixel shuffle", "pixel unshuffle"])])
+def test_tiles_that_hold_short_axes_whole(tmp_path, name):
+    (workload,) = streams.workloads_of(*streams.PROGRAMS[name])
+    family = streams.family_for(workload)
+    by_tile = {knobs["tile"]: knobs for _, knobs in family.table.ranked if knobs["tile"].count("=") > 2}
+    settings = list(by_tile.values())[:: max(1, len(by_tile) // 4)]
+    assert settings
+    arguments, expected = streams.expected_for(workload)
+    results = emulate(tmp_path, [streams.kernels_of(family, knobs) for knobs in settings], arguments)
+    for knobs, got in zip(settings, results, strict=True):
+        streams.assert_same(got, expected, str(knobs))
+
+
+def test_a_pixel_shuffle_from_channels_last_moves_in_128_bits():
+    (workload,) = streams.workloads_of(lambda x: F.pixel_shuffle(x.permute(0, 3, 1, 2), 2), (8, 64, 64, 128))
+    (kernel,) = first_kernels(streams.family_for(workload))
+    assert set(re.findall(r"= load_vector<(\d+)", kernel.source.rpartition("stream0")[2])) == {"8"}
 
 
 def with_special_rows(arguments):

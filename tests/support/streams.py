@@ -62,6 +62,8 @@ PROGRAMS = {
     "misaligned join": (lambda x, y: torch.cat([x[:, 1:], y], 1), (7, 61), (7, 11)),
     "join of activations": (lambda *parts: torch.cat([F.silu(x) for x in parts], 1), (5, 16), (5, 8), (5, 27)),
     "pixel shuffle": (lambda x: F.pixel_shuffle(x, 2), (2, 8, 6, 16)),
+    "pixel unshuffle": (lambda x: F.pixel_unshuffle(x, 3).permute(0, 2, 3, 1).contiguous(), (2, 5, 9, 33)),
+    "resize by three": (lambda x: F.interpolate(x, scale_factor=3, mode="bilinear"), (3, 2, 5, 21)),
     "resize": (lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"), (2, 5, 6, 12)),
     "max pool": (lambda x: F.max_pool2d(x, 3, 2, 1), (2, 3, 14, 32)),
     "last channels pool": (_last_channels_pool, (2, 9, 9, 16)),

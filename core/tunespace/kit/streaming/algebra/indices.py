@@ -149,6 +149,17 @@ def extreme(operation: str, a: Node, b: Node) -> Node:
     return make(operation, INDEX, [a, b], None, pick(a.low, b.low), pick(a.high, b.high))
 
 
+def unclamped(index: Node) -> Node:
+    """An index as it is away from the ends of its axes, where no constant bounds it."""
+
+    def inner(atom: Node) -> Node:
+        moving = [operand for operand in atom.operands if operand.low != operand.high]
+        return unclamped(moving[0]) if atom.operation in ("Min", "Max") and len(moving) == 1 else atom
+
+    terms, offset = terms_of(index)
+    return linear([(inner(atom), factor) for atom, factor in terms.items()], offset)
+
+
 def nonnegative(index: Node) -> Node:
     """The condition `index >= 0`."""
     if index.low >= 0 or index.high < 0:

@@ -9,7 +9,7 @@ from math import gcd
 from tunespace.api import Target
 from tunespace.kit import ir
 from tunespace.kit.streaming.algebra.nodes import Node, loads_in
-from tunespace.kit.streaming.layouts.accesses import VECTOR_BYTES, axis_order, bytes_moved, largest_first
+from tunespace.kit.streaming.layouts.accesses import VECTOR_BYTES, Access, axis_order, bytes_moved, largest_first
 from tunespace.kit.streaming.layouts.cost import cycles, small_launch_cycles
 from tunespace.kit.streaming.layouts.geometry import WARP, Geometry, Layout, Tile, tiling_of
 from tunespace.kit.streaming.planning.launches import Launch, Pass
@@ -100,14 +100,42 @@ def _sizes_along(each: Node, longest: int) -> list[int]:
     ] + [each.extent]
 
 
+def _large_accesses(launch: Launch) -> list[Access]:
+    return [access for access in largest_first(launch) if access.bytes * 16 >= bytes_moved(launch)]
+
+
+def _interleaved_axes(launch: Launch) -> list[Node]:
+    """The very short axes that lie within a vector, as the two of a pixel shuffle do, if a large tensor has any."""
+    longest = _vector_length(launch)
+    short = [each for each in launch.rows if each.extent <= _ALWAYS_WHOLE_AXIS]
+
+    def within_vectors(accesses: list[Access]) -> list[Node]:
+        return [each for each in short if any(access.strides.get(each, longest) < longest for access in accesses)]
+
+    return within_vectors(largest_first(launch)) if within_vectors(_large_accesses(launch)) else []
+
+
 def _own_tiles(launch: Launch) -> Iterator[Tile]:
-    rows = [each for each in axis_order(launch, True) if each in launch.rows]
+    yield from _tiles_around(launch, [])
+    if (whole := _interleaved_axes(launch)) and len(whole) < len(launch.rows):
+        sizes = tuple((each.detail, each.extent) for each in whole)
+        for tile in _tiles_around(launch, whole):
+            if len(tile.sizes) + len(sizes) > 2:  # the others are offered already
+                yield replace(tile, sizes=tile.sizes + sizes)
+
+
+def _tiles_around(launch: Launch, whole: list[Node]) -> Iterator[Tile]:
+    """Tiles along one or two of the rows' axes, other than those that each tile holds `whole`."""
+    rows = [each for each in axis_order(launch, True) if each in launch.rows and each not in whole]
     if not rows:
         yield Tile()
         return
     main, longest, accesses = rows[-1], _vector_length(launch), largest_first(launch)
-    large = [access for access in accesses if access.bytes * 16 >= bytes_moved(launch)]
-    fastest = (min(access.strides, key=access.strides.__getitem__) for access in large if main in access.strides)
+    fastest = (
+        min((each for each in access.strides if each not in whole), key=access.strides.__getitem__)
+        for access in _large_accesses(launch)
+        if main in access.strides
+    )
     transposed = [each for each in fastest if each is not main and each in rows][:1]
     # A second axis pays if the main one is short, if windows overlap, or if some loads are the same all along it.
     is_next_useful = main.extent <= _LONGEST_WHOLE_AXIS or longest_row(launch) > 1

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import ceil, gcd, prod
 
@@ -75,6 +75,7 @@ class _Traffic:
 @lru_cache(maxsize=4096)
 def _traffic(access: Access, tiling: Tiling, sharing: int) -> _Traffic:
     """`sharing` threads of the warp share a row."""
+    access = replace(access, address=indices.unclamped(access.address))  # most tiles are far from any edge
     size, even, rows = access.tensor.element_bytes, access.even_strides, tiling.launch.rows
     box = {
         each: tiling.sizes[each] if each in rows or not tiling.has_own_rows else each.extent for each in access.strides
@@ -86,10 +87,13 @@ def _traffic(access: Access, tiling: Tiling, sharing: int) -> _Traffic:
         for each in moving
         if each in even
     ]
-    uneven = [factor for atom, factor in indices.terms_of(access.address)[0].items() if atom not in even]
-    width = gcd(VECTOR_BYTES, *(step * size for step in (*steps, *uneven)))
+    uneven = {atom: factor for atom, factor in indices.terms_of(access.address)[0].items() if atom not in even}
+    # A quotient of axes that a tile holds whole is a constant at each of its points.
+    fixed = [atom for atom in uneven if not atom.load_depth and atom.variables <= box.keys() - moving]
     sides = [(abs(even[each]) * size, count) for each, count in box.items() if each in even]
-    scattered = prod(count for each, count in box.items() if each not in even)
+    sides += [(abs(uneven.pop(atom)) * size, atom.high - atom.low + 1) for atom in fixed]
+    width = gcd(VECTOR_BYTES, *(step * size for step in (*steps, *uneven.values())))
+    scattered = prod(count for each, count in box.items() if any(each in atom.variables for atom in uneven))
     elements = scattered * min(_footprint(sides, size, size), prod(count for _, count in sides))
     requests = min(elements, scattered * _footprint(sides, size, width))
     extra = 0

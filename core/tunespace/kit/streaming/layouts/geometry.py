@@ -20,7 +20,7 @@ WARP = 32
 @dataclass(frozen=True)
 class Tile:
     sizes: tuple[tuple[str, int], ...] = ()
-    """The names of up to two axes, each with the tile's size along it. The first is the *main* axis."""
+    """The names of some axes, each with the tile's size along it. The first is the *main* axis."""
     side_by_side: int = 0
     """If not 0, only this many neighbouring threads go along the main axis, and the next go along the second."""
 
@@ -118,7 +118,7 @@ class Tiling:
         rows, near = [each for each in self.order if each in self.launch.rows], self.tile.side_by_side
         if not near:
             return [(each, self.counts[each], 1) for each in rows]
-        (main, _), (second, _) = self._tiled
+        (main, _), (second, _) = self._tiled[:2]
         outer = [(each, self.counts[each], 1) for each in rows if each not in (main, second)]
         return [*outer, (main, -(-self.counts[main] // near), near), (second, self.counts[second], 1), (main, near, 1)]
 

@@ -16,7 +16,7 @@ Axes = tuple[Node, ...]
 def strides_in(address: Node) -> dict[Node, float]:
     """About how far an address moves with each axis. A table of positions is taken to count up in ones."""
     strides: dict[Node, float] = {}
-    for atom, factor in indices.terms_of(address)[0].items():
+    for atom, factor in indices.terms_of(indices.unclamped(address))[0].items():
         if atom.operation in ("quotient", "remainder"):
             scale = atom.detail if atom.operation == "quotient" else 1
             inner = {each: stride / scale for each, stride in strides_in(atom.operands[0]).items()}
