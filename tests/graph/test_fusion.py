@@ -1,5 +1,7 @@
 """Which kernels a program is cut into. Each cut is also run, and compared with PyTorch."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -155,6 +157,17 @@ def test_a_product_stores_its_own_type_and_not_the_keys_that_put_it_in_order(dty
 def test_the_keys_of_a_sort_are_made_from_floats_in_memory(kernels, before, after):
     (_, first), *_ = kernels(Program(lambda x: after(before(x))), (6, 20, 12))
     assert [output.dtype for output in outputs_of(first.attributes["result"])] == ["float32"]
+
+
+@pytest.mark.parametrize(("factor", "mode"), [(4, "bilinear"), (3.3, "bilinear"), (3, "nearest")])
+def test_the_tables_of_a_large_resize_take_no_kernels(kernels, factor, mode):
+    assert len(kernels(nn.Upsample(scale_factor=factor, mode=mode), (1, 2, 5, 100))) == 1
+
+
+@pytest.mark.parametrize(("points", "is_transposed"), [(48, True), (16, False)])
+def test_a_grid_sample_of_many_points_gathers_whole_pixels(kernels, points, is_transposed):
+    calls = kernels(Program(partial(F.grid_sample, align_corners=False)), (1, 32, 48, 48), (1, points, points, 2))
+    assert ([(1, 48, 48, 32)] in [output_shapes(kernel) for _, kernel in calls]) == is_transposed
 
 
 def test_a_grid_samples_coordinates_are_computed_once_for_all_channels(kernels):

@@ -44,6 +44,33 @@ def test_folding_never_expands_a_broadcast():
     assert sorted(weight.count for weight in model.program.weights) == [2000, 3000]
 
 
+def gathered_at(positions):
+    text = f"g (float[3,12,2] x) => (float[3,{len(positions)},2] y) {{ y = Gather<axis=1>(x,i) }}"
+    return parsed(text, i=np.array(positions))
+
+
+@pytest.mark.parametrize(
+    ("positions", "is_stretched"),
+    [
+        (np.arange(36) // 3, True),
+        (np.clip((np.arange(24) - 1) // 2, 0, 11), True),
+        (np.clip((np.arange(50) + 2) // 4, 1, 9), True),
+        (np.clip(np.arange(20) - 5, 0, 11), True),
+        (np.arange(7) + 3, True),
+        (np.arange(30) * 2 // 5, False),
+        (np.arange(6) * 2, False),
+        (np.arange(12)[::-1], False),
+        ([0, 0, 1, 1, 2, 2, 1], False),
+        ([4, 4, 4, 5], False),
+    ],
+)
+def test_only_positions_that_rise_in_even_steps_are_computed(positions, is_stretched, tmp_path):
+    model, x = gathered_at(positions), normal(3, 12, 2)
+    ((name, _),) = load_model(model, ts.resolve()).program.calls
+    assert ("stretch" in name) == is_stretched
+    np.testing.assert_array_equal(unchecked(model, tmp_path)(x), x[:, positions])
+
+
 @dataclass(frozen=True)
 class ClaimProducts(GraphPass):
     name: str = "claim-products"

@@ -7,10 +7,20 @@ from tunespace.passes.layout import ChannelsLast
 from tunespace.passes.merging import MergeProducts
 from tunespace.passes.simplify import Simplify
 from tunespace.passes.steps import ShareSteps
+from tunespace.passes.stretching import StretchGathers
 
 TUNESPACE_API = 1
 
 
 @hookimpl
 def tunespace_graph_passes() -> list[GraphPass]:
-    return [Simplify(), FoldBatchNorm(), MergeProducts(), ChannelsLast(), FoldConstants(), ShareSteps(), Fuse()]
+    return [
+        Simplify(),
+        FoldBatchNorm(),
+        MergeProducts(),
+        ChannelsLast(),
+        StretchGathers(),
+        FoldConstants(),
+        ShareSteps(),
+        Fuse(),
+    ]

@@ -12,19 +12,26 @@ from tunespace.kit import ir, ops
 from tunespace.kit.ops import Graph, Kind, Value
 
 _VECTOR_BYTES = 16
+_LONGEST_TABLE = 1 << 14
 
 
 def _bytes_in(value: Value) -> int:
     return int(value.count) * ir.bytes_of(value.dtype)
 
 
-def _is_constant(value: Value) -> bool:
+def is_constant(value: Value) -> bool:
     """Whether `ops.contents_of` can compute a value."""
     return all(each.op.name == "constant" or _can_fold(each) for each in ops.in_order([value]))
 
 
 def _can_fold(value: Value) -> bool:
     return value.op.fold is not None and not ops.symbols_in([value.shape, *value.attributes.values()])
+
+
+def _starts_a_table(value: Value) -> bool:
+    """Whether a value counts up in floats, as the places of a resize do. Counting in integers is left to kernels."""
+    is_count = value.op.name == "cast" and value.is_float and value.inputs[0].op.name == "arange"
+    return is_count and _can_fold(value) and int(value.count) <= _LONGEST_TABLE
 
 
 @dataclass(frozen=True)
@@ -57,7 +64,7 @@ def _folded_norm(norm: Value, readers: Mapping[Value, int]) -> Value | Declined:
     image, weight = convolution.inputs
     if max(readers[step] for step in (x, biased, convolution)) > 1 or weight.dtype != x.dtype:
         return Declined("the convolution's result is needed as it is")
-    if any(part.op.kind is Kind.PRODUCT for part in bias) or not all(map(_is_constant, (weight, scale, shift, *bias))):
+    if any(part.op.kind is Kind.PRODUCT for part in bias) or not all(map(is_constant, (weight, scale, shift, *bias))):
         return Declined("its statistics, or the convolution's weights, are not constants")
     scaled = ops.cast(ops.widened(weight) * ops.along(scale, 0, weight.rank), weight.dtype)
     if not np.isfinite(ops.contents_of(scaled).astype(scale.dtype)).all():
@@ -89,7 +96,7 @@ class FoldConstants(GraphPass):
         for value in values:
             for operand in dict.fromkeys(value.inputs):
                 readers[operand].append(value)
-        constants = {value for value in values if value.op.name == "constant"}
+        constants = {value for value in values if value.op.name == "constant" or _starts_a_table(value)}
         for value in values:
             if value.inputs and constants.issuperset(value.inputs) and _can_fold(value):
                 if (reason := self._objection(value, readers, context)) is None:

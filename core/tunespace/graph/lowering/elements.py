@@ -103,10 +103,20 @@ class Elements:
         (source, *indices), axis = value.inputs, value.attributes["axis"]
         end = axis + max(each.rank for each in indices)
         picks = [
-            tirx.max(tirx.min(converted(self.read(each, at[axis:end]), "int64"), self._size(size) - 1), index(0))
+            self._clamped(converted(self.read(each, at[axis:end]), "int64"), size)
             for each, size in zip(indices, source.shape[axis:], strict=False)
         ]
         return self.read(source, [*at[:axis], *picks, *at[end:]])
+
+    def _at_stretch(self, value: Value, at: list[Expr]) -> Expr:
+        source, (axis, times, offset) = value.inputs[0], (value.attributes[key] for key in ("axis", "times", "offset"))
+        position, last = (at[axis] + offset) // times, (value.shape[axis] - 1 + offset) // times
+        is_inside = offset >= 0 and ops.is_at_least(source.shape[axis] - last, 1)
+        at[axis] = position if is_inside else self._clamped(position, source.shape[axis])
+        return self.read(source, at)
+
+    def _clamped(self, position: Expr, length: Size) -> Expr:
+        return tirx.max(tirx.min(position, self._size(length) - 1), index(0))
 
 
 def _chosen(options: Sequence[Expr], value: Value, at: Indices) -> Expr:

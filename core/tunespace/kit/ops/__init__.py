@@ -48,6 +48,7 @@ from tunespace.kit.ops.indexing import (
     scatter,
     scatter_along,
     scatter_at,
+    stretched,
     take,
     take_along,
     true_positions,
@@ -176,9 +177,9 @@ __all__ = [
     "product", "record", "recording", "recur", "reduced_into", "reinterpret", "relu", "remainder", "repeat",
     "require_at_least", "require_equal", "require_within", "resampled", "reshape", "rewritten", "rms_norm", "rounded",
     "running", "scatter", "scatter_along", "scatter_at", "select", "shift", "sign", "signature", "silu", "sizes_in",
-    "sliced", "softmax", "softplus", "split", "squeeze", "stack", "strided", "substituted", "sum_pool", "swap_axes",
-    "symbol_of", "symbolic", "symbols_in", "take", "take_along", "taps_around", "tile", "total", "true_positions",
-    "unsqueeze", "variance", "vector_norm", "weight", "where", "wide_convolution", "wide_matmul",
+    "sliced", "softmax", "softplus", "split", "squeeze", "stack", "stretched", "strided", "substituted", "sum_pool",
+    "swap_axes", "symbol_of", "symbolic", "symbols_in", "take", "take_along", "taps_around", "tile", "total",
+    "true_positions", "unsqueeze", "variance", "vector_norm", "weight", "where", "wide_convolution", "wide_matmul",
     "wide_transposed_convolution", "wide_type", "widened", "windows_of", "with_channel_bias", "with_size", "without",
 ]
 # fmt: on

@@ -22,7 +22,13 @@ def _fold_gather(value: Value, x: Array, *indices: Array) -> Array:
     return x[(slice(None),) * axis + tuple(inside)]
 
 
+def _fold_stretch(value: Value, x: Array) -> Array:
+    axis, times, offset = (value.attributes[name] for name in ("axis", "times", "offset"))
+    return _fold_gather(value, x, (np.arange(int(value.shape[axis])) + offset) // times)
+
+
 GATHER, _SCATTER = Op("take", Kind.MOVEMENT, _fold_gather), Op("scatter", Kind.OPAQUE)
+_STRETCH = Op("stretch", Kind.MOVEMENT, _fold_stretch)
 
 
 def checked(index: Value, length: Size, *, from_end: bool = True) -> Value:
@@ -41,6 +47,11 @@ def gather(x: Value, indices: Sequence[Value], axis: int = 0) -> Value:
     for length in x.shape[axis:end]:
         require_at_least(length, lesser(product(shape), 1), "it takes elements from an empty axis")
     return make(GATHER, [x, *indices], shape, x.dtype, axis=axis)
+
+
+def stretched(x: Value, axis: int, length: int, times: int, offset: int) -> Value:
+    """`length` elements along an axis. Element `i` is the one at `(i + offset) // times`, or else the nearest end."""
+    return make(_STRETCH, [x], with_size(x.shape, axis, length), x.dtype, axis=axis, times=times, offset=offset)
 
 
 def take(x: Value, index: Value, axis: int, *, from_end: bool = True) -> Value:

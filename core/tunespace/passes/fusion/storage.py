@@ -36,6 +36,7 @@ def stored_values(
                 or any(wants_in_memory(x, value) and x.op.name != "matmul" for x in readers[value])
                 or (is_operand and not _suits_a_matmul(value, ends))
                 or (value in slow and any(_spreads(reader, value) for reader in readers[value]))
+                or _gives_gathers_whole_rows(value, readers)
             ):
                 stored.add(value)
             elif is_operand and value not in stored:
@@ -103,6 +104,19 @@ def _slow(values: Sequence[Value], ends: Mapping[Value, Value], longest: int) ->
 def _spreads(reader: Value, value: Value) -> bool:
     """Whether `reader` would compute each element of `value` many times, and has enough elements for that to matter."""
     return usual_count(reader) >= max(_LARGE, _WIDE_BROADCAST * usual_count(value))
+
+
+def _gives_gathers_whole_rows(value: Value, readers: Readers) -> bool:
+    """Whether a transposition pays for its kernel, since gathers then fetch vectors instead of scattered elements."""
+    if value.op.name != "transpose" or not ops.is_at_least(value.shape[-1] * ir.bytes_of(value.dtype), VECTOR_BYTES):
+        return False
+    fastest, gathered = value.attributes["order"].index(value.rank - 1), 0
+    for source in (value, *filter(only_widens, readers[value])):
+        for gather in (x for x in readers[source] if x.op.name == "take" and x.inputs[0] is source):
+            first = gather.attributes["axis"]
+            if first <= fastest < first + len(gather.inputs) - 1 < value.rank:
+                gathered += usual_count(gather)
+    return gathered >= max(_LARGE, 2 * usual_count(value))
 
 
 def _suits_a_matmul(value: Value, ends: Mapping[Value, Value]) -> bool:

@@ -110,7 +110,11 @@ def _without_divisions(nest: Nest) -> Nest:
         )
 
     nest = replace(nest, value=structural_map([nest.value], ((tirx.FloorDiv, tirx.FloorMod), simplified))[0])
-    for division, axis in product(ir.find_all([nest.value], tirx.FloorDiv, tirx.FloorMod), nest.axes + nest.terms):
+    # A clamped index has no even stride in either part, so it is better gathered along the whole axis.
+    clamps = [each for each in ir.find_all([nest.value], tirx.Min, tirx.Max) if not ir.loads([each])]
+    clamped = set(ir.find_all(clamps, tirx.FloorDiv, tirx.FloorMod))
+    divisions = [each for each in ir.find_all([nest.value], tirx.FloorDiv, tirx.FloorMod) if each not in clamped]
+    for division, axis in product(divisions, nest.axes + nest.terms):
         form, divisor = Linear.of(division.a, nest.axes + nest.terms), ir.constant(division.b) or 0
         if form is None or form[axis] <= 0 or divisor % form[axis]:
             continue
