@@ -1,10 +1,13 @@
 import pytest
 
 import tunespace as ts
+from tests.conftest import lacking
 from tests.support.candidates import assert_setting_computes
 from tests.support.specs import reference_for
+from tunespace.api import Declined
 from tunespace.search.kinds import bind_family
 from tunespace.workloads.sources import load_workload
+from tunespace_cutlass.headers import find_headers
 
 CASES = [
     ("dense:200x136x512:f16+bias+gelu", "sm80", {}),
@@ -35,6 +38,8 @@ CASES = [
 
 @pytest.mark.parametrize(("spec", "math", "wanted"), CASES, ids=str)
 def test_each_operator_gives_the_right_values(gpu, spec, math, wanted):
+    if isinstance(headers := find_headers(), Declined):
+        lacking(f"CUTLASS ({headers.reason})")
     if math == "sm90" and gpu.target.sm != 90:
         pytest.skip("needs a Hopper GPU")
     options = {"use_3xtf32": math == "3xtf32", "sm": 75 if math == "sm75" else None}
