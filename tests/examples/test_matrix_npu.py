@@ -120,10 +120,11 @@ def test_the_search_finds_the_fewest_cycles_of_an_exhaustive_sweep(tmp_path):
 @pytest.mark.slow
 def test_the_search_learns_where_the_rules_guesses_are_the_worst(db, monkeypatch):
     monkeypatch.setattr(Staging, "cost", lambda self, setting: (self.kept != "none", *setting))
-    ts.tune("matmul:128x64x128:f32", NPU, only=RULE, trials=20, trials_per_iteration=10, db=db, in_process=True)
+    ts.tune("matmul:128x64x128:f32", NPU, only=RULE, trials=30, trials_per_iteration=10, db=db, in_process=True)
     with Store(db) as store:
         times = [record.seconds for _, record in store.history()]
-    assert median(times[12:]) < 0.75 * median(times[:12])
+    # Which trials have ended when a batch is proposed varies. The ratio is about 0.45, and 0.9 without learning.
+    assert median(times[20:]) < 0.6 * median(times[:10])
 
 
 def test_a_whole_model_is_tuned_exported_and_run(db, tmp_path):
