@@ -24,13 +24,16 @@ def rarely(value):
     return pytest.param(value, marks=[pytest.mark.slow, pytest.mark.exhaustive])
 
 
-def assert_right(folder, workload, count, seed=0, change=None):
-    family = streams.family_for(workload)
-    settings = streams.settings_of(family, count, seed)
+def assert_settings_are_right(folder, workload, family, settings, change=None):
     arguments, expected = streams.expected_for(workload, change)
     results = emulate(folder, [streams.kernels_of(family, knobs) for knobs in settings], arguments)
     for knobs, got in zip(settings, results, strict=True):
         streams.assert_same(got, expected, str(knobs))
+
+
+def assert_right(folder, workload, count, seed=0, change=None):
+    family = streams.family_for(workload)
+    assert_settings_are_right(folder, workload, family, streams.settings_of(family, count, seed), change)
     return family
 
 
@@ -56,10 +59,7 @@ def test_tiles_that_hold_short_axes_whole(tmp_path, name):
     by_tile = {knobs["tile"]: knobs for _, knobs in family.table.ranked if knobs["tile"].count("=") > 2}
     settings = list(by_tile.values())[:: max(1, len(by_tile) // 4)]
     assert settings
-    arguments, expected = streams.expected_for(workload)
-    results = emulate(tmp_path, [streams.kernels_of(family, knobs) for knobs in settings], arguments)
-    for knobs, got in zip(settings, results, strict=True):
-        streams.assert_same(got, expected, str(knobs))
+    assert_settings_are_right(tmp_path, workload, family, settings)
 
 
 def test_a_pixel_shuffle_from_channels_last_moves_in_128_bits():

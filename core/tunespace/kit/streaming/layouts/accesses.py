@@ -1,6 +1,6 @@
 """Where a launch reads and writes, in the terms that choosing a layout needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from tunespace.kit.streaming.algebra import indices
@@ -18,6 +18,11 @@ class Access:
     tensor: Tensor
     address: Node
     is_store: bool
+
+    @cached_property
+    def unclamped(self) -> "Access":
+        """The access as it is away from the ends of its axes."""
+        return replace(self, address=indices.unclamped(self.address))
 
     @cached_property
     def strides(self) -> dict[Node, float]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from math import ceil, gcd, prod
 
@@ -75,7 +75,7 @@ class _Traffic:
 @lru_cache(maxsize=4096)
 def _traffic(access: Access, tiling: Tiling, sharing: int) -> _Traffic:
     """`sharing` threads of the warp share a row."""
-    access = replace(access, address=indices.unclamped(access.address))  # most tiles are far from any edge
+    access = access.unclamped  # most tiles are far from any edge
     size, even, rows = access.tensor.element_bytes, access.even_strides, tiling.launch.rows
     box = {
         each: tiling.sizes[each] if each in rows or not tiling.has_own_rows else each.extent for each in access.strides
