@@ -24,6 +24,11 @@ class PassContext:
 
     It declines, and reports why, unless that rule is in the space and matches the function.
     """
+    is_served: Callable[[Value, Sequence[Value]], bool | Declined] = lambda *_: Declined("the space has no rules")
+    """Given a product and the tensors that its operands are computed from: whether a rule takes it as one function.
+
+    Only the kernel rules that set `computes_operands` are asked.
+    """
 
 
 @dataclass(frozen=True)

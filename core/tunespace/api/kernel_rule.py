@@ -82,6 +82,9 @@ class KernelRule(BaseRule, Generic[Match]):
     may_use_matrix_units: ClassVar[bool] = True
     """If false, a search on a tight budget skips the rule once a kernel beats the peak of the GPU's ordinary units."""
 
+    computes_operands: ClassVar[bool] = False
+    """If true, fusion leaves the decoding of a weight, or a norm, inside a product's task if the rule matches that."""
+
     def match(self, func: tirx.PrimFunc, context: Context) -> Match | Declined:
         """Return what `knobs` and `lower` need to know about `func`, or why this rule cannot compute it."""
         raise NotImplementedError

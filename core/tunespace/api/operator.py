@@ -1,5 +1,6 @@
 """The operators that a workload spec, such as `matmul:512x512x512:f32`, can name."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -30,6 +31,11 @@ class Operator(Component):
     def make(self, types: OperatorTypes, *sizes: Any, **options: Any) -> tuple[list[te.Tensor], te.Tensor]:
         """Return the inputs, and the result in the accumulator's type. Raise ValueError to refuse the sizes.
 
-        The keyword-only parameters of an override are the spec's options, and take whole numbers.
+        The keyword-only parameters of an override are the spec's options, and take whole numbers. One whose
+        default is text takes a word.
         """
         raise NotImplementedError
+
+    def constant_inputs(self, **options: Any) -> Sequence[int]:
+        """The positions of the inputs that are the same at every call, with these options."""
+        return ()

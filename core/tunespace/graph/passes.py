@@ -1,6 +1,6 @@
 """Running a space's graph passes over a model, and keeping what each of them had to say."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tunespace.api import Declined, GraphPass, KernelRule, PassContext, SpaceMember
@@ -43,21 +43,37 @@ def _apply(
     graph_pass: GraphPass, graph: Graph, space: Space, dims: Mapping[str, Sequence[int]], decisions: list[Decision]
 ) -> Graph:
     plugin = space.owners[graph_pass.name].name if graph_pass.name in space.owners else "passes"
-    said = len(decisions)
+    said, answers = len(decisions), dict[Hashable, bool | Declined]()
 
     def report(value: Value | None, answer: str | Declined) -> None:
         nodes = () if value is None else tuple(f"{origin.node} ({origin.operator})" for origin in value.origins)
         reason = answer.reason if isinstance(answer, Declined) else answer
         decisions.append(Decision(graph_pass.name, plugin, not isinstance(answer, Declined), reason, nodes))
 
+    def matches(rule: str, kernel: Value) -> bool | Declined:
+        if (key := (rule, ops.kernel_signature(kernel))) not in answers:  # a model's layers repeat
+            answers[key] = _matches(rule, kernel, space, dims)
+        return answers[key]
+
     def claim(rule: str, result: Value, operands: Sequence[Value]) -> Value | Declined:
         kernel = ops.kernel_of(result, operands, rule)
-        answer = _matches(rule, kernel, space, dims)
+        answer = matches(rule, kernel)
         report(kernel, f"claims it for {rule}" if answer else answer)  # type: ignore[arg-type]
         return answer if isinstance(answer, Declined) else kernel
 
+    def is_served(product: Value, operands: Sequence[Value]) -> bool | Declined:
+        kernel = ops.kernel_of(product, operands)
+        anchors = (family.anchor for family in space.families)
+        rules = [rule.name for rule in anchors if isinstance(rule, KernelRule) and rule.computes_operands]
+        reasons = []
+        for rule in rules:
+            if not isinstance(answer := matches(rule, kernel), Declined):
+                return True
+            reasons.append(answer.reason)
+        return Declined("; ".join(reasons) or "no kernel rule of the space computes a product's operands")
+
     try:
-        result = graph_pass.apply(graph, PassContext(space.target, space.numerics, report, claim))
+        result = graph_pass.apply(graph, PassContext(space.target, space.numerics, report, claim, is_served))
         if not isinstance(result, Graph | Declined):
             raise TypeError(f"apply returned {result!r:.40}; return a Graph, or Declined with a reason")
     except Exception as error:

@@ -9,6 +9,7 @@ from tunespace.errors import TunespaceError, summary
 from tunespace.kit import cuda, ir, nvcc, ops
 from tunespace.kit.adoption import as_component
 from tunespace.kit.axes import Axes, Axis, Linear, coordinates, even_run, place_values, size_of, unravel
+from tunespace.kit.bit_fields import span_of
 from tunespace.kit.blocks import (
     covers_its_axes,
     extent_of,
@@ -47,6 +48,8 @@ from tunespace.kit.matmul_form import MatmulForm, to_matmul
 from tunespace.kit.memories import address_of, check_memories, place_in_memories
 from tunespace.kit.mismatch import intrinsic_mismatch
 from tunespace.kit.phases import Phase, phases_along, spaced_slides, split_phases
+from tunespace.kit.quantized import CodedWeight, QuantizedGemm
+from tunespace.kit.quantized_matching import find_quantized_gemm
 from tunespace.kit.resources import check_resources, resident_blocks
 from tunespace.kit.sampling import choose, common_tile, fit_levels, sketch_each, tile_sizes
 from tunespace.kit.scatters import ScatterProblem, find_scatter
@@ -66,6 +69,7 @@ __all__ = [
     "SORT_ANNOTATION",
     "Axes",
     "Axis",
+    "CodedWeight",
     "Config",
     "Contraction",
     "CoreTensorization",
@@ -78,6 +82,7 @@ __all__ = [
     "MatmulForm",
     "Operand",
     "Phase",
+    "QuantizedGemm",
     "ScatterProblem",
     "Slide",
     "StandaloneRunner",
@@ -113,6 +118,7 @@ __all__ = [
     "find_contraction",
     "find_fused_contraction",
     "find_gemm",
+    "find_quantized_gemm",
     "find_scatter",
     "fit_levels",
     "inline_consumers",
@@ -143,6 +149,7 @@ __all__ = [
     "size_of",
     "sketch_each",
     "spaced_slides",
+    "span_of",
     "split_phases",
     "spread",
     "summary",

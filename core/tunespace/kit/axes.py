@@ -6,10 +6,11 @@ from math import prod
 from operator import floordiv, mod
 
 import tvm
+import tvm_ffi
 from tvm import tirx
 from tvm.ir import Expr, Var
 
-from tunespace.kit.ir import constant
+from tunespace.kit.ir import constant, dtype_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +75,19 @@ class Linear:
         """The lowest and the highest value that the index takes."""
         spans = [factor * (axis.extent - 1) for axis, factor in self.factors.items()]
         return self.offset + sum(min(span, 0) for span in spans), self.offset + sum(max(span, 0) for span in spans)
+
+
+def analyzer_over(axes: Sequence[Axis]) -> tvm.sym.Analyzer:
+    """An analyzer that knows the range of each axis."""
+    analyzer = tvm.sym.Analyzer()
+    for axis in axes:
+        analyzer.bind(axis.var, tvm.ir.Range(tirx.const(axis.extent, dtype_of(axis.var))))
+    return analyzer
+
+
+def with_simple_divisions(value: Expr, axes: Sequence[Axis]) -> Expr:
+    """`value` without the integer divisions that the ranges of `axes` make needless."""
+    return tvm_ffi.structural_map([value], ((tirx.FloorDiv, tirx.FloorMod), analyzer_over(axes).simplify))[0]
 
 
 def even_run(axes: Axes, *layouts: Linear) -> Axes:

@@ -22,7 +22,12 @@ def is_constant(func: tirx.PrimFunc, parameter: Var) -> bool:
 
 
 def can_prepare(func: tirx.PrimFunc, gemm: GemmProblem, operand: View) -> bool:
-    """Whether an operand of a product follows from constants alone, and nothing else in `func` reads its tensor."""
+    """Whether an operand of a product follows from constants alone, and nothing else in `func` reads its tensor.
+
+    An operand that is decoded from integers cannot be prepared, so that quantised weights stay as small as they are.
+    """
+    if ir.is_float(ir.dtype_of(operand.value)) and not ir.is_float(operand.dtype):
+        return False
     other = gemm.b if operand is gemm.a else gemm.a
     is_shared = any(load.source.same_as(operand.buffer) for load in ir.loads([other.value, gemm.epilogue]))
     has_scalar = any(variable in set(func.params) for variable in ir.variables([operand.value]))

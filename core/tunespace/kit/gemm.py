@@ -5,14 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-import tvm
 import tvm.tirx.script.builder as T
-import tvm_ffi
 from tvm import tirx
 from tvm.ir import Expr, Var
 
 from tunespace.kit import ir
-from tunespace.kit.axes import Axes, Axis, Linear, even_run, size_of
+from tunespace.kit.axes import Axes, Axis, Linear, even_run, size_of, with_simple_divisions
 from tunespace.kit.contraction import Contraction, Operand
 from tunespace.kit.dilation import Dilation
 
@@ -134,13 +132,9 @@ class GemmProblem(Contraction):
 
         To split or shorten an axis, first put the new axes in its place, and then give its value in terms of them.
         """
-        analyzer = tvm.sym.Analyzer()
-        for axis in self.axes:
-            analyzer.bind(axis.var, tvm.ir.Range(tirx.const(axis.extent, ir.dtype_of(axis.var))))
 
         def rewritten(expression: Expr) -> Expr:
-            divisions = ((tirx.FloorDiv, tirx.FloorMod), analyzer.simplify)
-            return tvm_ffi.structural_map(ir.substitute_cast([expression], values), divisions)[0]
+            return with_simple_divisions(ir.substitute_cast([expression], values)[0], self.axes)
 
         def rewritten_view(view: View) -> View:
             prologue = None if view.prologue is None else rewritten(view.prologue)

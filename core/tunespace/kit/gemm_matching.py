@@ -49,7 +49,7 @@ def read_gemm(func: tirx.PrimFunc, *, spreading: bool = False) -> GemmProblem | 
         return Declined(f"block {main.name_hint} {found.reason}")
     con, a, b = found
     total = Var("total", con.c.dtype)
-    if isinstance(finished := _epilogue(last[0], con.c, total) if last else (con.c, total), Declined):
+    if isinstance(finished := read_epilogue(last[0], con.c, total) if last else (con.c, total), Declined):
         return finished
     output, epilogue = finished
 
@@ -150,7 +150,7 @@ def _with_linear_indices(problem: GemmProblem) -> GemmProblem:
     return problem
 
 
-def _epilogue(block: s_tir.SBlock, sums: Operand, total: Var) -> tuple[Operand, Expr] | Declined:
+def read_epilogue(block: s_tir.SBlock, sums: Operand, total: Var) -> tuple[Operand, Expr] | Declined:
     """The output and the value that the last block stores, in terms of the contraction's axes and `total`."""
     store = block.body
     reads = [load for load in ir.loads(store.value) if load.source.same_as(sums.buffer)]

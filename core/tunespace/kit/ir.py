@@ -58,6 +58,24 @@ def is_buffer(var: Var) -> bool:
     return isinstance(var.ty, tirx.BufferType)
 
 
+def is_scalar(value: Expr) -> bool:
+    """Whether an expression is a number, and not a tensor or an operator."""
+    return isinstance(value.ty, tvm.ir.PrimType)
+
+
+def is_integer(value: Expr) -> bool:
+    return is_scalar(value) and "int" in dtype_of(value)
+
+
+def without_widening(value: Expr) -> Expr:
+    """A float without the casts that only make it wider."""
+    while isinstance(value, tirx.Cast) and is_float(dtype_of(value)) and is_float(dtype_of(value.value)):
+        if bytes_of(dtype_of(value)) <= bytes_of(dtype_of(value.value)):
+            break
+        value = value.value
+    return value
+
+
 def dtype_of(value: Expr) -> str:
     """The type of a scalar expression, or of a buffer's elements."""
     return str(value.dtype if isinstance(value, Var) and is_buffer(value) else value.ty.dtype)
@@ -72,6 +90,13 @@ def types_in(root: Any) -> set[str]:
 def is_branch(value: Any) -> bool:
     """Whether `value` is `if_then_else`, which, unlike Select, evaluates only the side that it takes."""
     return isinstance(value, Call) and getattr(value.op, "name", "").endswith("if_then_else")
+
+
+def as_choice(value: Expr) -> tuple[Expr, Expr, Expr] | None:
+    """The condition and the two sides of a Select or an `if_then_else`, or None for anything else."""
+    if isinstance(value, tirx.Select):
+        return value.condition, value.true_value, value.false_value
+    return tuple(value.args) if is_branch(value) else None
 
 
 def bytes_of(dtype: str) -> int:

@@ -11,6 +11,7 @@ from tvm import tirx
 
 from tunespace.kit import ir
 from tunespace.kit.ops import numpy_dtype
+from tunespace.measure.packed import ranges_of_bits
 from tunespace.measure.positions import position_ranges
 from tunespace.workloads.workload import Parameter, Workload
 
@@ -64,7 +65,7 @@ def make_inputs(workload: Workload, style: Style) -> list[Value]:
 def input_patterns(workload: Workload, style: Style) -> list[Value]:
     """What `make_inputs` gives, with each tensor as a flat array that is repeated to fill it."""
     rng, bounds = np.random.default_rng(0), _index_bounds(workload)
-    ranges = position_ranges(workload.func)
+    ranges, meanings = position_ranges(workload.func), ranges_of_bits(workload.func)
     # Dense enough to use every term somewhere, and sparse enough that sums stay exact in the narrowest type.
     variance = _EXACT_SHARE / max(coarsest_spacing(workload), _FINEST_SPACING)
     density = min(_DENSEST, sqrt(variance / (_PRODUCT_VARIANCE * max(1, longest_float_sum(workload)))))
@@ -82,6 +83,8 @@ def input_patterns(workload: Workload, style: Style) -> list[Value]:
             pool = _shared_floats(len(values), parameter.dtype, count, style, density)
         elif ir.is_float(parameter.dtype) and var not in bounds:
             pool = _floats(rng, count, style, density if parameter.elements > 1 else 1.0)
+        elif var in meanings and parameter.shape is not None:
+            pool = rng.integers(meanings[var].start, meanings[var].stop, count, parameter.dtype)
         elif var in ranges:
             stop = min(ranges[var].stop, bounds.get(var, 2**31), np.iinfo(parameter.dtype).max + 1)
             pool = _across(rng, count, range(min(ranges[var].start, stop - 1), stop), style)

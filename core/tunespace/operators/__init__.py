@@ -1,9 +1,12 @@
 """The operators that every installation can name in a workload spec. They are the plugin `operators`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tunespace.api import Operator, hookimpl
 from tunespace.operators import definitions
+from tunespace.operators.quantized import weight_inputs
 
 TUNESPACE_API = 1
 
@@ -29,6 +32,9 @@ def _operator(name: str, size_names: str, definition: definitions.Definition, *o
     class Defined(Operator):
         sizes, aliases = size_names, other_names
         make = staticmethod(definition)
+
+        def constant_inputs(self, **options: Any) -> Sequence[int]:
+            return weight_inputs(options["weights"]) if "weights" in options else ()
 
     return Defined(name)
 

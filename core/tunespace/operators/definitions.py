@@ -7,6 +7,7 @@ from tvm import te, tirx
 
 from tunespace.api import OperatorTypes as Types
 from tunespace.kit import ir
+from tunespace.operators.quantized import quantized_dense
 
 Made = tuple[list[te.Tensor], te.Tensor]
 Definition = Callable[..., Made]
@@ -31,12 +32,16 @@ def matmul(types: Types, m: int, n: int, k: int, *, ta: int = 0, tb: int = 0) ->
     return _product(types, (), m, n, k, ta, tb)
 
 
-def dense(types: Types, m: int, n: int, k: int) -> Made:
+def dense(types: Types, m: int, n: int, k: int, *, weights: str = "", group: int = 0) -> Made:
+    if weights:
+        return quantized_dense(types, m, n, k, weights, group or k)
+    if group:
+        raise ValueError("`group` is for quantised weights; also give their type, as in weights=i4")
     return _product(types, (), m, n, k, 0, 1)
 
 
-def gemv(types: Types, n: int, k: int) -> Made:
-    return dense(types, 1, n, k)
+def gemv(types: Types, n: int, k: int, *, weights: str = "", group: int = 0) -> Made:
+    return dense(types, 1, n, k, weights=weights, group=group)
 
 
 def batch_matmul(types: Types, batch: int, m: int, n: int, k: int, *, ta: int = 0, tb: int = 0) -> Made:

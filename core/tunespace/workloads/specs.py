@@ -36,7 +36,7 @@ class Spec:
     sizes: tuple[int, ...]
     dtypes: tuple[str, ...]
     """The types of the inputs, the sum and the output, as far as the spec gives them."""
-    options: dict[str, int]
+    options: dict[str, int | str]
     epilogues: tuple[str, ...]
 
     def __str__(self) -> str:
@@ -54,9 +54,11 @@ class Spec:
 
     def function(self) -> tirx.PrimFunc:
         options = {key: value for key, value in self.options.items() if key != _CONSTANT}
-        inputs, result = operators()[self.operator].make(self.types, *self.sizes, **options)
+        operator = operators()[self.operator]
+        inputs, result = operator.make(self.types, *self.sizes, **options)
         extra, result = finish(result, self.epilogues, self.types)
-        constants = [self.options[_CONSTANT]] if _CONSTANT in self.options else []
+        constants = [int(self.options[_CONSTANT])] if _CONSTANT in self.options else []
+        constants += operator.constant_inputs(**options)
         return with_constants(te.create_prim_func([*inputs, *extra, result]), constants)
 
 
@@ -103,12 +105,16 @@ def _dtype(text: str, *, first: bool) -> str:
     return _SHORT[text]
 
 
-def _option(operator: str, text: str) -> tuple[str, int]:
+def _option(operator: str, text: str) -> tuple[str, int | str]:
     key, _, value = text.partition("=")
     parameters = inspect.signature(operators()[operator].make).parameters.values()
-    known = [parameter.name for parameter in parameters if parameter.kind == parameter.KEYWORD_ONLY]
+    known = {parameter.name: parameter.default for parameter in parameters if parameter.kind == parameter.KEYWORD_ONLY}
     if key not in (*known, _CONSTANT):
         raise unknown(f"{operator} option", key, known)
+    if isinstance(known.get(key), str):
+        if not re.fullmatch("[a-z][a-z0-9_]{0,31}", value):
+            raise TunespaceError(f'{operator} option {key} must be a word, not "{value}"')
+        return key, value
     if not re.fullmatch("[0-9]{1,6}", value):
         raise TunespaceError(f'{operator} option {key} must be a whole number, not "{value}"')
     return key, int(value)

@@ -14,8 +14,6 @@ from tunespace.graph.lowering.stages import lower_kernel, outputs_of
 from tunespace.kit import ops
 from tunespace.kit.ops import Graph, Kind, Value
 
-_INLINE_ELEMENTS = 16  # a constant that is no named weight stays in the library's code up to this size
-
 
 @dataclass(frozen=True)
 class Program:
@@ -158,7 +156,7 @@ def _writes_a_part(value: Value) -> bool:
 
 def _is_weight(value: Value) -> bool:
     is_constant = value.op.name == "constant" and value.count > 0
-    return is_constant and bool(value.attributes["name"] or value.count > _INLINE_ELEMENTS)
+    return is_constant and bool(value.attributes["name"] or value.count > 1)  # a single number stays in the code
 
 
 def _ranges_of(symbols: dict[ops.Symbol, Var]) -> list[ops.Requirement]:

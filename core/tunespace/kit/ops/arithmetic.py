@@ -179,8 +179,10 @@ def shift(x: Value, bits: Value, direction: str) -> Value:
     """Shift to the `left` or `right`. A count outside the type's width shifts every bit out."""
     width = numpy_dtype(x.dtype).itemsize * 8
     fits = (bits >= 0) & (bits < width)
-    rest = -cast(x < 0, x.dtype) if direction == "right" and x.dtype.startswith("int") else 0
-    return where(fits, elementwise(f"{direction}_shift", x, bits & (width - 1)), rest)
+    if direction == "right" and x.dtype.startswith("int"):  # the sign fills it, as a shift by one bit less does
+        return elementwise("right_shift", x, where(fits, bits, width - 1))
+    shifted = elementwise(f"{direction}_shift", x, bits & (width - 1))
+    return shifted if (always := known(fits)) is not None and always.all() else where(fits, shifted, 0)
 
 
 def divide_whole(a: Value, b: Value, way: str) -> Value:

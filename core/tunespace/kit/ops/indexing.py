@@ -10,9 +10,10 @@ import numpy as np
 from tunespace.kit.ops.arithmetic import absolute, cast, clip, maximum, where
 from tunespace.kit.ops.checks import measured, require_within
 from tunespace.kit.ops.movement import axis_of, broadcast_to, full, iota, narrow, reshape, select, stack, with_size
+from tunespace.kit.ops.ranges import highest_if_unsigned
 from tunespace.kit.ops.recording import require_at_least
 from tunespace.kit.ops.scans import extreme, running
-from tunespace.kit.ops.sizes import Size, greater, lesser, product
+from tunespace.kit.ops.sizes import Size, greater, is_at_least, lesser, product
 from tunespace.kit.ops.values import Array, Kind, Op, Value, broadcast_shapes, known, make, wide_type
 
 
@@ -33,6 +34,8 @@ _STRETCH = Op("stretch", Kind.MOVEMENT, _fold_stretch)
 
 def checked(index: Value, length: Size, *, from_end: bool = True) -> Value:
     """Indices into an axis, counted from its start. On a CPU, one outside the axis is an error."""
+    if (highest := highest_if_unsigned(index)) is not None and is_at_least(length, highest + 1):
+        return cast(index, "int64")
     index = index if index.dtype == "int32" else cast(index, "int64")
     message = f"an index is outside an axis of {length} elements"
     require_within(index, -length if from_end else 0, length - 1, message, is_optional=True)

@@ -8,6 +8,7 @@ from tunespace.kit import ops
 from tunespace.kit.ops import Graph, Kind, Value
 from tunespace.passes.fusion.epilogues import epilogue_ends
 from tunespace.passes.fusion.joining import joined_in_place
+from tunespace.passes.fusion.operands import with_operands_computed
 from tunespace.passes.fusion.sharing import shared_kernels
 from tunespace.passes.fusion.storage import floats_behind_keys, stored_values
 from tunespace.passes.traffic import Readers, readers_of
@@ -37,6 +38,7 @@ class Fuse(GraphPass):
         ends, stored = self._cut(values, readers, roots)
         if apart := floats_behind_keys(values, stored):
             ends, stored = self._cut(values, readers, roots := roots | apart)
+        stored = with_operands_computed(values, readers, roots, ends, stored, context)
         joined, stored = joined_in_place(stored, readers, roots, ends, context.target)
         together: list[list[Value]] = []
         if self.epilogues:

@@ -45,7 +45,7 @@ def stored_values(
             stored.add(value.inputs[0])
         kernels[value] = {value} if value in stored else own
     _limit_expressions(values, stored, ends, largest)
-    return {_under_reshapes(value) for value in stored}
+    return {under_reshapes(value) for value in stored}
 
 
 def floats_behind_keys(values: Sequence[Value], stored: Collection[Value]) -> set[Value]:
@@ -64,8 +64,8 @@ def floats_behind_keys(values: Sequence[Value], stored: Collection[Value]) -> se
     return {x for value in stored for x in behind.get(value, ()) if x.op.kind not in (Kind.STORED, Kind.GENERATED)}
 
 
-def _under_reshapes(value: Value) -> Value:
-    return _under_reshapes(value.inputs[0]) if value.op.name == "reshape" else value
+def under_reshapes(value: Value) -> Value:
+    return under_reshapes(value.inputs[0]) if value.op.name == "reshape" else value
 
 
 def _repeatable(values: Sequence[Value]) -> set[Value]:
@@ -138,7 +138,7 @@ def _suits_a_matmul(value: Value, ends: Mapping[Value, Value]) -> bool:
     sizes = (source.shape[-1], *along_rows)
     if ops.symbols_in([tuple(slices), sizes]) or any(step != 1 for _, _, step in slices):
         return False
-    is_in_memory = (under := _under_reshapes(source)) in ends or under.op.kind is Kind.STORED
+    is_in_memory = (under := under_reshapes(source)) in ends or under.op.kind is Kind.STORED
     return is_in_memory and all(size * ir.bytes_of(value.dtype) % VECTOR_BYTES == 0 for size in sizes)
 
 
