@@ -81,6 +81,12 @@ class KernelRule(BaseRule, Generic[Match]):
     kind: ClassVar[str] = "kernel rule"
     may_use_matrix_units: ClassVar[bool] = True
     """If false, a search on a tight budget skips the rule once a kernel beats the peak of the GPU's ordinary units."""
+    serves_ranges: ClassVar[bool] = False
+    """If true, `match` and `lower` are also called for a function whose sizes are known only at run time.
+
+    The kit describes those sizes as `RunTimeSize`s, and the knobs are ones that the rule allows at the largest of them.
+    The kernel has to be right at all of them. Declining or raising is harmless: another kernel then serves the range.
+    """
 
     computes_operands: ClassVar[bool] = False
     """If true, fusion leaves the decoding of a weight, or a norm, inside a product's task if the rule matches that."""

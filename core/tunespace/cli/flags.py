@@ -39,7 +39,9 @@ InProcess = Annotated[bool, typer.Option("--in-process", help="Run rules in this
 Traceback = Annotated[bool, typer.Option("--traceback", help="Show the traceback of each rule that raises.")]
 
 Shape = Annotated[list[str] | None, typer.Option(metavar="INPUT=1x128", help="Fix the shape of a model's input.")]
-Dim = Annotated[list[str] | None, typer.Option(metavar="NAME=1,128", help="Sizes to tune a symbolic dimension for.")]
+Dim = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=1,128", help="Sizes to tune a dimension for, or a range: 1..4096.")
+]
 Tasks = Annotated[list[str] | None, typer.Option("--task", metavar="NAME", help="Only these tasks; * is a wildcard.")]
 OneTask = Annotated[str | None, typer.Option("--task", metavar="NAME", help="Which of a model's tasks.")]
 Weight = Annotated[list[str] | None, typer.Option("--weight", metavar="TASK=W", help="Override a task's weight.")]

@@ -1,4 +1,4 @@
-"""Give each TIR function of a model its kernels: the tuned ones, and a general one for whatever they leave."""
+"""Give each TIR function of a model its kernels: the tuned ones, those for ranges, and a general one for the rest."""
 
 import hashlib
 import tempfile
@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import tvm
 from tvm import tirx
@@ -35,17 +36,36 @@ class Applied:
     """The weights that the model asks for, in order. Those that its kernels take prepared are prepared."""
 
 
+class RangeKernel(NamedTuple):
+    """A kernel that takes its sizes at run time."""
+
+    bounds: Sequence[tuple[int, int]]
+    """The least and the greatest value of each of its function's symbols, in order."""
+    linkable: Linkable
+
+
 def apply_kernels(
-    model: Model, tuned: Mapping[str, Linkable], backend: Backend, context: Context, jobs: int
+    model: Model,
+    tuned: Mapping[str, Linkable],
+    ranged: Mapping[str, Sequence[RangeKernel]],
+    backend: Backend,
+    context: Context,
+    jobs: int,
 ) -> Applied:
-    """Replace each TIR function by a call to its kernels. `tuned` has those of the tuned tasks, by fingerprint."""
+    """Replace each TIR function by a call to its kernels.
+
+    `tuned` has those of the tuned tasks, by fingerprint, and `ranged` those for the sizes between, by function's key.
+    """
     mod, builds, general = model.mod.clone(), dict[str, Callable[[], tvm.runtime.Module]](), dict[str, Function]()
     calls, changes = Counter[str](), dict[tvm.ir.GlobalVar, Operands]()
     for function in (function for function in model.functions if not function.is_kept):
         cases = []
         for variant in (variant for variant in function.variants if variant.workload.fingerprint in tuned):
             symbol, builds[symbol], preparations = tuned[variant.workload.fingerprint]
-            cases.append(Case(variant.values, symbol, preparations))
+            cases.append(Case({each: (size, size) for each, size in variant.values.items()}, symbol, preparations))
+        for bounds, kernel in ranged.get(function.key, ()) if ranged else ():
+            symbol, builds[symbol], preparations = kernel
+            cases.append(Case(dict(zip(symbols_of(function.func), bounds, strict=True)), symbol, preparations))
         if not cases or symbols_of(function.func):
             symbol = f"tunespace_general_{hashlib.sha256(_identity(function).encode()).hexdigest()[:16]}"
             general[symbol] = function

@@ -12,9 +12,13 @@ from tunespace.errors import TunespaceError
 from tunespace.kit import ir
 
 Sizes: TypeAlias = Mapping[str, int | str | Sequence[int]]
-"""Sizes by name. Each is one whole number or several, perhaps as text such as `1,128,512` or `1x3x224x224`."""
+"""Sizes by name. Each is one whole number or several, perhaps as text: `1,128,512`, `1..4096` or `1x3x224x224`."""
 
 MAX_COMBINATIONS = 256
+
+_NUMBER = "0*[1-9][0-9]{0,9}"
+_FIRST_WITH_HALF_STEPS = 256
+_LEAST_STEP = 1.15  # a tuning point that lies nearer than this to an end of its range would add nothing
 
 SCALARS_ARE_SIZES = "tunespace.scalars_are_sizes"
 """The attribute of a function whose scalar parameters are all dimensions, even those that no shape mentions."""
@@ -25,10 +29,44 @@ def parse_sizes(sizes: Sizes | None, what: str) -> dict[str, tuple[int, ...]]:
     for name, given in (sizes or {}).items():
         text = ",".join(map(str, given)) if isinstance(given, Iterable) and not isinstance(given, str) else str(given)
         items = [word for word in re.split("[x\u00d7*, ]", text.strip("[]() ").lower()) if word]
-        if not items or not all(re.fullmatch("0*[1-9][0-9]{0,9}", item) for item in items):
+        if not items or not all(re.fullmatch(_NUMBER, item) for item in items):
             raise TunespaceError(f'cannot read "{text}" as the {what} {name}; write positive whole numbers')
         parsed[str(name).strip()] = tuple(map(int, items))
     return parsed
+
+
+def parse_dimensions(dims: Sizes | None) -> dict[str, tuple[int, ...]]:
+    """The sizes to tune each dimension at. Among them, a range such as `1..4096` stands for its tuning points."""
+    texts = {name: given for name, given in (dims or {}).items() if isinstance(given, str) and ".." in given}
+
+    def with_points(name: str, text: str) -> list[int]:
+        points: list[int] = []
+        for item in text.split(","):
+            if ".." not in item:
+                points += parse_sizes({name: item}, "sizes of")[name.strip()]
+                continue
+            ends = [int(end) for end in item.split("..") if re.fullmatch(_NUMBER, end.strip())]
+            if len(ends) != 2 or item.count(".") != 2 or ends[0] > ends[1]:
+                raise TunespaceError(
+                    f'cannot read "{item.strip()}" as a range of {name}; write two positive whole numbers, '
+                    "the smaller first, as in 1..4096"
+                )
+            points += tuning_points(*ends, is_fine=len(texts) == 1)
+        return list(dict.fromkeys(points))
+
+    return parse_sizes({**(dims or {}), **{name: with_points(name, text) for name, text in texts.items()}}, "sizes of")
+
+
+def tuning_points(low: int, high: int, *, is_fine: bool = True) -> list[int]:
+    """The sizes at which a range is tuned: its ends, and the powers of two between them.
+
+    Small kernels take much the same time whatever their size, so 2 and 8 are left out. Large ones fill the device
+    in whole waves, and lose more from a configuration for twice their size. So `is_fine` adds 384, 768 and so on.
+    """
+    powers = [1 << bit for bit in range(high.bit_length()) if bit not in (1, 3)]
+    halfway = [3 * power // 2 for power in powers if is_fine and power >= _FIRST_WITH_HALF_STEPS]
+    inner = (point for point in (*powers, *halfway) if low * _LEAST_STEP < point < high / _LEAST_STEP)
+    return sorted({low, *inner, high})
 
 
 def symbols_of(func: tirx.PrimFunc) -> list[Var]:
@@ -42,9 +80,9 @@ def evaluate(expr: Expr, values: Mapping[Var, int]) -> int | None:
     return ir.constant(tvm.sym.Analyzer().simplify(ir.substitute([expr], known)[0]))
 
 
-def specialized(func: tirx.PrimFunc, values: Mapping[Var, int]) -> tirx.PrimFunc:
+def specialized(func: tirx.PrimFunc, values: Mapping[Var, int | Var]) -> tirx.PrimFunc:
     """A function with these values for its symbols. A scalar parameter that has a value is dropped."""
-    known: dict[Var, Expr] = {symbol: tirx.const(n, ir.dtype_of(symbol)) for symbol, n in values.items()}
+    known = {symbol: n if isinstance(n, Var) else tirx.const(n, ir.dtype_of(symbol)) for symbol, n in values.items()}
     scalars = [symbol for symbol in known if symbol not in func.params]
     widened = tirx.PrimFunc([*func.params, *scalars], func.body, func.ret_type, attrs=func.attrs)
     return widened.specialize(known)

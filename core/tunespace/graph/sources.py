@@ -19,7 +19,7 @@ from tunespace.graph.lowering.program import Program, lower_graph
 from tunespace.graph.passes import Decision, apply_passes, graph_members
 from tunespace.graph.relax_modules.fusion import fused
 from tunespace.graph.relax_modules.inputs import dimensions_of, with_shapes
-from tunespace.graph.shapes import Sizes, parse_sizes
+from tunespace.graph.shapes import Sizes, parse_dimensions, parse_sizes
 from tunespace.graph.tasks import Function, functions_of
 from tunespace.kit import ops
 from tunespace.space.space import Space
@@ -51,7 +51,7 @@ def load_model(given: ModelLike, space: Space, *, shapes: Sizes | None = None, d
     """Read and fuse a model. `shapes` fixes inputs for good; `dims` names sizes to tune for, and keeps it general."""
     if isinstance(given, Model):
         return given
-    fixed, sizes = parse_sizes(shapes, "shape of"), parse_sizes(dims, "sizes of")
+    fixed, sizes = parse_sizes(shapes, "shape of"), parse_dimensions(dims)
     name, source = _located(given, space)
     if (importer := importer_of(source, space)) is None:
         return _from_module(*_as_module(name, source), space, fixed, sizes)

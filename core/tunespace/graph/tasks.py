@@ -1,9 +1,11 @@
 """The TIR functions of a fused module, and the tasks that they come to."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 from itertools import product
 from math import isfinite, prod
 
@@ -13,9 +15,10 @@ from tvm.ir import Call, Expr, GlobalVar, Var
 
 from tunespace.errors import TunespaceError, unknown
 from tunespace.graph.prepared_weights import weight_numbers
+from tunespace.graph.ranges import Bounds, SizeRange
 from tunespace.graph.relax_modules.bindings import operator_of, relax_functions, shape_of
 from tunespace.graph.shapes import MAX_COMBINATIONS, SCALARS_ARE_SIZES, evaluate, specialized, symbols_of
-from tunespace.kit import constant_positions, ir, with_constants
+from tunespace.kit import constant_positions, ir, size_variable, with_constants
 from tunespace.workloads.normalize import normalize
 from tunespace.workloads.workload import Workload
 
@@ -29,6 +32,8 @@ class Variant:
     workload: Workload
     calls: float
     """How often one run of the model calls the function at this size, averaged over the sizes given."""
+    ranges: Sequence[SizeRange] = ()
+    """The sizes between the next smaller ones that were given and this one. They take its configuration."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,35 @@ class Function:
     """The positions of the parameters for which every call passes one of the model's weights."""
     inputs: int = 0
     """How many of the parameters a call passes as its inputs."""
+
+    @cached_property
+    def key(self) -> str:
+        """A hash that is equal for functions that can share their kernels at every size."""
+        return hashlib.sha256(f"{tvm.ir.save_json(self.func)} {sorted(self.weights)}".encode()).hexdigest()[:32]
+
+    def at(self, values: Mapping[Var, int], name: str) -> Workload:
+        """The function with these values for its symbols."""
+        fixed = specialized(self.func, values) if values else self.func
+        return Workload(name, normalize(self._with_constants(fixed, values), name), fixed)
+
+    def within(self, bounds: Bounds) -> tuple[tirx.PrimFunc, list[Var]]:
+        """The function for all the sizes within `bounds`, and the size variable of each symbol that varies there."""
+        varying = [symbol for symbol, (low, high) in bounds.items() if low < high]
+        variables = {symbol: size_variable(number, *bounds[symbol]) for number, symbol in enumerate(varying)}
+        # TVM cannot narrow an axis whose extent is a cast, so the variables have their symbols' width until then.
+        values: dict[Var, int | Var] = {symbol: high for symbol, (_, high) in bounds.items()}
+        values |= {symbol: Var(variable.name, ir.dtype_of(symbol)) for symbol, variable in variables.items()}
+        general = normalize(self._with_constants(specialized(self.func, values), values), self.label)
+        sizes = {
+            variable: ir.expression_of(size, ir.dtype_of(variable)) for variable, size in ir.sizes_in(general).items()
+        }
+        return ir.substitute(general, sizes), list(variables.values())
+
+    def _with_constants(self, special: tirx.PrimFunc, symbols: Collection[Var]) -> tirx.PrimFunc:
+        """Mark the constants of a specialised form, which has lost the scalar parameters that are among `symbols`."""
+        constants = {self.func.params[position] for position in (*self.weights, *constant_positions(self.func))}
+        kept = [parameter for parameter in self.func.params if parameter not in symbols]
+        return with_constants(special, (position for position, each in enumerate(kept) if each in constants))
 
 
 @dataclass(frozen=True)
@@ -96,8 +130,8 @@ def _function(
     symbols, reason = symbols_of(func), ""
     calls: Counter[tuple[int, ...]] = Counter()
     labels: dict[tuple[int, ...], str] = {}
-    for site in sites:
-        arguments = _arguments(func, symbols, site)
+    ranges: dict[tuple[int, ...], list[SizeRange]] = {}
+    for arguments, repeats in _distinct([_arguments(func, symbols, site) for site in sites]):
         outer = ir.variables(list(arguments.values()))
         if len(arguments) < len(symbols) or any(symbol.name.startswith("#") for symbol in outer):
             reason = "has a dimension that only the data decides"
@@ -109,23 +143,27 @@ def _function(
             for sizes in product(*(dict.fromkeys(dims[symbol.name]) for symbol in outer)):
                 values = dict(zip(outer, sizes, strict=True))
                 own = tuple(evaluate(arguments[symbol], values) or 0 for symbol in symbols)
-                calls[own] += 1 / count  # type: ignore[assignment]
+                calls[own] += repeats / count  # type: ignore[assignment]
                 named = values if func.attrs.get(SCALARS_ARE_SIZES) else dict(zip(symbols, own, strict=True))
                 labels.setdefault(own, label + "".join(f"@{symbol.name}={n}" for symbol, n in named.items()))
-    variants, given_weights = [], _given_weights(sites, weights)
-    constants = {func.params[position] for position in (*given_weights, *constant_positions(func))}
+                span = SizeRange.up_to(values, dims, {symbol: arguments[symbol] for symbol in symbols})
+                ranges.setdefault(own, []).extend([] if span.is_one_size else [span])
+    inputs = 0 if sites[0] is None else len(sites[0].args[1].fields)
+    function = Function(name, label, func, len(sites), [], weights=_given_weights(sites, weights), inputs=inputs)
     for sizes, share in calls.items():
         values = dict(zip(symbols, sizes, strict=True))
         sized = labels[sizes]
         try:
-            fixed = specialized(func, values) if values else func
-            kept = [parameter for parameter in func.params if parameter not in values]
-            marked = with_constants(fixed, (position for position, each in enumerate(kept) if each in constants))
-            variants.append(Variant(values, Workload(sized, normalize(marked, sized), fixed), round(share, 9)))
+            function.variants.append(Variant(values, function.at(values, sized), round(share, 9), ranges[sizes]))
         except TunespaceError as error:
             reason = str(error).removeprefix(sized).lstrip(": ")
-    inputs = 0 if sites[0] is None else len(sites[0].args[1].fields)
-    return Function(name, label, func, len(sites), variants, reason, weights=given_weights, inputs=inputs)
+    return replace(function, reason=reason)
+
+
+def _distinct(calls: Sequence[dict[Var, Expr]]) -> Iterable[tuple[dict[Var, Expr], int]]:
+    """The different sizes that some calls pass, each with the number of calls that pass it."""
+    texts = [str([(symbol.name, str(size)) for symbol, size in each.items()]) for each in calls]
+    return [(calls[texts.index(text)], count) for text, count in Counter(texts).items()]
 
 
 def _given_weights(sites: Sequence[Call | None], weights: Collection[Var]) -> frozenset[int]:

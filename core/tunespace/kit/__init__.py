@@ -8,7 +8,7 @@ from tunespace.environment import cache_folder, optional
 from tunespace.errors import TunespaceError, summary
 from tunespace.kit import cuda, ir, nvcc, ops
 from tunespace.kit.adoption import as_component
-from tunespace.kit.axes import Axes, Axis, Linear, coordinates, even_run, place_values, size_of, unravel
+from tunespace.kit.axes import Axes, Axis, Linear, analyzer_over, coordinates, even_run, place_values, size_of, unravel
 from tunespace.kit.bit_fields import span_of
 from tunespace.kit.blocks import (
     covers_its_axes,
@@ -51,6 +51,7 @@ from tunespace.kit.phases import Phase, phases_along, spaced_slides, split_phase
 from tunespace.kit.quantized import CodedWeight, QuantizedGemm
 from tunespace.kit.quantized_matching import find_quantized_gemm
 from tunespace.kit.resources import check_resources, resident_blocks
+from tunespace.kit.run_time_sizes import RunTimeSize, largest, lesser, size_variable, smallest
 from tunespace.kit.sampling import choose, common_tile, fit_levels, sketch_each, tile_sizes
 from tunespace.kit.scatters import ScatterProblem, find_scatter
 from tunespace.kit.sorts import SORT_ANNOTATION
@@ -83,6 +84,7 @@ __all__ = [
     "Operand",
     "Phase",
     "QuantizedGemm",
+    "RunTimeSize",
     "ScatterProblem",
     "Slide",
     "StandaloneRunner",
@@ -95,6 +97,7 @@ __all__ = [
     "View",
     "WarpTensorization",
     "address_of",
+    "analyzer_over",
     "as_component",
     "bind_threads",
     "cache_folder",
@@ -129,8 +132,10 @@ __all__ = [
     "ir",
     "is_constant",
     "keep_serial",
+    "largest",
     "launch_serial_loops",
     "leading_spatial_loops",
+    "lesser",
     "matmul_intrinsic",
     "nvcc",
     "ops",
@@ -147,7 +152,9 @@ __all__ = [
     "run_tool",
     "schedule_of_copy",
     "size_of",
+    "size_variable",
     "sketch_each",
+    "smallest",
     "spaced_slides",
     "span_of",
     "split_phases",

@@ -1,6 +1,6 @@
 """Index arithmetic over the axes of a computation: running over several as one, and where they lie in memory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from operator import floordiv, mod
@@ -10,7 +10,7 @@ import tvm_ffi
 from tvm import tirx
 from tvm.ir import Expr, Var
 
-from tunespace.kit.ir import constant, dtype_of
+from tunespace.kit.ir import analyzer_for, constant, dtype_of, expression_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +27,15 @@ Axes = tuple[Axis, ...]
 
 def size_of(axes: Sequence[Axis]) -> int:
     return prod(axis.extent for axis in axes)
+
+
+def analyzer_over(axes: Iterable[Axis]) -> tvm.sym.Analyzer:
+    """An analyzer that knows the range of each of some axes."""
+    extents = {axis.var: expression_of(axis.extent, dtype_of(axis.var)) for axis in axes}
+    analyzer = analyzer_for(list(extents.values()))
+    for variable, extent in extents.items():
+        analyzer.bind(variable, tvm.ir.Range(extent))
+    return analyzer
 
 
 def place_values(extents: Sequence[int]) -> list[int]:
@@ -75,14 +84,6 @@ class Linear:
         """The lowest and the highest value that the index takes."""
         spans = [factor * (axis.extent - 1) for axis, factor in self.factors.items()]
         return self.offset + sum(min(span, 0) for span in spans), self.offset + sum(max(span, 0) for span in spans)
-
-
-def analyzer_over(axes: Sequence[Axis]) -> tvm.sym.Analyzer:
-    """An analyzer that knows the range of each axis."""
-    analyzer = tvm.sym.Analyzer()
-    for axis in axes:
-        analyzer.bind(axis.var, tvm.ir.Range(tirx.const(axis.extent, dtype_of(axis.var))))
-    return analyzer
 
 
 def with_simple_divisions(value: Expr, axes: Sequence[Axis]) -> Expr:

@@ -138,7 +138,7 @@ def _with_linear_indices(problem: GemmProblem) -> GemmProblem:
             next((axis for axis in problem.axes if division.a.same_as(axis.var)), None),
             ir.constant(division.b),
         )
-        if axis is not None and size is not None and 1 < size < axis.extent and axis.extent % size == 0:
+        if axis is not None and size is not None and size > 1 and axis.extent % size == 0 and axis.extent != size:
             dtype = ir.dtype_of(axis.var)
             parts = Axis(Var("outer", dtype), axis.extent // size), Axis(Var("inner", dtype), size)
             batch, m, n, k = (
@@ -156,7 +156,7 @@ def read_epilogue(block: s_tir.SBlock, sums: Operand, total: Var) -> tuple[Opera
     reads = [load for load in ir.loads(store.value) if load.source.same_as(sums.buffer)]
     if not reads or not all(tvm_ffi.structural_equal(read.indices, reads[0].indices) for read in reads):
         return Declined(f"block {block.name_hint} reads other sums than its own element's")
-    extents = {axis.var: int(axis.dom.extent) for axis in block.iter_vars}
+    extents = {axis.var: ir.integer(axis.dom.extent) for axis in block.iter_vars}
     renamed = {variable: tirx.const(0, ir.dtype_of(variable)) for variable, extent in extents.items() if extent == 1}
     for index, axis, size in zip(reads[0].indices, sums.indices, ir.shape_of(sums.buffer), strict=True):
         if size > 1 and (extents.get(index) != size or index in renamed):

@@ -11,6 +11,9 @@ import tvm_ffi
 from tvm import s_tir, tirx
 from tvm.ir import Call, Expr, TensorLoad, Var
 
+from tunespace.kit import run_time_sizes
+from tunespace.kit.run_time_sizes import RunTimeSize
+
 
 def find_all(root: Any, *types: type) -> list[Any]:
     """Every node of the given types under `root`, parents before children."""
@@ -20,8 +23,13 @@ def find_all(root: Any, *types: type) -> list[Any]:
 
 
 def variables(root: Any) -> list[Var]:
-    """The scalar variables that occur under `root`, each once, in order of appearance."""
-    return list(dict.fromkeys(variable for variable in find_all(root, Var) if not is_buffer(variable)))
+    """The scalar variables that occur under `root`, each once, in order of appearance. Size variables are constants."""
+    return [each for each in dict.fromkeys(find_all(root, Var)) if not is_buffer(each) and constant(each) is None]
+
+
+def sizes_in(root: Any) -> dict[Var, int]:
+    """The size variables under `root`, each as a `RunTimeSize`. Only the function of a range of sizes has any."""
+    return {variable: size for variable in find_all(root, Var) if (size := constant(variable)) is not None}
 
 
 def loads(root: Any) -> list[TensorLoad]:
@@ -108,8 +116,18 @@ def is_float(dtype: str) -> bool:
 
 
 def constant(value: Any) -> int | None:
-    """The integer that `value` is, or None if it is symbolic."""
-    return int(value) if isinstance(value, int | tirx.IntImm) else None
+    """The integer that `value` is throughout a call, which may be a `RunTimeSize`, or None if there is none."""
+    return run_time_sizes.read(value)
+
+
+def integer(value: Any) -> int:
+    """Like `constant`, for a value that has to be one, such as an extent."""
+    return int(value) if (known := constant(value)) is None else known
+
+
+def expression_of(number: int, dtype: str = "int32") -> Expr:
+    """An integer or a `RunTimeSize` as an expression."""
+    return number.asobject().astype(dtype) if isinstance(number, RunTimeSize) else tirx.const(number, dtype)
 
 
 def is_zero(value: Any) -> bool:
@@ -117,7 +135,7 @@ def is_zero(value: Any) -> bool:
 
 
 def shape_of(buffer: Var) -> tuple[int, ...]:
-    return tuple(int(size) for size in buffer.shape)
+    return tuple(map(integer, buffer.shape))
 
 
 def flat_index(buffer: Var, indices: list[Expr]) -> Expr:
@@ -141,8 +159,10 @@ def with_nests(func: tirx.PrimFunc, nests: Sequence[tirx.Stmt], buffers: Sequenc
 
 
 def analyzer_for(root: Any) -> tvm.sym.Analyzer:
-    """An analyzer that knows the range of every loop variable and block axis under `root`."""
+    """An analyzer that knows the range of every loop variable, block axis and size variable under `root`."""
     analyzer = tvm.sym.Analyzer()
+    for variable, size in sizes_in(root).items():
+        analyzer.bind(variable, tvm.ir.Range(run_time_sizes.smallest(size), run_time_sizes.largest(size) + 1))
     for node in find_all(root, tirx.For, s_tir.SBlock):
         for axis in getattr(node, "iter_vars", ()):
             analyzer.bind(axis.var, axis.dom, allow_override=True)

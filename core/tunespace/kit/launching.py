@@ -8,9 +8,20 @@ from tvm.ir import Expr, Var
 from tvm.script import tirx as script
 
 from tunespace.api import Target
-from tunespace.kit import ir
+from tunespace.kit import ir, run_time_sizes
 
 _FIRST_WITH_DEPENDENT_LAUNCH = 90
+
+# TVM joins the sources of a function's kernels, which must not define anything twice.
+_READER = """#ifndef {name}_is_defined
+#define {name}_is_defined
+__device__ __forceinline__ int {name}_value() {{
+  int value;
+  asm("mov.s32 %0, {name};" : "=r"(value));
+  return value;
+}}
+#endif
+"""
 
 
 @contextmanager
@@ -29,7 +40,7 @@ def cuda_main(parameters: Sequence[Var], target: Target) -> Iterator[dict[Var, E
 
 def _declared(name: str, parameter: Var) -> Expr:
     if ir.is_buffer(parameter):
-        return T.arg(name, T.buffer(ir.shape_of(parameter), ir.dtype_of(parameter))).data
+        return T.arg(name, T.buffer(tuple(map(ir.expression_of, ir.shape_of(parameter))), ir.dtype_of(parameter))).data
     return T.arg(name, Var(name, ir.dtype_of(parameter)))
 
 
@@ -47,7 +58,13 @@ def cuda_launch(
     """Launch the device function `name`, which `source` defines. Shared memory, if any, is its first argument.
 
     With `fills_a_core`, one block may take all of a multiprocessor's registers. Without it, ptxas ignores `setmaxnreg`.
+
+    `blocks` and the arguments may be run-time sizes. So may any number that was formatted into `source`, as long as
+    every function that mentions it is inlined.
     """
+    sizes = list(map(run_time_sizes.variable_named, run_time_sizes.names_in(source)))
+    if sizes:
+        name, source = f"{name}_with_sizes", _with_sizes(name, source, sizes)
     with ExitStack() as scopes:
         if cluster is not None:
             scopes.enter_context(T.launch_thread("clusterCtaIdx.x", cluster))
@@ -58,4 +75,23 @@ def cuda_launch(
         if shared_bytes:
             arguments = [T.alloc_buffer((shared_bytes,), "uint8", scope="shared.dyn").data, *arguments]
             scopes.enter_context(T.attr(0, "tirx.dyn_smem_bytes", shared_bytes))
-        T.evaluate(script.cuda.func_call(name, *arguments, source_code=source))
+        T.evaluate(script.cuda.func_call(name, *sizes, *arguments, source_code=source))
+
+
+def _with_sizes(name: str, source: str, sizes: Sequence[Var]) -> str:
+    """Add a function `{name}_with_sizes`, which takes the sizes first, and lets all of `source` read them.
+
+    Each size goes into a named register of PTX, which inlined code can read without being handed it. ptxas sees that
+    the register only ever holds the kernel's argument, and reads that instead.
+    """
+    names = [size.name for size in sizes]
+    readers = "".join(_READER.format(name=each) for each in names)
+    parameters = "".join(f"int {each}, " for each in names)
+    declarations = "".join(
+        f'  asm volatile(".reg .s32 {each}; mov.s32 {each}, %0;" :: "r"({each}));\n' for each in names
+    )
+    return (
+        f"{readers}{source}\ntemplate <class... Arguments>\n"
+        f"__device__ __forceinline__ void {name}_with_sizes({parameters}Arguments... arguments) {{\n"
+        f"{declarations}  {name}(arguments...);\n}}\n"
+    )

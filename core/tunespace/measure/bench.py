@@ -36,12 +36,15 @@ class _LoadingBench:
     """The timer of the fastest kernel so far, under the digest of its code."""
 
     def measure(self, binary: Binary, to_beat: float, leader: Binary | None) -> float | Mismatch:
-        kernel = self._kernel(binary)
+        kernel = self.kernel_of(binary)
         if (error := self.checker.first_error(kernel, binary.preparations)) is not None:
             return error
         calls = self._calls(kernel, binary)
         with self.turn(), span("timing"):
             return self._seconds(calls, to_beat, leader)
+
+    def kernel_of(self, binary: Binary) -> Callable[..., object]:
+        return self.backend.load(binary, self.target)["main"]
 
     def _seconds(self, calls: Sequence[Callable[[], object]], to_beat: float, leader: Binary | None) -> float:
         seconds = self._sample_seconds
@@ -65,7 +68,7 @@ class _LoadingBench:
         return to_beat * median(ratios)
 
     def compare(self, binaries: Sequence[Binary]) -> list[float]:
-        calls = [self._calls(self._kernel(binary), binary) for binary in binaries]
+        calls = [self._calls(self.kernel_of(binary), binary) for binary in binaries]
         with self.turn():
             timers = [Timer(each, self.backend, self.target) for each in calls]
             return interleaved([partial(timer.sample, 2 * self._sample_seconds) for timer in timers], _FINAL_ROUNDS)
@@ -74,15 +77,12 @@ class _LoadingBench:
     def _sample_seconds(self) -> float:
         return 0.01 if self.target.is_cpu else 0.002
 
-    def _kernel(self, binary: Binary) -> Callable[..., object]:
-        return self.backend.load(binary, self.target)["main"]
-
     def _calls(self, kernel: Callable[..., object], binary: Binary) -> list[Callable[[], object]]:
         """A call of the kernel on each set of buffers. Operands are prepared now, and so outside the measured time."""
         return [partial(kernel, *self.checker.with_prepared(binary.preparations, each)) for each in self.buffers]
 
     def _timer(self, binary: Binary) -> Timer:
-        return Timer(self._calls(self._kernel(binary), binary), self.backend, self.target)
+        return Timer(self._calls(self.kernel_of(binary), binary), self.backend, self.target)
 
 
 @dataclass
@@ -103,6 +103,9 @@ class _RunnerBench:
     def compare(self, binaries: Sequence[Binary]) -> list[float]:
         rounds = 1 if self.runner.is_deterministic else _FINAL_ROUNDS
         return interleaved([partial(self._once, binary) for binary in binaries], rounds)
+
+    def kernel_of(self, binary: Binary) -> Callable[..., object]:
+        return RunnerKernel(self.runner, binary)
 
     def _once(self, binary: Binary) -> float:
         kernel = RunnerKernel(self.runner, binary)
@@ -147,6 +150,12 @@ def free_bytes(backend: Backend, target: Target) -> int:
 def measure(fingerprint: str, binary: Binary, to_beat: float, leader: Binary | None) -> float | Mismatch:
     """Check a kernel and time it. Returns its seconds, or else what it gets wrong."""
     return _benches[fingerprint].measure(binary, to_beat, leader)
+
+
+def check(fingerprint: str, binary: Binary, sizes: Sequence[int]) -> Mismatch | None:
+    """Check a kernel that takes some run-time sizes before the workload's parameters."""
+    bench = _benches[fingerprint]
+    return bench.checker.first_error(partial(bench.kernel_of(binary), *sizes), binary.preparations)
 
 
 def compare(fingerprint: str, binaries: Sequence[Binary]) -> list[float]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from math import inf
+from typing import TypeVar
 
 from tunespace.api import Backend, Binary, Context
 from tunespace.errors import TunespaceError
@@ -14,6 +15,8 @@ from tunespace.measure.pool import Pool
 from tunespace.measure.worker import LocalWorker, Worker, WorkerError
 from tunespace.space.outcomes import Failure
 from tunespace.workloads.workload import Workload
+
+T = TypeVar("T")
 
 _REFERENCE_TIMEOUT = 1800.0
 
@@ -77,8 +80,15 @@ class Runner(AbstractContextManager["Runner"]):
         `leader` is the kernel that took `to_beat`. A close contender is timed in turns with it, and gets its
         time on the leader's scale: a GPU's clock falls by a tenth or more as it heats.
         """
+        return self._judged(component, bench.measure, binary, to_beat, leader)
+
+    def check(self, binary: Binary, component: str, sizes: Sequence[int]) -> Failure | None:
+        """Check, at the loaded workload's size, a kernel that takes these run-time sizes first."""
+        return self._judged(component, bench.check, binary, sizes)
+
+    def _judged(self, component: str, job: Callable[..., T | Mismatch], *arguments: object) -> T | Failure:
         try:
-            outcome = self._pool.submit(self._limit(1), bench.measure, self._current, binary, to_beat, leader).result()
+            outcome = self._pool.submit(self._limit(1), job, self._current, *arguments).result()
         except WorkerError as error:
             self.reset()  # an error on a GPU poisons its context
             return Failure("timeout" if error.kind == "timeout" else "crash", error.reason, component, error.details)

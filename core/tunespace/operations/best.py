@@ -1,8 +1,10 @@
 """Results from the stores. Nothing is measured unless a record's code has changed."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from operator import itemgetter
 from pathlib import Path
 
 from tunespace.api import Backend, Binary, Declined, Numerics, ShippedRecords, Target
@@ -114,6 +116,18 @@ class Lookup:
                 elif fingerprint not in found or standing < standings[fingerprint]:
                     found[fingerprint], standings[fingerprint] = result, standing
         return {**last_resorts, **found} if lazily else found
+
+    def runners_up(self, workload: Workload, most: int) -> list[Result]:
+        """Up to `most` of each family's best records, the fastest first. Any of them may no longer rebuild."""
+        found, counts = [], Counter[str]()
+        for store in self.stores():
+            provenance = Provenance(store, self.space)
+            for key, record in self._leaders(store, provenance, workload):
+                counts[record.family] += 1
+                if counts[record.family] <= most:
+                    result = result_of(store, provenance, key, workload.forms[key.workload], record)
+                    found.append((self._preference(key, record), result))
+        return [result for _, result in sorted(found, key=itemgetter(0))]
 
     @cached_property
     def _device_here(self) -> str | Declined:

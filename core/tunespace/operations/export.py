@@ -240,4 +240,5 @@ def apply_store(
 
 
 def _applied(model: Model, kernels: Kernels, space: Space, jobs: int | None) -> Applied:
-    return apply_kernels(model, kernels.linkables, space.backend, Context(space.target), worker_count(jobs))
+    context = Context(space.target)
+    return apply_kernels(model, kernels.linkables, kernels.ranged, space.backend, context, worker_count(jobs))

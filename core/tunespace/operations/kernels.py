@@ -2,19 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from tunespace.errors import NotFullyTuned, TunespaceError
+from tunespace.graph.linking import RangeKernel
 from tunespace.graph.sources import Model
-from tunespace.measure.site import builder_pool, worker_count
-from tunespace.measure.worker import WorkerError
-from tunespace.operations.best import Lookup, guessed_result
+from tunespace.measure.site import worker_count
+from tunespace.operations.best import Lookup
+from tunespace.operations.guesses import guess_kernels
 from tunespace.operations.list_tasks import Untuned, plan
+from tunespace.operations.ranges import kernels_for_ranges
+from tunespace.operations.weight_layouts import with_shared_layouts
 from tunespace.runtime.result import Linkable, Result, linkable
-from tunespace.search.guessing import best_guess, find_seeds
-from tunespace.search.kinds import assign, families_for
-from tunespace.search.sampler import RULE_TIMEOUT
 from tunespace.space.space import Space
 from tunespace.workloads.workload import Workload
 
@@ -40,6 +40,8 @@ class Kernels:
     """The kernels of the tasks that do not get the default schedule, by fingerprint."""
     tuned: frozenset[str]
     fallbacks: Sequence[Fallback] = ()
+    ranged: Mapping[str, Sequence[RangeKernel]] = field(default_factory=dict)
+    """The kernels for the sizes between those of the tasks, by the key of their function."""
 
     def schedules(self, model: Model) -> dict[str, str]:
         """For each function: whether its kernels are `tuned`, a `guess` or the `default`."""
@@ -63,42 +65,22 @@ def choose_kernels(model: Model, lookup: Lookup, require_tuned: bool, jobs: int 
     if require_tuned and (fallbacks or lacking):
         reasons = [f"{each.name} {each.reason}" for each in fallbacks] + [f"{w.name} {no_record}" for w in lacking]
         raise NotFullyTuned("\n  ".join([f"{model.name} is not fully tuned:", *reasons]))
-    linkables, space = {fingerprint: linkable(result) for fingerprint, result in results.items()}, lookup.whole_space
     guesses = guess_kernels([workload for workload in lacking if not _is_small(workload)], lookup, 0, jobs)
+    chosen = results | {workload.fingerprint: each for workload, each in guesses.items() if isinstance(each, Result)}
+    chosen, space = with_shared_layouts(model, chosen, lookup), lookup.whole_space
+    linkables = {fingerprint: linkable(chosen[fingerprint]) for fingerprint in results}
+    guesses = {workload: chosen.get(workload.fingerprint, guess) for workload, guess in guesses.items()}
     with ThreadPoolExecutor(worker_count(jobs)) as threads:
         outcomes = threads.map(partial(_compiled, guesses, space), lacking)
         for workload, (kernel, detail) in zip(lacking, outcomes, strict=True):
             linkables |= {workload.fingerprint: kernel} if kernel else {}
             fallbacks.append(Fallback(workload.name, no_record, "guess" if kernel else "default", detail))
-    return Kernels(linkables, frozenset(results), fallbacks)
-
-
-def guess_kernels(
-    workloads: Sequence[Workload], lookup: Lookup, seed: int, jobs: int | None, in_process: bool = False
-) -> dict[Workload, Result | str]:
-    """Each workload's best guess, or why it has none. A guess is checked when it is first used, and is not stored.
-
-    It follows the workload's winner on a compatible target, if a store has one.
-    """
-    if not (space := lookup.whole_space).families:
-        return dict.fromkeys(workloads, f"no installed plugin has rules for {space.target.name}")
-    guesses: dict[Workload, Result | str] = {}
-    with builder_pool(jobs, in_process) as pool:
-        asked = {}
-        for workload in workloads:
-            families = families_for(space.families, workload)
-            seeds = find_seeds(lookup.stores(), workload, space.target, families)
-            seeds = [each for each in seeds if each.target_distance and not each.size_distance]
-            arguments = [assign(family, workload, space.backend) for family in families], seed, seeds
-            asked[workload] = families, pool.submit(RULE_TIMEOUT, best_guess, *arguments)
-        for workload, (families, future) in asked.items():
-            try:
-                guess = future.result()
-                no_candidate = "no family has a candidate; `tunespace explain` says why"
-                guesses[workload] = no_candidate if guess is None else guessed_result(space, families, workload, guess)
-            except WorkerError as error:
-                guesses[workload] = f"guessing failed: {error.reason}"
-    return guesses
+    is_worth_it = {each.fingerprint for each in workloads if not _is_small(each)}
+    ranged, unserved = kernels_for_ranges(
+        model, {key: chosen[key] for key in is_worth_it & chosen.keys()}, lookup, jobs
+    )
+    fallbacks += [Fallback(each.name, each.reason) for each in unserved]
+    return Kernels(linkables, frozenset(results), fallbacks, ranged)
 
 
 def _is_small(workload: Workload) -> bool:

@@ -17,7 +17,7 @@ from tunespace.measure.fork_server import fork_server
 from tunespace.measure.open_site import Remote, open_site
 from tunespace.operations.best import Lookup, result_of
 from tunespace.operations.export import require_buildable
-from tunespace.operations.kernels import guess_kernels
+from tunespace.operations.guesses import guess_kernels
 from tunespace.operations.list_tasks import Plan, Untuned, Weights, nothing_to_tune, plan
 from tunespace.options import with_options
 from tunespace.runtime.result import Result

@@ -202,6 +202,18 @@ def binary_of(result: Result) -> Binary:
     return result._binary
 
 
+class Configuration(NamedTuple):
+    """What a result is made from, apart from its workload. A kernel rule's can be lowered for other sizes too."""
+
+    space: Space
+    family: Family
+    recipe: str
+
+
+def configuration_of(result: Result) -> Configuration:
+    return Configuration(*result._origin, result._recipe)
+
+
 class Linkable(NamedTuple):
     """A kernel, as a library that holds many needs it."""
 

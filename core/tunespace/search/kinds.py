@@ -36,6 +36,11 @@ def kind_of(family: Family) -> Kind:
     return Kind(TraceFamily, DecisionStrategy if drives_a_chip else EvolutionStrategy)
 
 
+def serves_ranges(family: Family) -> bool:
+    """Whether a family can lower its candidates for sizes that are known only at run time."""
+    return isinstance(family.anchor, KernelRule) and family.anchor.serves_ranges
+
+
 def bind_family(family: Family, func: PrimFunc) -> BoundFamily:
     return kind_of(family).bound(family, func)
 

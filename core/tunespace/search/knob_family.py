@@ -9,6 +9,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from tvm.tirx import PrimFunc
 
 from tunespace.api import Declined, KernelRule, Knobs, KnobSpace, Lowered
 from tunespace.errors import traceback_of
@@ -90,7 +91,7 @@ class KnobFamily(BoundFamily):
     def draw(self, seed: int, index: int) -> Candidate | Failure:
         return self.candidate_for(self.table.ranked[index][1])
 
-    def adapt(self, recipe: str) -> Candidate | Failure:
+    def adapt(self, recipe: str) -> Candidate:
         theirs = json.loads(recipe)["knobs"]
         settings = (knobs for _, knobs in self.table.ranked)
         return self.candidate_for(max(settings, key=lambda knobs: len(knobs.items() & theirs.items())))
@@ -109,16 +110,39 @@ class KnobFamily(BoundFamily):
         )
 
     def lower(self, recipe: str) -> Lowered:
+        return self._lowered(self._match, self._allowed(recipe))
+
+    def lower_range(self, recipe: str, func: PrimFunc) -> Lowered:
+        """Lower a recipe for `func`, which is this function with run-time sizes that go up to its own."""
+        knobs = self._allowed(recipe)
+        if isinstance(match := self._rule.match(func, self.family.context), Declined):
+            raise ValueError(f"{self._rule.name} declines sizes that vary: {match.reason}")
+        return self._lowered(match, knobs)
+
+    def nearest(self, recipe: str) -> str:
+        """A recipe from another size if this one allows it, and otherwise the one that is most like it."""
+        try:
+            self._allowed(recipe)
+        except ValueError:
+            if not self.table.ranked:
+                raise
+            return self.adapt(recipe).recipe
+        return recipe
+
+    def _allowed(self, recipe: str) -> Knobs:
         if isinstance(self._match, Declined):
             raise ValueError(f"{self._rule.name} declines this function: {self._match.reason}")
-        knobs = json.loads(recipe)["knobs"]
+        knobs: Knobs = json.loads(recipe)["knobs"]
         # A recipe may come from a stranger's store, and knobs end up in generated source.
         offered = self.space.values
         if knobs.keys() != offered.keys() or any(v not in offered[k] for k, v in knobs.items()):
             raise ValueError(f"{self._rule.name} does not offer the knobs {knobs}")
         if not self.space.constraint(knobs):
             raise ValueError(f"{self._rule.name} does not allow the knobs {knobs}")
-        lowered = self._rule.lower(self._match, knobs, self.family.context)
+        return knobs
+
+    def _lowered(self, match: Any, knobs: Knobs) -> Lowered:
+        lowered = self._rule.lower(match, knobs, self.family.context)
         if not isinstance(lowered, Lowered):
             raise TypeError(f"lower returned {lowered!r:.80}; return a Lowered")
         return lowered

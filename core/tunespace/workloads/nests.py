@@ -28,7 +28,7 @@ def whole_sum(nest: tirx.Stmt) -> s_tir.SBlock | None:
 
 
 def _extent(size: Expr) -> int | str:
-    return str(size) if ir.constant(size) is None else int(size)
+    return str(size) if (known := ir.constant(size)) is None else known
 
 
 def summing_into(nest: tirx.Stmt, total: Var, start: Expr, term: Expr) -> tirx.Stmt:

@@ -28,7 +28,7 @@ def lowered(parameters: Sequence[Var], body: tirx.Stmt, preparations: Sequence[P
 
 
 def flat(buffer: Var) -> Var:
-    return T.decl_buffer((prod(ir.shape_of(buffer)),), ir.dtype_of(buffer), data=buffer.data)
+    return T.decl_buffer((ir.expression_of(prod(ir.shape_of(buffer))),), ir.dtype_of(buffer), data=buffer.data)
 
 
 def on_stack(size: int, dtype: str) -> Var:

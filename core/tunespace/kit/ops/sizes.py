@@ -197,7 +197,7 @@ def is_at_least(a: Size, b: Size, smallest: int = 0) -> bool:
 
 
 def _is_never_negative(slack: Size, smallest: int, splits: int) -> bool:
-    if _bounds(slack, smallest)[0] >= 0:
+    if bounds_of(slack, smallest)[0] >= 0:
         return True
     for factors, n in _terms(slack) if splits else ():
         if len(factors) != 1 or not isinstance(part := factors[0], Derived):
@@ -212,7 +212,7 @@ def _is_never_negative(slack: Size, smallest: int, splits: int) -> bool:
     return False
 
 
-def _bounds(size: Size, smallest: int = 0) -> tuple[int, int]:
+def bounds_of(size: Size, smallest: int = 0) -> tuple[int, int]:
     low = high = 0
     for factors, n in _terms(size):
         ends = [n, n]
@@ -227,7 +227,7 @@ def _bounds(size: Size, smallest: int = 0) -> tuple[int, int]:
 def _factor_bounds(factor: Symbol | Derived, smallest: int) -> tuple[int, int]:
     if isinstance(factor, Symbol):
         return (max(factor.low, smallest) if factor.low >= 0 else factor.low), factor.high
-    a, b = _bounds(factor.a, smallest), _bounds(factor.b, smallest)
+    a, b = bounds_of(factor.a, smallest), bounds_of(factor.b, smallest)
     if factor.kind != "floordiv":
         pick = min if factor.kind == "min" else max
         return pick(a[0], b[0]), pick(a[1], b[1])
@@ -243,7 +243,7 @@ def _quotient(a: Size, b: Size) -> Size:
         return a // b if isinstance(a, int) else _quotient(-a, -b)
     whole = _sum((factors, n // b) for factors, n in a.terms if not factors or n % b == 0)
     rest = a - whole * b
-    if (low := _bounds(rest)[0] // b) == _bounds(rest)[1] // b:
+    if (low := bounds_of(rest)[0] // b) == bounds_of(rest)[1] // b:
         return whole + low
     common = gcd(b, *(n for factors, n in _terms(rest) if factors))
     rest, b = _sum((factors, n // common) for factors, n in _terms(rest)), b // common

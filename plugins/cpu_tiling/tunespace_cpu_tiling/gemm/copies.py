@@ -10,7 +10,7 @@ import tvm.tirx.script.builder as T
 from tvm import tirx
 from tvm.ir import Expr, Var
 
-from tunespace.kit import coordinates, ir, place_values, size_of
+from tunespace.kit import coordinates, ir, largest, place_values, size_of
 from tunespace_cpu_tiling.building import flat
 from tunespace_cpu_tiling.gemm.config import GemmConfig
 from tunespace_cpu_tiling.gemm.problem import StackedProblem
@@ -29,9 +29,9 @@ def stage_a(problem: StackedProblem) -> Var:
 
     def allocated(count: int) -> Var:
         """The last word of a ragged K reaches past the last value, so the copy ends with some zeros."""
-        buffer = T.alloc_buffer((count + problem.per_step - 1,), dtype)
-        for index in range(count, count + problem.per_step - 1):
-            T.buffer_store(buffer, tirx.const(0, dtype), [index])
+        buffer = T.alloc_buffer((largest(count) + problem.per_step - 1,), dtype)
+        for extra in range(problem.per_step - 1):
+            T.buffer_store(buffer, tirx.const(0, dtype), [ir.expression_of(count + extra)])
         return buffer
 
     def converted(value: Expr) -> Expr:
@@ -50,11 +50,11 @@ def stage_a(problem: StackedProblem) -> Var:
     sizes = ir.shape_of(source)
     shape = [size + sum(border) for size, border in zip(sizes, problem.borders, strict=True)]
     staged = allocated(prod(shape))
-    outermost = next((i for i, extent in enumerate(shape[:-1]) if extent > 1), None)
+    outermost = next((i for i, extent in enumerate(shape[:-1]) if extent != 1), None)
     with ExitStack() as nest:
         loops = [nest.enter_context((T.parallel if i == outermost else T.serial)(n)) for i, n in enumerate(shape)]
         indices = [loop - before for loop, (before, _) in zip(loops, problem.borders, strict=True)]
-        inside = [tirx.all(indices[i] >= 0, indices[i] < size) for i, size in enumerate(sizes) if shape[i] > size]
+        inside = [tirx.all(indices[i] >= 0, indices[i] < size) for i, size in enumerate(sizes) if shape[i] != size]
         value, zero = converted(tirx.BufferLoad(source, indices)), converted(tirx.const(0, gemm.a.dtype))
         value = tirx.if_then_else(tirx.all(*inside), value, zero) if inside else value
         T.buffer_store(staged, value, [sum(map(mul, loops, place_values(shape)))])
@@ -100,7 +100,7 @@ def pack_b(config: GemmConfig, packed: Var, stack: Expr, first_k: Expr, first_n:
             for k, row in enumerate(_transposed(pieces)):
                 start = (panel * depth + quad * _QUAD + k) * width + vector * config.lanes
                 T.buffer_store(packed, row, [tirx.Ramp(start, 1, config.lanes)])
-    if quads * _QUAD < depth:
+    if quads * _QUAD != depth:
         with T.serial(quads * _QUAD, depth) as k, T.serial(config.panels) as panel, T.vectorized(width) as column:
             value = step_of_b(problem, stack, first_k + k, first_n + (panel * width + column))
             T.buffer_store(packed, value, [(panel * depth + k) * width + column])

@@ -54,6 +54,7 @@ class RowDots(KernelRule[StackedProblem]):
 
     promise = 50
     family_suffix = "gemv"
+    serves_ranges = True
 
     def __post_init__(self) -> None:
         require_positive(self, "streams", "vectors")
@@ -83,6 +84,8 @@ class RowDots(KernelRule[StackedProblem]):
     def lower(self, match: StackedProblem, knobs: Knobs, context: Context) -> Lowered:
         config, (stacks, _, n, _) = DotsConfig.of(match, context.target, knobs), match.extents
         streams, blocks = config.streams, ceil(n / config.streams)
+        if n < streams:
+            raise ValueError("the last block would start before the weight does")
         with IRBuilder() as builder:
             with T.prim_func(s_tir=True):
                 a, b = stage_a(match), flat(match.gemm.b.buffer)

@@ -10,7 +10,7 @@ from tvm.ir import Expr, Var
 from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Lowered
-from tunespace.kit import ir
+from tunespace.kit import RunTimeSize, ir, largest, smallest
 from tunespace_cpu_tiling.building import flat
 from tunespace_cpu_tiling.gemm.config import GemmConfig
 from tunespace_cpu_tiling.gemm.copies import pack_b, stage_a, sum_excess
@@ -21,20 +21,22 @@ _UNROLL = 4  # steps of K in one turn of the innermost loop
 
 
 def lower_gemm(config: GemmConfig) -> Lowered:
-    problem, (_, m, n, _) = config.problem, config.problem.extents
+    problem, n = config.problem, config.problem.extents[2]
+    if n < (config.width if config.is_prepared else config.columns):
+        raise ValueError("the last block would start before B does")
     preparation = preparation_of(config) if config.is_prepared else None
     with IRBuilder() as builder:
         with T.prim_func(s_tir=True):
             a = stage_a(problem)
             b = flat(preparation.buffer if preparation else problem.gemm.b.buffer)
-            with (T.parallel if config.tasks > 1 else T.serial)(config.tasks) as task:
+            with (T.parallel if config.tasks != 1 else T.serial)(config.tasks) as task:
                 split, block = task // (config.tasks // config.splits), task % (config.tasks // config.splits)
                 # The last block moves left to end at the edge. It writes some results again, with the same values.
                 last_n = (config.all_panels - config.panels) * config.width if preparation else n - config.columns
                 first_n = T.Bind(tirx.min(block % config.column_blocks * config.columns, last_n))
                 packs_now = config.pack and not preparation
-                source = T.alloc_buffer((config.depth * config.columns,), problem.dtype) if packs_now else b
-                sums = T.alloc_buffer((config.waiting_sums,), problem.dtype)
+                source = T.alloc_buffer((largest(config.depth) * config.columns,), problem.dtype) if packs_now else b
+                sums = T.alloc_buffer((largest(config.waiting_sums),), problem.dtype)
                 excess = T.alloc_buffer((config.columns,), "int32") if problem.words and problem.words.flips_a else None
                 with T.serial(config.depth_blocks) as step:
                     here = _Block(config, a, source, excess, sums, block // config.column_blocks, step, first_n)
@@ -42,13 +44,7 @@ def lower_gemm(config: GemmConfig) -> Lowered:
                         pack_b(config, source, here.stack, step * config.depth, first_n)
                     if excess is not None:
                         sum_excess(config, source, here.packed_row, excess)
-                    first_tile = split * config.tiles_per_task
-                    with T.serial(tirx.min(config.tiles_per_task, m // config.rows - first_tile)) as tile:
-                        here.tiles(tile, (first_tile + tile) * config.rows, config.rows)
-                    if m % config.rows:
-                        with T.If(tirx.EQ(split, config.splits - 1)), T.Then():
-                            last = tirx.const(m // config.rows, "int32")
-                            here.tiles(last - first_tile, last * config.rows, m % config.rows)
+                    here.all_tiles(split)
         parameters = preparation.among(problem.gemm.parameters) if preparation else problem.gemm.parameters
         main = ir.main_function(parameters, builder.get().body)
     return Lowered(tvm.IRModule({"main": main}), preparations=(preparation,) if preparation else ())
@@ -83,15 +79,36 @@ class _Block:
     def _lookahead(self, tile: Expr, panel: Expr) -> Lookahead:
         """A tile's share of the panel that takes this one's place in the next block, or in the next task."""
         config, k = self.config, self.config.problem.extents[3]
-        is_last, pace = tirx.EQ(self.step, config.depth_blocks - 1), -(-config.width // config.tiles_per_task)
+        is_last = tirx.EQ(self.step, config.depth_blocks - 1)
+        pace = -(-config.width // smallest(config.tiles_per_task))
         following = self.packed_row(panel, config.depth + is_last.astype("int32") * (config.panels - 1) * k)
         return Lookahead(self.b, T.Bind(following + tile * (config.depth * pace)), pace)
+
+    def all_tiles(self, split: Expr) -> None:
+        """Compute a task's share of the rows. The last tile of all may be lower than the others."""
+        config, m = self.config, self.config.problem.extents[1]
+        first_tile, rows = split * config.tiles_per_task, config.rows
+        if isinstance(m, RunTimeSize):  # the last tile has the full height or half of it, and may reach past the end
+            last_rows = rows // 2
+            whole = (m + rows - 1 - last_rows) // rows
+            has_last = tirx.all(tirx.LT(whole * rows, m), tirx.EQ(split, whole // config.tiles_per_task))
+        else:
+            (whole, last_rows), has_last = divmod(m, rows), tirx.EQ(split, config.splits - 1)
+        with T.serial(tirx.min(config.tiles_per_task, whole - first_tile)) as tile:
+            self.tiles(tile, (first_tile + tile) * rows, rows)
+        if last_rows:
+            with T.If(has_last), T.Then():
+                last = ir.expression_of(whole)
+                self.tiles(last - first_tile, last * rows, last_rows)
 
     def tiles(self, tile: Expr, first_m: Expr, rows: int) -> None:
         """Compute a row of tiles: `rows` rows of A times each panel of the block."""
         config, problem, lanes = self.config, self.config.problem, self.config.lanes
         base = problem.start_of(problem.a_layout, self.stack)
-        starts = [T.Bind(base + offset_of(problem.gemm.m, problem.a_layout, first_m + i)) for i in range(rows)]
+        own, real_rows, m = [first_m + i for i in range(rows)], ir.expression_of(rows), problem.extents[1]
+        if isinstance(m, RunTimeSize):  # rows past the end repeat the last, and are not stored
+            own, real_rows = [tirx.min(row, m - 1) for row in own], tirx.min(rows, m - first_m)
+        starts = [T.Bind(base + offset_of(problem.gemm.m, problem.a_layout, row)) for row in own]
         places = list(product(range(rows), range(config.vectors)))
         with T.serial(config.panels) as panel:
             kept = (tile * config.panels + panel) * config.rows * config.width if config.depth_blocks > 1 else 0
@@ -113,7 +130,7 @@ class _Block:
             with (
                 T.If(tirx.EQ(self.step, config.depth_blocks - 1)),
                 T.Then(),
-                T.serial(rows) as row,
+                T.serial(real_rows) as row,
                 T.vectorized(config.width) as column,
             ):
                 total = tirx.BufferLoad(self.sums, [kept + row * config.width + column])
@@ -150,5 +167,9 @@ class _Block:
                     lookahead.ask(piece * run + group * unroll, unroll)
                 for k in range(unroll):
                     one_step(group * unroll + k)
-            for k in range(run - run % unroll, run):
-                one_step(tirx.const(k, "int32"))
+            if isinstance(left := run % unroll, RunTimeSize):
+                with T.serial(run - left, run) as k:
+                    one_step(k)
+            else:
+                for k in range(left):
+                    one_step(ir.expression_of(run - left + k))

@@ -1,11 +1,12 @@
 """The kernel rule for packed products: its options, and the knobs that it offers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from tvm import tirx
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
+from tunespace.kit import RunTimeSize
 from tunespace_cpu_tiling.gemm.config import GemmConfig
 from tunespace_cpu_tiling.gemm.kernel import lower_gemm
 from tunespace_cpu_tiling.gemm.problem import StackedProblem, find_stacked
@@ -28,6 +29,7 @@ class PackedGemm(KernelRule[StackedProblem]):
 
     promise = 40
     family_suffix = "gemm"
+    serves_ranges = True
 
     def __post_init__(self) -> None:
         require_positive(self, "rows", "vectors", "panels", "depths")
@@ -51,4 +53,7 @@ class PackedGemm(KernelRule[StackedProblem]):
         )
 
     def lower(self, match: StackedProblem, knobs: Knobs, context: Context) -> Lowered:
-        return lower_gemm(GemmConfig.of(match, context.target, knobs))
+        config, k = GemmConfig.of(match, context.target, knobs), match.extents[3]
+        if isinstance(k, RunTimeSize):  # no fixed depth divides it
+            config = replace(config, depth=k)
+        return lower_gemm(config)
