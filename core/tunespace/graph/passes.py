@@ -87,15 +87,15 @@ def _apply(
 
 
 def _matches(rule: str, kernel: Value, space: Space, dims: Mapping[str, Sequence[int]]) -> bool | Declined:
-    """Whether a kernel rule takes a kernel, at the first size given for each of its dimensions."""
+    """Whether a kernel rule takes a kernel, at the largest size given for each of its dimensions."""
     family = next((family for family in space.families if family.anchor.name == rule), None)
     if family is None or not isinstance(family.anchor, KernelRule):
         return Declined(f"the kernel rule {rule} is not in the space")
     func, sizes = lower_kernel(kernel)
     if missing := [symbol.name for symbol in ops.symbols_in(sizes.values()) if not dims.get(symbol.name)]:
         return Declined(f"{rule} needs fixed sizes, and none is given for {', '.join(missing)}")
-    first = {name: given[0] for name, given in dims.items() if given}
-    values = {variable: int(ops.substituted(size, first)) for variable, size in sizes.items()}
+    largest = {name: max(given) for name, given in dims.items() if given}
+    values = {variable: int(ops.substituted(size, largest)) for variable, size in sizes.items()}
     try:
         match = family.anchor.match(normalize(specialized(func, values) if values else func, "it"), family.context)
     except TunespaceError as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ SizeChoice = Mapping[str, int]
 
 _PLAIN_SIZES = (5, 8, 16, 32, 64, 224, 3, 2, 1)  # for a dimension of which nothing is known
 _SIZES_TRIED = 3
+_MANY_SIZES = 4
 
 
 def given_inputs(graph: ops.Graph, inputs: Mapping[str, Any] | Sequence[Any]) -> Arrays:
@@ -59,6 +61,9 @@ def second_cases(graph: ops.Graph, first: Arrays, dims: Mapping[str, Sequence[in
     sizes, symbols = sizes_of(graph, first), _symbols(graph)
     changes = (lambda n: n + 1, lambda n: n // 2, lambda n: n + 8, lambda n: n * 2, lambda n: n - 1)
     tuned = [{name: (dims.get(name) or [size])[end] for name, size in sizes.items()} for end in (0, -1)]
+    # Of a whole range, a ragged size in the middle tells more than its end does, and is far quicker.
+    inside = {name: median_low(given) - 1 for name, given in dims.items() if len(given) >= _MANY_SIZES}
+    tuned = [tuned[0] | inside, *tuned]
     together = [{each.name: _clamped(each, change(sizes[each.name])) for each in symbols} for change in changes]
     singly = [{**sizes, name: size} for choice in together for name, size in choice.items()]
     yield from _filled(graph, [choice for choice in (*tuned, *together, *singly) if choice != sizes], first)
