@@ -3,6 +3,7 @@
 from tunespace.api import GraphPass, hookimpl
 from tunespace.passes.folding import FoldBatchNorm, FoldConstants
 from tunespace.passes.fusion import Fuse
+from tunespace.passes.integers import IntegerProducts
 from tunespace.passes.layout import ChannelsLast
 from tunespace.passes.merging import MergeProducts
 from tunespace.passes.simplify import Simplify
@@ -15,6 +16,7 @@ TUNESPACE_API = 1
 @hookimpl
 def tunespace_graph_passes() -> list[GraphPass]:
     return [
+        IntegerProducts(),
         Simplify(),
         FoldBatchNorm(),
         MergeProducts(),

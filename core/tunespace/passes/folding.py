@@ -70,13 +70,13 @@ def _folded_norm(norm: Value, readers: Mapping[Value, int]) -> Value | Declined:
     if not np.isfinite(ops.contents_of(scaled).astype(scale.dtype)).all():
         return Declined(f"the scaled weights would not fit in {weight.dtype}")
     offset = bias[0] * scale + shift if bias else shift
-    folded = [_stored(part, source) for part, source in ((scaled, weight), (ops.cast(offset, x.dtype), shift))]
+    folded = [stored(part, source) for part, source in ((scaled, weight), (ops.cast(offset, x.dtype), shift))]
     return ops.cast(replace(convolution, inputs=(image, folded[0])) + ops.widened(folded[1]), x.dtype)
 
 
-def _stored(value: Value, named_after: Value) -> Value:
-    """A constant that computes `value` whenever it is read."""
-    name = next(filter(None, (each.attributes.get("name") for each in ops.in_order([named_after]))), "")
+def stored(value: Value, named_after: Value | None = None) -> Value:
+    """A constant that computes `value` whenever it is read. It takes the name of the first weight that it comes from."""
+    name = next(filter(None, (each.attributes.get("name") for each in ops.in_order([named_after or value]))), "")
     return ops.weight(name, list(map(int, value.shape)), value.dtype, partial(ops.contents_of, value))
 
 
@@ -112,7 +112,7 @@ class FoldConstants(GraphPass):
             folded.add(original)
             if not constants.issuperset(readers[original] or [None]):
                 context.report(value, "computes it now")
-            return _stored(original, original)
+            return stored(original)
 
         pending = iter(values)
         result = ops.rewritten(graph, fold)

@@ -1,4 +1,7 @@
-"""ONNX's operators on quantised integers."""
+"""ONNX's operators on quantised integers.
+
+Products are written here as ONNX defines them, in int32. The pass `integer-products` puts them back into 8 bits.
+"""
 
 from typing import Any
 
@@ -28,7 +31,8 @@ def _centred(x: Value, zero: Value | None, axis: int, block_size: int = 0) -> Va
 
 def _saturated(real: Value, zero: Value) -> Value:
     shifted = ops.widened(ops.rounded(real, "rint")) + ops.cast(zero, ops.wide_type(real.dtype))
-    return ops.cast(ops.clip(shifted, *(ops.extreme(zero.dtype, largest=end) for end in (False, True))), zero.dtype)
+    clipped = ops.clip(shifted, *(ops.extreme(zero.dtype, largest=end) for end in (False, True)))
+    return ops.cast(ops.cast(clipped, "int32"), zero.dtype)  # a direct cast to a narrow type would go through int64
 
 
 @converts("QuantizeLinear")
@@ -58,10 +62,24 @@ def _dequantize(
     return ops.cast(real, dtype_of(output_dtype) if output_dtype else scale.dtype)
 
 
+def _range_with_zero(x: Value) -> tuple[Value, Value]:
+    """The least and the greatest of 0 and the elements of a float32 tensor. One of them is NaN if any element is.
+
+    Read as signed integers, the bits of positive floats are in order and above all others. Read as unsigned ones, the
+    same holds for the magnitudes of negative floats. So each end takes one integer comparison for each element.
+    """
+
+    def farthest(dtype: str, zero_bits: int) -> Value:
+        bits = ops.reshape(ops.extremum(ops.reinterpret(x, dtype), range(x.rank), "max"), ())
+        return ops.reinterpret(ops.maximum(bits, zero_bits), "float32")
+
+    return farthest("uint32", 0x80000000), farthest("int32", 0)
+
+
 @converts("DynamicQuantizeLinear")
 def _dynamic_quantize(x: Value) -> list[Value]:
-    low, high = (ops.reshape(ops.extremum(x, range(x.rank), end), ()) for end in ("min", "max"))
-    span = ops.maximum(high, 0) - (low := ops.minimum(low, 0))
+    low, high = _range_with_zero(x)
+    span = high - low
     scale = ops.where(ops.equal(span, 0), 1, span / 255)
     zero = _saturated(-low / scale, ops.constant(0, "uint8"))
     return [_saturated(x / scale, zero), scale, zero]
@@ -69,15 +87,7 @@ def _dynamic_quantize(x: Value) -> list[Value]:
 
 @converts("MatMulInteger")
 def _matmul_integer(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
-    """The product stays in 8 bits, and the zero points are taken off through the operands' sums."""
-    if min(a.rank, b.rank) < 2:
-        return ops.matmul(_centred(a, a_zero, -2), _centred(b, b_zero, -1))
-    total = ops.wide_matmul(a, b)
-    if b_zero is not None:
-        total = total - ops.total(ops.cast(a, "int32"), [a.rank - 1]) * ops.cast(_spread(b_zero, b, -1), "int32")
-    if a_zero is not None:
-        total = total - ops.total(_centred(b, b_zero, -1), [b.rank - 2]) * ops.cast(_spread(a_zero, a, -2), "int32")
-    return total
+    return ops.wide_matmul(_centred(a, a_zero, -2), _centred(b, b_zero, -1))
 
 
 @converts("ConvInteger")
