@@ -75,7 +75,7 @@ def _folded_norm(norm: Value, readers: Mapping[Value, int]) -> Value | Declined:
 
 
 def stored(value: Value, named_after: Value | None = None) -> Value:
-    """A constant that computes `value` whenever it is read. It takes the name of the first weight that it comes from."""
+    """A constant that computes `value` whenever it is read. It is named after the first weight behind it."""
     name = next(filter(None, (each.attributes.get("name") for each in ops.in_order([named_after or value]))), "")
     return ops.weight(name, list(map(int, value.shape)), value.dtype, partial(ops.contents_of, value))
 

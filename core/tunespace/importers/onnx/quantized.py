@@ -6,7 +6,8 @@ Products are written here as ONNX defines them, in int32. The pass `integer-prod
 from typing import Any
 
 from tunespace.importers.onnx.layers import convolved
-from tunespace.importers.onnx.scope import takes_attributes_of
+from tunespace.importers.onnx.packed import FourBit, codes_of
+from tunespace.importers.onnx.scope import reads_four_bits, takes_attributes_of
 from tunespace.importers.onnx.tensors import dtype_of
 from tunespace.kit import ops
 from tunespace.kit.ops import Value
@@ -19,7 +20,10 @@ def _spread(parameter: Value, like: Value, axis: int, block_size: int = 0) -> Va
     if parameter.count == 1:
         return ops.reshape(parameter, ())
     if block_size:
-        return ops.gather(parameter, [ops.iota(like.shape[axis]) // block_size], ops.axis_of(axis, like.rank))
+        axis = ops.axis_of(axis, like.rank)
+        blocks = ops.ceil_div(like.shape[axis], block_size)
+        ops.require_equal(parameter.shape[axis], blocks, "the numbers of scales and of blocks,")
+        return ops.narrow(ops.repeat(parameter, axis, block_size), axis, 0, like.shape[axis])
     return ops.along(parameter, axis, like.rank) if parameter.rank == 1 else parameter
 
 
@@ -54,12 +58,24 @@ def _quantize(
 
 
 @converts("DequantizeLinear")
-def _dequantize(
-    x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+@reads_four_bits
+def dequantized(
+    x: Value | FourBit,
+    scale: Value,
+    zero: Value | FourBit | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
 ) -> Value:
+    """`(x - zero) * scale`, rounded once. ONNX Runtime's operators also allow a zero point that is a float."""
+    x, zero = codes_of(x), None if zero is None else codes_of(zero)
     factor = ops.widened(_spread(scale, x, axis, block_size))
-    real = ops.cast(_centred(x, zero, axis, block_size), factor.dtype) * factor
-    return ops.cast(real, dtype_of(output_dtype) if output_dtype else scale.dtype)
+    if zero is not None and zero.is_float:
+        centred = ops.cast(x, factor.dtype) - ops.cast(_spread(zero, x, axis, block_size), factor.dtype)
+    else:
+        centred = ops.cast(_centred(x, zero, axis, block_size), factor.dtype)
+    return ops.cast(centred * factor, dtype_of(output_dtype) if output_dtype else scale.dtype)
 
 
 def _range_with_zero(x: Value) -> tuple[Value, Value]:

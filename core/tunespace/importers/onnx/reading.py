@@ -7,7 +7,18 @@ from typing import Any
 import onnx
 
 from tunespace.api import Declare, Imported, SourceNode
-from tunespace.importers.onnx import attention, control, indexing, layers, math, quantized, reductions, resize, shapes
+from tunespace.importers.onnx import (
+    attention,
+    blockwise,
+    control,
+    indexing,
+    layers,
+    math,
+    quantized,
+    reductions,
+    resize,
+    shapes,
+)
 from tunespace.importers.onnx.original import OnnxRuntime
 from tunespace.importers.onnx.scope import Scope, origin_of
 from tunespace.importers.onnx.tensors import dtype_of, size_stated_by, skeleton_of
@@ -15,7 +26,7 @@ from tunespace.kit import TunespaceError, ops
 
 _MODULES = (control, indexing, layers, math, quantized, reductions, resize, shapes)
 CONVERTERS = {name: converter for module in _MODULES for name, converter in module.CONVERTERS.items()}
-_CONVERTERS_BY_DOMAIN = {"": CONVERTERS, "com.microsoft": attention.CONVERTERS}
+_CONVERTERS_BY_DOMAIN = {"": CONVERTERS, "com.microsoft": {**attention.CONVERTERS, **blockwise.CONVERTERS}}
 
 
 def read_model(given: Any, declare: Declare, unrolled_steps: int) -> Imported:
@@ -35,7 +46,7 @@ def read_model(given: Any, declare: Declare, unrolled_steps: int) -> Imported:
     nodes = [
         SourceNode(origin_of(node), list(node.input), list(filter(None, node.output))) for node in model.graph.node
     ]
-    watched = {name: scope.values[name] for node in nodes for name in node.results}
+    watched = {name: scope.value(name) for node in nodes for name in node.results}
     return Imported(ops.Graph(inputs, outputs, steps, watched), nodes, OnnxRuntime(skeleton))
 
 

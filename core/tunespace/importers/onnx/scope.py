@@ -7,12 +7,13 @@ from collections import ChainMap
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import onnx
 from onnx import defs, helper
 
-from tunespace.importers.onnx.tensors import dtype_of, size_stated_by, tensor_value
+from tunespace.importers.onnx.packed import FourBit
+from tunespace.importers.onnx.tensors import dtype_of, initializer_value, size_stated_by
 from tunespace.kit import ops
 from tunespace.kit.ops import CannotConvert, Value
 
@@ -21,6 +22,8 @@ Converter = Callable[..., Any]
 
 It returns a value, or a sequence with one for each output.
 """
+
+F = TypeVar("F", bound=Converter)
 
 _OLDEST_OPSET = 7  # before it, broadcasting was an attribute with rules of its own
 _DEEPEST = 64
@@ -34,6 +37,12 @@ def takes_attributes_of(other: Converter) -> Callable[[Converter], Converter]:
         return converter
 
     return mark
+
+
+def reads_four_bits(converter: F) -> F:
+    """A decorator for a converter whose inputs may be `FourBit`s. Any other refuses them."""
+    converter.reads_four_bits = True  # type: ignore[attr-defined]
+    return converter
 
 
 @dataclass(frozen=True)
@@ -64,7 +73,7 @@ class Scope:
     unrolled_steps: int
     stated_types: Mapping[str, Any]
     """The types that the model states for the tensors of its main graph."""
-    values: MutableMapping[str, Value] = field(default_factory=dict)
+    values: MutableMapping[str, Value | FourBit] = field(default_factory=dict)
     attributes: Mapping[str, Any] = field(default_factory=dict)
     """Inside a function: the attributes of the node that calls it."""
     depth: int = 0
@@ -84,13 +93,15 @@ class Scope:
 
     def call(self, graph: Any, *arguments: Value) -> list[Value]:
         """Convert the body of a branch or a loop, which sees this scope's values."""
-        given = {each.name: value for each, value in zip(graph.input, arguments, strict=True)}
+        given: dict[str, Value | FourBit] = {
+            each.name: value for each, value in zip(graph.input, arguments, strict=True)
+        }
         return replace(self, values=ChainMap(given, self.values), depth=self.depth + 1).convert(graph)
 
     def convert(self, graph: Any) -> list[Value]:
         for tensor in graph.initializer:
             with ops.converting(ops.Origin(tensor.name, "initializer")):
-                self.values[tensor.name] = tensor_value(tensor, tensor.name)
+                self.values[tensor.name] = initializer_value(tensor)
         declared = {} if self.depth else {each.name: each.type for each in (*graph.value_info, *graph.output)}
         for node in graph.node:
             if self.depth:
@@ -99,17 +110,27 @@ class Scope:
             with ops.converting(origin_of(node)):
                 self._convert_node(node)
                 for name in filter(declared.__contains__, node.output):
-                    _require_as_declared(self.values[name], declared[name].tensor_type)
+                    _require_as_declared(self.value(name), declared[name].tensor_type)
         with ops.converting(ops.Origin(graph.name or "graph", "outputs")):
-            return [self._value(output.name) for output in graph.output]
+            return [self.value(output.name) for output in graph.output]
 
-    def _value(self, name: str) -> Value:
+    def value(self, name: str) -> Value:
+        """The value of a tensor that has one of the graph's types."""
+        if isinstance(found := self._tensor(name), FourBit):
+            raise CannotConvert(f"it reads {name}, which has the type {found.dtype}", "apply DequantizeLinear first")
+        return found
+
+    def _tensor(self, name: str) -> Value | FourBit:
         if name not in self.values:
             raise CannotConvert(f"no earlier node gives {name}", "put the model's nodes in order, or correct it")
         return self.values[name]
 
     def _convert_node(self, node: Any) -> None:
-        inputs = [self._value(name) if name else None for name in node.input]
+        domain = "" if node.domain == "ai.onnx" else node.domain
+        function = self.functions.get((node.domain, node.op_type, node.overload))
+        converter = self.converters.get(domain, {}).get(node.op_type)
+        read = self._tensor if function is not None or hasattr(converter, "reads_four_bits") else self.value
+        inputs: list[Any] = [read(name) if name else None for name in node.input]
         while inputs and inputs[-1] is None:
             inputs.pop()
         attributes = {
@@ -117,12 +138,11 @@ class Scope:
             for each in node.attribute
         }
         attributes = {name: attribute for name, attribute in attributes.items() if attribute is not None}
-        domain = "" if node.domain == "ai.onnx" else node.domain
         results: Sequence[Value | None]
-        if (function := self.functions.get((node.domain, node.op_type, node.overload))) is not None:
+        if function is not None:
             defaults = {each.name: each for each in function.attribute_proto}
             results = self._inline(function, inputs, defaults | attributes)
-        elif node.op_type in self.converters.get(domain, ()):
+        elif converter is not None:
             results = self._by_converter(node, domain, inputs, attributes)
         else:
             results = self._by_definition(node, domain, inputs, attributes)

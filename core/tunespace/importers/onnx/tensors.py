@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 import onnx
 from onnx import external_data_helper, helper, numpy_helper
 
+from tunespace.importers.onnx.packed import FOUR_BIT_TYPES, FourBit, bytes_shape
 from tunespace.kit import TunespaceError, ops, summary
 
 _LARGE_BYTES = 1 << 16
@@ -32,9 +34,31 @@ def size_stated_by(dimension: Any) -> int | str | None:
     return None if dimension.dim_param.lower() in ("", "?", "none", "-1") else str(dimension.dim_param)
 
 
-def tensor_value(tensor: Any, name: str = "") -> ops.Value:
+def tensor_value(tensor: Any) -> ops.Value:
     array = numpy_helper.to_array(tensor)
-    return ops.weight(name, array.shape, dtype_of(tensor.data_type), lambda: array)
+    return ops.weight("", array.shape, dtype_of(tensor.data_type), lambda: array)
+
+
+def initializer_value(tensor: Any) -> ops.Value | FourBit:
+    array = _stored_array(tensor)
+    return _weight(tensor.name, tuple(tensor.dims), dtype_of(tensor.data_type), lambda: array)
+
+
+def _stored_form(shape: tuple[int, ...], dtype: str) -> tuple[tuple[int, ...], str]:
+    """The shape and the type of the array that holds a tensor. For 4-bit integers it is an array of bytes."""
+    return (bytes_shape(shape), "uint8") if dtype in FOUR_BIT_TYPES else (shape, dtype)
+
+
+def _stored_array(tensor: Any) -> ops.Array:
+    if dtype_of(tensor.data_type) not in FOUR_BIT_TYPES:
+        return np.asarray(numpy_helper.to_array(tensor))
+    packed = np.frombuffer(tensor.raw_data, "uint8") if tensor.raw_data else np.array(tensor.int32_data).astype("uint8")
+    return packed.reshape(bytes_shape(tuple(tensor.dims)))
+
+
+def _weight(name: str, shape: tuple[int, ...], dtype: str, read: Callable[[], ops.Array]) -> ops.Value | FourBit:
+    weight = ops.weight(name, *_stored_form(shape, dtype), read)
+    return FourBit(weight, shape, dtype) if dtype in FOUR_BIT_TYPES else weight
 
 
 @dataclass(frozen=True)
@@ -45,7 +69,8 @@ class OnDisk:
     code: int
 
     def read(self) -> ops.Array:
-        return np.memmap(self.path, ops.numpy_dtype(dtype_of(self.code)), "r", self.offset, self.shape)
+        shape, dtype = _stored_form(self.shape, dtype_of(self.code))
+        return np.memmap(self.path, ops.numpy_dtype(dtype), "r", self.offset, shape)
 
 
 @dataclass
@@ -55,10 +80,10 @@ class Skeleton:
     model: Any
     weights: dict[str, OnDisk] = field(default_factory=dict)
 
-    def weight_value(self, name: str) -> ops.Value:
+    def weight_value(self, name: str) -> ops.Value | FourBit:
         # The value refers to the skeleton, whose scratch file goes when the skeleton does.
         stored = self.weights[name]
-        return ops.weight(name, stored.shape, dtype_of(stored.code), lambda: self.weights[name].read())
+        return _weight(name, stored.shape, dtype_of(stored.code), lambda: self.weights[name].read())
 
 
 def skeleton_of(given: Any) -> Skeleton:
@@ -84,8 +109,9 @@ def _without_large_weights(model: Any, folder: Path) -> Skeleton:
     weakref.finalize(skeleton, shutil.rmtree, scratch, ignore_errors=True)
     with (scratch / "weights").open("wb") as spill:
         for tensor in source.initializer:
-            dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
-            size = prod(shape) * ops.numpy_dtype(dtype).itemsize if dtype in ops.DTYPES else 0
+            shape = tuple(tensor.dims)
+            stored_shape, dtype = _stored_form(shape, dtype_of(tensor.data_type))
+            size = prod(stored_shape) * ops.numpy_dtype(dtype).itemsize if dtype in ops.DTYPES else 0
             if size < _LARGE_BYTES:
                 graph.initializer.append(tensor)
                 continue
@@ -93,7 +119,7 @@ def _without_large_weights(model: Any, folder: Path) -> Skeleton:
                 place = _external_place(tensor, folder, size)
             else:
                 place = scratch / "weights", spill.seek(-spill.tell() % 64, 1)
-                spill.write(numpy_helper.to_array(tensor).view("uint8").data)
+                spill.write(_stored_array(tensor).view("uint8").data)
             skeleton.weights[tensor.name] = OnDisk(*place, shape, tensor.data_type)
             if tensor.name not in listed:
                 graph.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, shape))
