@@ -4,6 +4,7 @@ import pytest
 
 import tunespace as ts
 from tests.support.models import normal, parsed
+from tunespace.graph.checking.comparison import is_rounded_alike
 from tunespace.importers.onnx.reading import CONVERTERS
 from tunespace.kit import ops
 
@@ -69,3 +70,10 @@ def test_rounding_that_the_original_magnifies_is_no_mismatch(torch, db, tmp_path
 def test_what_the_original_cannot_run_is_not_checked_and_says_so(db, tmp_path):
     model = parsed("g (bfloat16[4] x) => (bfloat16[4] y) { y = Exp(x) }")
     assert str(ts.export(model, tmp_path / "m.so", db=db).check).startswith("not checked: ONNX Runtime cannot run")
+
+
+def test_a_quantisation_may_differ_only_by_one_step_in_very_few_elements():
+    want = np.arange(20000).astype("uint8") // 2
+    one_step, two_steps, truncated = want.copy(), want.copy(), want + (np.arange(20000) % 100 == 0)
+    one_step[7], two_steps[7] = want[7] - 1, want[7] + 2
+    assert [is_rounded_alike(got, want) for got in (one_step, two_steps, truncated)] == [True, False, False]

@@ -11,7 +11,7 @@ import numpy as np
 from tunespace.api import Arrays, Declined, Imported, SourceNode
 from tunespace.errors import ModelMismatch, TunespaceError
 from tunespace.graph.checking.cases import first_cases, second_cases
-from tunespace.graph.checking.comparison import difference, tolerance_for, typical_size
+from tunespace.graph.checking.comparison import difference, is_rounded_alike, tolerance_for, typical_size
 from tunespace.graph.checking.running import run_library, run_original
 from tunespace.graph.passes import apply_passes
 from tunespace.graph.sources import Model, model_of
@@ -158,6 +158,8 @@ def _fault_of(
     floats = [array for array in operands if array.dtype.name in ops.FLOATS]
     for name in (name for name in node.results if name in ours and name in theirs):
         got = ours[name]
+        if floats and is_rounded_alike(got, theirs[name]):  # a kernel need not have the very floats that are watched
+            continue
         allowed = tolerance or tolerance_for((array.dtype.name for array in (got, *floats)), space.numerics)
         # A sum that cancels is no closer to the truth than its terms are.
         terms = [typical_size(array) * sqrt(array.size / got.size) for array in floats if array.size > got.size > 0]

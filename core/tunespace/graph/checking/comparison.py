@@ -1,6 +1,7 @@
 """Whether a result is the original's, as far as two correct programs can agree."""
 
 from collections.abc import Iterable
+from math import ceil
 
 import numpy as np
 
@@ -11,6 +12,7 @@ _TOLERANCES = {"float64": 1e-7, "float32": 1e-4, "float16": 5e-3, "bfloat16": 4e
 """The error allowed for each type that a model computes in, as a share of the size of the results."""
 
 _WORST_ELEMENT = 10  # how many times the tolerance a single element may be off by
+_SHARE_NEAR_A_TIE = 1e-4  # of floats up to 255, a few times those that are within a last bit of a tie
 
 
 def tolerance_for(dtypes: Iterable[str], numerics: Numerics) -> float:
@@ -31,6 +33,17 @@ def difference(got: ops.Array, want: ops.Array, tolerance: float, noise: float =
         return None
     at = tuple(map(int, np.unravel_index(np.argmax(wrong), wrong.shape)))
     return f"{wrong.sum()} of {wrong.size} elements differ; at {list(at)} it is {got[at]}, and should be {want[at]}"
+
+
+def is_rounded_alike(got: ops.Array, want: ops.Array) -> bool:
+    """Whether two quantisations of a float tensor agree, if its last bits may differ between them.
+
+    The few floats that lie next to a tie may then go to either side.
+    """
+    if (got.shape, got.dtype) != (want.shape, want.dtype) or got.dtype.kind not in "iu" or got.itemsize > 2:
+        return False
+    steps = np.abs(got.astype("int32") - want)
+    return bool(steps.max(initial=0) <= 1 and steps.sum() <= ceil(_SHARE_NEAR_A_TIE * steps.size))
 
 
 def _wrong_floats(got: ops.Array, want: ops.Array, tolerance: float, noise: float) -> ops.Array:
