@@ -55,8 +55,8 @@ def matrix_products(b):
 
 
 def convolutions(b):
-    image, zero, scale = b.input(b.codes("uint8", 1, 16, 7, 6)), b.codes("uint8"), b.scales()
-    weight, no_zeros = b.codes("int8", 12, 16, 3, 3), np.zeros(12, "int8")
+    image, zero, scale = b.input(b.codes("uint8", 1, 15, 7, 6)), b.codes("uint8"), b.scales()
+    weight, no_zeros = b.codes("int8", 12, 15, 3, 3), np.zeros(12, "int8")
     bias = b.codes("int16", 12).astype("int32")
     return [
         b.node("ConvInteger", image, weight, b.input(zero), b.codes("int8"), pads=[1, 0, 2, 1], strides=[2, 1]),
@@ -73,8 +73,8 @@ def convolutions(b):
         b.node(
             "Conv",
             b.node("DequantizeLinear", image, scale),
-            dequantized(b, b.codes("uint8", 32, 1, 3, 3), 0),
-            group=16,
+            dequantized(b, b.codes("uint8", 30, 1, 3, 3), 0),
+            group=15,
             pads=[1] * 4,
         ),
     ]

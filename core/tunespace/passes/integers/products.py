@@ -17,6 +17,7 @@ from tunespace.passes.folding import is_constant, stored
 from tunespace.passes.integers.operands import Quantized
 
 _MOST_TERMS = (2**31 - 1) // 255**2  # of a sum that fits int32 whatever the codes and the zero points are
+_WORD_BYTES = 4  # the dot-product instructions of CPUs and GPUs multiply this many neighbouring bytes at once
 
 
 def integer_matmul(product: Value, a: Quantized, b: Quantized) -> Value | Declined:
@@ -44,12 +45,23 @@ def integer_convolution(product: Value, image: Quantized, weight: Quantized) -> 
     if image.zero is not None:  # the padding stands for the value 0, whose code is the zero point
         pixels = ops.pad(pixels, range(2, rank), window["before"], window["after"], image.zero)
         window |= dict.fromkeys(("before", "after"), (0,) * (rank - 2))
-    sums = convolution = replace(product, inputs=(pixels, weight.codes), dtype="int32", attributes=window)
+    convolution = replace(product, inputs=(pixels, weight.codes), dtype="int32", attributes=window)
+    sums = _in_whole_words(convolution)
     if weight.zero is not None:
         sums = sums - _window_sums(convolution) * _wide(ops.along(weight.zero, 1, rank))
     if image.zero is not None:
         sums = sums - ops.along(_sum_of(weight.codes, range(1, rank), weight.zero), 1, rank) * _wide(image.zero)
     return _scaled(sums, image.scale, None if weight.scale is None else ops.along(weight.scale, 1, rank))
+
+
+def _in_whole_words(convolution: Value) -> Value:
+    """The convolution with channels of zeros added until a pixel fills whole words, which three colours do not."""
+    pixels, weight = convolution.inputs
+    channels = weight.shape[1]
+    if convolution.attributes["groups"] > 1 or not is_constant(weight) or not (extra := -channels % _WORD_BYTES):
+        return convolution
+    zeros = ops.full(ops.with_size(weight.shape, 1, extra), 0, weight.dtype)
+    return replace(convolution, inputs=(ops.pad(pixels, [1], [0], [extra]), stored(ops.concat([weight, zeros], 1))))
 
 
 def _fits_int32(product: Value, terms: Size) -> bool | Declined:

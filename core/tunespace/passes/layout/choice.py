@@ -14,6 +14,7 @@ from tunespace.passes.traffic import VECTOR_BYTES, bytes_in, launch_cost
 _COPY = 2.0
 _FUSED_TRANSPOSITION = 1.0  # a kernel that is there anyway reads or writes across the rows
 _SHORT_ROWS = 0.25  # a window slides along the rows of one channel, so the vectors at their ends are ragged
+_GATHERED_BYTES = 16.0  # each byte of each window is fetched by itself
 _SECOND_READ = 0.5  # a norm whose rows are not contiguous reads them again, mostly from the cache
 
 
@@ -78,6 +79,8 @@ def _cost_of_channels_first(convolution: Value, target: Target) -> float:
         return bytes_in(image)  # both layouts are the same memory, and the rules know the other one better
     if is_depthwise(convolution):
         return _SHORT_ROWS * bytes_in(image)
+    if target.is_cpu and not image.is_float:  # its bytes are multiplied in words, which would have to be gathered
+        return _GATHERED_BYTES * bytes_in(image)
     has_narrow_pixels = isinstance(image.shape[1], int) and image.shape[1] * ir.bytes_of(image.dtype) < VECTOR_BYTES
     if has_narrow_pixels:  # such an image is gathered in either layout
         return _SHORT_ROWS * bytes_in(image)
