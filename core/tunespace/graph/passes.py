@@ -8,7 +8,7 @@ from tunespace.errors import TunespaceError, summary
 from tunespace.graph.lowering.program import with_affordable_checks
 from tunespace.graph.lowering.stages import lower_kernel
 from tunespace.graph.shapes import specialized
-from tunespace.kit import ops
+from tunespace.kit import ops, with_constants
 from tunespace.kit.ops import Graph, Value
 from tunespace.space.resolver import usual_space
 from tunespace.space.space import Space
@@ -51,7 +51,7 @@ def _apply(
         decisions.append(Decision(graph_pass.name, plugin, not isinstance(answer, Declined), reason, nodes))
 
     def matches(rule: str, kernel: Value) -> bool | Declined:
-        if (key := (rule, ops.kernel_signature(kernel))) not in answers:  # a model's layers repeat
+        if (key := (rule, ops.kernel_signature(kernel), _weights_of(kernel))) not in answers:  # layers repeat
             answers[key] = _matches(rule, kernel, space, dims)
         return answers[key]
 
@@ -86,6 +86,11 @@ def _apply(
     return graph if isinstance(result, Declined) else result
 
 
+def _weights_of(kernel: Value) -> tuple[int, ...]:
+    """The positions of the operands that a rule may prepare."""
+    return tuple(position for position, operand in enumerate(kernel.inputs) if operand.op.name == "constant")
+
+
 def _matches(rule: str, kernel: Value, space: Space, dims: Mapping[str, Sequence[int]]) -> bool | Declined:
     """Whether a kernel rule takes a kernel, at the largest size given for each of its dimensions."""
     family = next((family for family in space.families if family.anchor.name == rule), None)
@@ -97,7 +102,8 @@ def _matches(rule: str, kernel: Value, space: Space, dims: Mapping[str, Sequence
     largest = {name: max(given) for name, given in dims.items() if given}
     values = {variable: int(ops.substituted(size, largest)) for variable, size in sizes.items()}
     try:
-        match = family.anchor.match(normalize(specialized(func, values) if values else func, "it"), family.context)
+        fixed = with_constants(specialized(func, values) if values else func, _weights_of(kernel))
+        match = family.anchor.match(normalize(fixed, "it"), family.context)
     except TunespaceError as error:
         return Declined(str(error))
     return Declined(f"{rule} declines: {match.reason}") if isinstance(match, Declined) else True
