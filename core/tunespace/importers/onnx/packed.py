@@ -11,12 +11,14 @@ FOUR_BIT_TYPES = ("int4", "uint4")
 
 def unpacked(packed: Value, bits: int) -> Value:
     """The fields of `bits` bits in each byte, the lowest first, along the last axis."""
-    if bits == 8:
-        return packed
-    per_byte = 8 // bits
-    spread = ops.repeat(packed, packed.rank - 1, per_byte)
-    shifts = ops.cast(ops.iota(spread.shape[-1]) % per_byte * bits, "uint8")
-    return ops.shift(spread, shifts, "right") & (2**bits - 1)
+    return packed if bits == 8 else _unpack(packed, bits=bits)
+
+
+@ops.composite(ops.Kind.MOVEMENT)
+def _unpack(packed: Value, *, bits: int) -> Value:
+    """As one value it is never computed at export, and its table of shifts becomes part of the kernel's code."""
+    fields = ops.shift(ops.unsqueeze(packed, -1), ops.constant(range(0, 8, bits), "uint8"), "right") & (2**bits - 1)
+    return ops.reshape(fields, (*packed.shape[:-1], packed.shape[-1] * 8 // bits))
 
 
 def bytes_shape(shape: tuple[int, ...]) -> tuple[int, ...]:

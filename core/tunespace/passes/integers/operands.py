@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tunespace.api import Declined
 from tunespace.kit import ops
-from tunespace.kit.ops import Value
+from tunespace.kit.ops import Kind, Value
 from tunespace.passes.folding import is_constant
 
 
@@ -37,7 +37,7 @@ class Quantized:
         if self.dtype not in ("int32", "float32"):
             return Declined(f"it multiplies values that are rounded to {self.dtype}")
         if _is_unpacked(self.codes):
-            return Declined("its weight has fewer than 8 bits, and stays packed")
+            return Declined("an operand has fewer than 8 bits, and stays packed")
         return True
 
 
@@ -91,5 +91,9 @@ def _with_rank(term: Value, rank: int) -> Value:
 
 
 def _is_unpacked(codes: Value) -> bool:
-    """Whether codes are taken out of the bits of a constant that holds several of them in each element."""
-    return is_constant(codes) and any(value.op.name == "right_shift" for value in ops.in_order([codes]))
+    """Whether codes are taken out of the bits of a tensor that holds several of them in each element."""
+    while codes.op.name not in ("unpack", "right_shift"):
+        if codes.op.kind not in (Kind.ELEMENTWISE, Kind.MOVEMENT) or codes.inputs[0].is_float:
+            return False
+        codes = codes.inputs[0]
+    return True
