@@ -15,6 +15,7 @@ from tunespace.kit.codes import NOT_CODED, read_weight
 from tunespace.kit.contraction import Operand, factors_of
 from tunespace.kit.gemm_matching import read_epilogue
 from tunespace.kit.quantized import QuantizedGemm, RowSum
+from tunespace.kit.run_time_sizes import largest
 
 _MOST_POINTS = 2**31 - 1  # of a matrix, so that int32 can index it
 
@@ -41,7 +42,8 @@ def find_quantized_gemm(
     row, column, depth = (
         Axis(Var(name, "int32"), size_of(own)) for name, own in zip(("row", "column", "depth"), roles, strict=True)
     )
-    if max(row.extent * column.extent, row.extent * depth.extent, column.extent * depth.extent) > _MOST_POINTS:
+    m, n, k = (largest(axis.extent) for axis in (row, column, depth))
+    if max(m * n, m * k, n * k) > _MOST_POINTS:
         return Declined(f"a matrix has more than {_MOST_POINTS} elements")
     at = {axis.var: tirx.const(0, "int32") for axis in main.iter_vars}
     for own, axis in zip(roles, (row, column, depth), strict=True):
@@ -83,9 +85,9 @@ def _factors(block: s_tir.SBlock) -> tuple[Expr, Expr] | Declined:
 
     def weightiness(factor: Expr) -> tuple[bool, int]:
         tensors = [load.source for load in ir.loads([factor])]
-        largest = max(tensors, key=lambda tensor: prod(ir.shape_of(tensor)), default=None)
+        count = max((largest(prod(ir.shape_of(tensor))) for tensor in tensors), default=0)
         has_integers = any(not ir.is_float(ir.dtype_of(tensor)) for tensor in tensors)
-        return has_integers, 0 if largest is None else prod(ir.shape_of(largest))
+        return has_integers, count
 
     activation, weight = sorted(map(ir.without_widening, (term.a, term.b)), key=weightiness)
     return activation, weight
@@ -96,7 +98,7 @@ def _roles(block: s_tir.SBlock, activation: Expr, weight: Expr) -> list[list[Axi
     rows, columns, depth = roles = [list[Axis](), list[Axis](), list[Axis]()]
     left, right = set(ir.variables([activation])), set(ir.variables([weight]))
     for iterator in block.iter_vars:
-        if (axis := Axis(iterator.var, int(iterator.dom.extent))).extent == 1:
+        if (axis := Axis(iterator.var, ir.integer(iterator.dom.extent))).extent == 1:
             continue
         is_summed = iterator.iter_type == tirx.IterVar.CommReduce
         if not is_summed and axis.var in left and axis.var in right:
@@ -137,7 +139,7 @@ def _with_row_sums(
 
 def _point_of_sum(block: s_tir.SBlock, load: TensorLoad, depth: Axis) -> Mapping[Var, Expr] | None:
     """The values of a block's axes for the result that `load` reads, if the block sums `depth.extent` floats."""
-    store, summed = block.body, [Axis(axis.var, int(axis.dom.extent)) for axis in ir.reduced_axes(block)]
+    store, summed = block.body, [Axis(axis.var, ir.integer(axis.dom.extent)) for axis in ir.reduced_axes(block)]
     if not isinstance(store, tirx.BufferStore) or not isinstance(store.value, tirx.Add):
         return None
     is_sum = tvm_ffi.structural_equal(store.value.a, tirx.BufferLoad(store.buffer, store.indices))
