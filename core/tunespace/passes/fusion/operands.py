@@ -47,6 +47,8 @@ def with_operands_computed(
             yield [rows, regions[1]], "computes the rows inside the product"
         if any(decoded):
             yield regions, "decodes the weight inside the product"
+        if all(decoded):  # the rows come from integers too, as those of a quantised embedding do
+            yield [plain[0], regions[1]], "decodes the weight inside the product"
 
     inside, tensors = set[Value](), set[Value]()
     for anchor in (value for value in values if value.op.kind in (Kind.PRODUCT, Kind.OPAQUE)):
