@@ -44,6 +44,13 @@ def test_folding_never_expands_a_broadcast():
     assert sorted(weight.count for weight in model.program.weights) == [2000, 3000]
 
 
+def test_a_softmax_that_was_flattened_keeps_the_axes_around_it(tmp_path):
+    body = "s = Shape(x) f = Flatten<axis=2>(x) p = Softmax(f) y = Reshape(p,s)"
+    model, x = parsed(f"g (float[B,3,N] x) => (float[B,3,N] y) {{ {body} }}"), normal(2, 3, 5)
+    assert "drops a flattening around a softmax" in [each.reason for each in load_model(model, ts.resolve()).decisions]
+    np.testing.assert_allclose(unchecked(model, tmp_path)(x), onnxruntime_result(model, x), rtol=1e-5)
+
+
 def gathered_at(positions):
     text = f"g (float[3,12,2] x) => (float[3,{len(positions)},2] y) {{ y = Gather<axis=1>(x,i) }}"
     return parsed(text, i=np.array(positions))

@@ -119,6 +119,18 @@ def _transpose_before_reshape(value: Value, _: Readers) -> Value | None:
     return swapped if swapped.shape == value.shape and source.shape[-2:] == flat.shape[-2:] else None
 
 
+def _unflatten_softmax(value: Value, _: Readers) -> Value | None:
+    """Drop the flattening that ONNX's version converter puts around a softmax, as it does for its 4-bit quantiser."""
+    if value.op.name != "reshape" or (softmax := value.inputs[0]).op.name not in ("softmax", "log_softmax"):
+        return None
+    flat = softmax.inputs[0]
+    is_on_rows = softmax.attributes["axes"] == (flat.rank - 1,) and flat.shape[-1:] == value.shape[-1:]
+    if not is_on_rows or flat.op.name != "reshape" or flat.inputs[0].shape != value.shape:
+        return None
+    attributes = {**softmax.attributes, "axes": (value.rank - 1,)}
+    return replace(softmax, inputs=flat.inputs, shape=value.shape, attributes=attributes)
+
+
 def _recognise_silu(value: Value, _: Readers) -> Value | None:
     """ONNX writes `silu(x)` as `x * sigmoid(x)`. In 16 bits that rounds twice, so it is left as it is there."""
     for x, step in (value.inputs, value.inputs[::-1]) if value.op.name == "multiply" else ():
@@ -188,6 +200,7 @@ _REWRITES = {
     _drop_unit_permutation: "turns a transposition that moves no data into a view",
     _scale_before_layout: "moves a scaling in front of a change of layout",
     _reshape_before_matmul: "moves a reshape in front of a product",
+    _unflatten_softmax: "drops a flattening around a softmax",
     _recognise_silu: "recognises silu",
     _drop_broadcast: "computes before broadcasting",
     _pad_within_convolution: "leaves the padding to the convolution",
