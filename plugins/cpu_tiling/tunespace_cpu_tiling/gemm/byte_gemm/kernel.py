@@ -9,7 +9,7 @@ from tvm import tirx
 from tvm.ir import Expr, Var
 from tvm.script.ir_builder import IRBuilder
 
-from tunespace.kit import ir, unravel
+from tunespace.kit import ir, largest, unravel
 from tunespace_cpu_tiling.gemm.byte_gemm.config import LANES, VARIANTS, ByteConfig
 from tunespace_cpu_tiling.gemm.byte_gemm.operands import Entries, multiply_add, pack_variants, split_a
 
@@ -19,7 +19,7 @@ def byte_function(config: ByteConfig) -> tirx.PrimFunc:
     with IRBuilder() as builder:
         with T.prim_func(s_tir=True):
             a = split_a(config)
-            with (T.parallel if config.tasks > 1 else T.serial)(config.tasks) as task:
+            with (T.parallel if config.tasks != 1 else T.serial)(config.tasks) as task:
                 stack, split, panel = unravel(task, (stacks, config.splits, config.panels))
                 # The last panel moves left to end at the edge. It writes some results again, with the same values.
                 first_m, first_n = split * config.rows, T.Bind(tirx.min(panel * width, n - width))
@@ -41,7 +41,7 @@ def byte_function(config: ByteConfig) -> tirx.PrimFunc:
 
 
 def _zeros(count: int) -> Var:
-    buffer = T.alloc_buffer((count,), "int32")
+    buffer = T.alloc_buffer((largest(count),), "int32")
     with T.serial(count) as index:
         T.buffer_store(buffer, 0, [index])
     return buffer

@@ -11,6 +11,7 @@ import tvm.tirx.script.builder as T
 from tvm import tirx
 from tvm.ir import Expr, Var
 
+from tunespace.kit import largest
 from tunespace_cpu_tiling.gemm.byte_gemm.config import LANES, VARIANTS, ByteConfig, shared_words, words_reached
 from tunespace_cpu_tiling.gemm.config import GemmConfig
 from tunespace_cpu_tiling.gemm.copies import pack_b, stage_a
@@ -59,7 +60,7 @@ def _split_rows(config: ByteConfig, a: Var) -> SplitA:
     """Give each row its own entries, in the order that they are read: `[block, row, step]`."""
     problem, (stacks, m, _, steps) = config.problem, config.problem.extents
     rows = stacks * m
-    entries, row_terms = _entries(rows * steps), T.alloc_buffer((rows,), "int32")
+    entries, row_terms = _entries(largest(rows) * steps), T.alloc_buffer((largest(rows),), "int32")
 
     def place(row: Expr, first_step: Expr, depth: int) -> Expr:
         return first_step * rows + row * depth

@@ -1,11 +1,12 @@
 """The kernel rule: its options, and the knobs that it offers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import tvm
 from tvm import tirx
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
+from tunespace.kit import ir, largest
 from tunespace_cpu_tiling.gemm.byte_gemm.config import ByteConfig, shared_words
 from tunespace_cpu_tiling.gemm.byte_gemm.kernel import byte_function
 from tunespace_cpu_tiling.gemm.problem import StackedProblem, find_stacked
@@ -25,6 +26,7 @@ class ByteGemm(KernelRule[StackedProblem]):
     """Words of K in a block. A word has four values."""
 
     promise = 42
+    serves_ranges = True
     family_suffix = "bytes"
 
     def __post_init__(self) -> None:
@@ -43,7 +45,9 @@ class ByteGemm(KernelRule[StackedProblem]):
         if problem.words is None:
             return Declined(f"sums in {problem.gemm.sum_type}; needs 8-bit integers")
         stacks, m, _, steps = problem.extents
-        return problem if stacks * m * steps <= _MOST_WORDS else Declined("its copy of A would take too much memory")
+        if largest(stacks * m * steps) > _MOST_WORDS:
+            return Declined("its copy of A would take too much memory")
+        return problem
 
     def knobs(self, match: StackedProblem, context: Context) -> KnobSpace:
         (_, m, _, steps), cores = match.extents, context.target.cores
@@ -55,4 +59,9 @@ class ByteGemm(KernelRule[StackedProblem]):
         return ByteConfig.space(match, context.target, **block, splits=sorted(splits), share=sorted({False, can_share}))
 
     def lower(self, match: StackedProblem, knobs: Knobs, context: Context) -> Lowered:
-        return Lowered(tvm.IRModule({"main": byte_function(ByteConfig.of(match, context.target, knobs))}))
+        config = ByteConfig.of(match, context.target, knobs)
+        if match.extents[2] < config.width:
+            raise ValueError("the last panel would start before B does")
+        if ir.sizes_in(match.gemm.a.buffer.shape):  # whether windows overlap by whole words may depend on the call
+            config = replace(config, share=False)
+        return Lowered(tvm.IRModule({"main": byte_function(config)}))
