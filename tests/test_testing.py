@@ -15,6 +15,7 @@ from tunespace.testing import check_plugin
 
 H100 = "nvidia/nvidia-h100"
 CONVOLUTION = "conv2d:1x6x6x8x16x3x3:f32"
+QUANTIZED = "dense:3x40x64:f32:weights=u4:group=32"
 
 
 @pytest.mark.slow
@@ -22,10 +23,10 @@ CONVOLUTION = "conv2d:1x6x6x8x16x3x3:f32"
     ("plugin", "workloads", "target"),
     some_in_ci(
         [
-            ("cpu_tiling", ["dense:20x40x24:u8i8", "dense:2x40x24:f32", CONVOLUTION], "host"),
+            ("cpu_tiling", ["dense:20x40x24:u8i8", "dense:2x40x24:f32", CONVOLUTION, QUANTIZED], "host"),
             (
                 "cpu_tiling",
-                ["dense:20x40x24:i8", "dense:2x40x24:f32", CONVOLUTION],
+                ["dense:20x40x24:i8", "dense:2x40x24:f32", CONVOLUTION, QUANTIZED],
                 "llvm -mtriple=aarch64-linux-gnu -mcpu=neoverse-n1",
             ),
             ("simt_tiling", ["matmul:33x64x20:f32+bias", "transpose:40x64:f32"], H100),

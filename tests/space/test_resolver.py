@@ -22,6 +22,8 @@ def test_rules_that_want_the_same_block_each_get_a_family():
         "cpu_tiling/gemm",
         "cpu_tiling/gemv",
         "cpu_tiling/loops",
+        "cpu_tiling/quantized-gemm",
+        "cpu_tiling/quantized-gemv",
         "cpu_tiling/scan",
         "cpu_tiling/scatter",
         "cpu_tiling/windows",

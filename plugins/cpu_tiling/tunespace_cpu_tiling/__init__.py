@@ -7,6 +7,7 @@ from tunespace_cpu_tiling.gemm import ByteGemm, PackedGemm, RowDots
 from tunespace_cpu_tiling.loops import VectorLoops
 from tunespace_cpu_tiling.microkernel import Microkernel
 from tunespace_cpu_tiling.nests import FusedNests, RowScans, SlidingWindows
+from tunespace_cpu_tiling.quantized import QuantizedDots, QuantizedPanels
 from tunespace_cpu_tiling.scatters import RowScatters
 
 TUNESPACE_API = 1
@@ -26,6 +27,8 @@ def tunespace_rules() -> list[Rule]:
         RowScans(),
         DirectConvolution(),
         RowScatters(),
+        QuantizedDots(),
+        QuantizedPanels(),
     ]
 
 

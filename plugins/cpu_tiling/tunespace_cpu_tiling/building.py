@@ -78,10 +78,29 @@ def overlapping_steps(size: int, step: int) -> Iterator[Expr]:
         yield T.Bind(tirx.min(index * step, size - step)) if size % step else index * step
 
 
-def transposed(vectors: list[Expr]) -> list[Expr]:
-    """The columns of a square whose rows are `vectors`. Each round interleaves its upper half with its lower half."""
-    lanes, half = len(vectors), len(vectors) // 2
-    zips = [[start + lane // 2 + lane % 2 * lanes for lane in range(lanes)] for start in (0, half)]
-    for _ in range(lanes.bit_length() - 1):
+def transposed(vectors: list[Expr], run: int = 1) -> list[Expr]:
+    """The columns of a square whose rows are `vectors`. Each round interleaves its upper half with its lower half.
+
+    Each element of the square is `run` neighbouring lanes.
+    """
+    side, half = len(vectors), len(vectors) // 2
+    elements = [[start + place // 2 + place % 2 * side for place in range(side)] for start in (0, half)]
+    zips = [[element * run + lane for element in picks for lane in range(run)] for picks in elements]
+    for _ in range(side.bit_length() - 1):
         vectors = [T.Bind(tirx.Shuffle([vectors[i], vectors[half + i]], picks)) for i in range(half) for picks in zips]
     return vectors
+
+
+def repeated(value: Expr, lanes: int) -> Expr:
+    """A vector that is a scalar, or a shorter vector, over and over."""
+    if (length := value.ty.dtype.lanes) == 1:
+        return tirx.Broadcast(value, lanes)
+    return value if length == lanes else tirx.Shuffle([T.Bind(value)] * (lanes // length), list(range(lanes)))
+
+
+def sum_of_lanes(vector: Expr) -> Expr:
+    """Add up a vector by halves. LLVM's own sum of floats goes through the lanes one after another."""
+    while (half := vector.ty.dtype.lanes // 2) > 0:
+        whole = T.Bind(vector)
+        vector = tirx.Shuffle([whole], list(range(half))) + tirx.Shuffle([whole], list(range(half, 2 * half)))
+    return vector
