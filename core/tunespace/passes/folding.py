@@ -136,4 +136,6 @@ class FoldConstants(GraphPass):
             before, after = (int(each.shape[-1]) * ir.bytes_of(each.dtype) % _VECTOR_BYTES for each in (source, value))
             if after and not before:
                 return Declined("the transposed rows could not be read in vectors")
+            if not before and value.is_float and ir.bytes_of(value.dtype) == 2:
+                return Declined("tensor cores take either order, and the kernels for few rows take this one")
         return None

@@ -109,7 +109,7 @@ def _is_an_epilogue(value: Value, readers: Readers) -> bool:
 
 
 def _merged(x: Value, branches: Sequence[_Branch]) -> Value:
-    sums = ops.wide_matmul(x, ops.concat([branch.product.inputs[1] for branch in branches], 1))
+    sums = ops.wide_matmul(x, _side_by_side([branch.product.inputs[1] for branch in branches]))
     biases = {branch: _as_stored(branch.bias) for branch in branches if branch.bias is not None}
     if biases:
         types = {bias.dtype for bias in biases.values()}
@@ -123,6 +123,13 @@ def _merged(x: Value, branches: Sequence[_Branch]) -> Value:
         ]
         sums = sums + ops.cast(ops.concat(rows, 0), sums.dtype)
     return ops.cast(sums, branches[0].end.dtype)
+
+
+def _side_by_side(weights: Sequence[Value]) -> Value:
+    """The weights as one matrix, which keeps their order in memory if they are all transposed."""
+    if all(weight.op.name == "transpose" for weight in weights):
+        return ops.swap_axes(ops.concat([weight.inputs[0] for weight in weights], 0))
+    return ops.concat(weights, 1)
 
 
 def _as_stored(bias: Value) -> Value:
