@@ -1,7 +1,10 @@
 """Dense layers with quantised weights, in the layouts that people keep them in."""
 
+import numpy as np
 import torch
 from tvm import te, tirx
+
+from tests.support.values import arguments_for
 
 NF4 = [-1.0, -0.6962, -0.5251, -0.3949, -0.2844, -0.1848, -0.0911, 0.0, 0.0796, 0.1609, 0.2461, 0.3379, 0.4407]
 NF4 += [0.5626, 0.723, 1.0]
@@ -125,3 +128,36 @@ def mlc_product(rows, n, k):
     )
     y = te.compute((1, rows, n), lambda b, i, j: te.sum(x[b, i, r] * weight[j, r], axis=r), "NT_matmul")
     return te.create_prim_func([words, scales, x, y])
+
+
+def spec_arguments(workload, bits, seed=0):
+    """Arguments for a `dense` spec with quantised weights, and the products' sums in float64."""
+    arguments, rng = arguments_for(workload, seed), np.random.default_rng(seed)
+    x, words, scales = arguments[:3]
+    words[...], scales[...] = rng.integers(0, 2**32, words.shape), rng.normal(0, 0.05, scales.shape)
+    codes = (words[..., None] >> np.arange(0, 32, bits, dtype="uint32") & (2**bits - 1)).astype("int32")
+    zeros = arguments[3][..., None] & (2**bits - 1) if arguments[3].dtype == "uint8" else 2 ** (bits - 1)
+    weight = (codes.reshape(*scales.shape, -1) - zeros) * scales.astype("float64")[..., None]
+    return arguments, x.astype("float64") @ weight.astype(x.dtype).astype("float64").reshape(len(words), -1).T
+
+
+def normalised_block(name, dtype, width=256):
+    """A norm, a gated layer and a residual, as in a language model: two products and nothing else."""
+
+    class Block(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            shapes = (3 * width, width), (width, 3 * width // 2)
+            self.up, self.down = (
+                LAYERS[name](n, k, 64, dtype) if name else torch.nn.Linear(k, n, dtype=dtype) for n, k in shapes
+            )
+            self.gain = torch.nn.Parameter(torch.rand(width).to(dtype))
+
+        def forward(self, x):
+            wide = x.float()
+            normal = (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-5)).to(dtype) * self.gain
+            gate, value = self.up(normal).chunk(2, -1)
+            return x + self.down(torch.nn.functional.silu(gate) * value)
+
+    torch.manual_seed(0)
+    return Block()

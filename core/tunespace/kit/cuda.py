@@ -36,6 +36,9 @@ HELPERS = "\n".join(
 )
 """Device functions for the operations of TIR that C++ lacks. Put this text before any translated expression."""
 
+WAITING = Path(__file__).with_name("cuda_waiting.cuh").read_text(encoding="utf-8")
+"""Device functions by which a kernel of `cuda_main` waits for the one before it, and then takes its addresses."""
+
 _INFIX = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "Mod": "%", "And": "&&", "Or": "||"}
 _INFIX |= {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": ">", "GE": ">="}
 _INFIX |= {"LShift": "<<", "RShift": ">>", "BitwiseAnd": "&", "BitwiseOr": "|", "BitwiseXor": "^"}

@@ -1,0 +1,16 @@
+"""Products whose speed is that of reading their weights: quantised ones at any size, and 16-bit ones with few rows.
+
+`problem` says which functions are taken, `decoding` how codes become weights, and `source` writes the CUDA around the
+kernels of `few_rows` and `wgmma`.
+"""
+
+from tunespace.api import Rule, hookimpl
+from tunespace_quantized.few_rows import QuantizedGemv, QuantizedMma
+from tunespace_quantized.wgmma import QuantizedWgmma
+
+TUNESPACE_API = 1
+
+
+@hookimpl
+def tunespace_rules() -> list[Rule]:
+    return [QuantizedMma(), QuantizedWgmma(), QuantizedGemv()]

@@ -1,0 +1,209 @@
+// The kernel for many rows. One thread loads codes and activations by TMA, and warpgroups decode and multiply.
+//
+// wgmma can take its left operand from registers, so the weights are that one, and never return to shared memory.
+// A *unit* is 32 of the depth. A warpgroup decodes the next unit while the tensor cores work on the last.
+constexpr int TILE_COLUMNS = 64 * SLABS * WARPGROUPS, CONSUMERS = 128 * WARPGROUPS, UNITS = STEP / 32;
+constexpr int LINE_BYTES = STEP * BITS / 8, BOX_BYTES = TILE_ROWS * 128;  // a box has 64 of the depth
+constexpr int ACTIVATION_BYTES = STEP / 64 * BOX_BYTES, STAGE_BYTES = ACTIVATION_BYTES + TILE_COLUMNS * LINE_BYTES;
+constexpr int STEPS = DEPTH / STEP, COLUMN_TILES = (COLUMNS + TILE_COLUMNS - 1) / TILE_COLUMNS;
+constexpr int STEP_RUNS = STEP / TERM_RUN;  // runs of the depth, in a step, that each have their own terms
+
+struct Ring {
+  char* memory;
+  unsigned start;
+  int stage = 0, parity = 0;
+
+  DEVICE Ring(char* shared) : memory(shared + (-shared_address(shared) & 1023)), start(shared_address(memory)) {}
+  DEVICE unsigned filled(int which) const { return start + BARRIERS_AT + 16 * which; }
+  DEVICE unsigned emptied(int which) const { return filled(which) + 8; }
+  DEVICE void advance() { parity ^= ++stage == STAGES, stage = stage == STAGES ? 0 : stage; }
+};
+
+// A block's tiles. Those that run at the same time have neighbouring rows in bands, and so share both operands.
+struct Tiles {
+  int row_tiles, index = blockIdx.x / SPLITS, rank = blockIdx.x % SPLITS;
+  int first_step = rank * STEPS / SPLITS, end_step = (rank + 1) * STEPS / SPLITS;
+
+  DEVICE Tiles(int rows) : row_tiles((rows + TILE_ROWS - 1) / TILE_ROWS) {}
+  DEVICE bool remain() const { return index < row_tiles * COLUMN_TILES; }
+  DEVICE void advance() { index += gridDim.x / SPLITS; }
+  DEVICE int band() const { return index / (BAND * COLUMN_TILES); }
+  DEVICE int height() const { return min(BAND, row_tiles - band() * BAND); }
+  DEVICE int first_row() const { return (band() * BAND + index % (BAND * COLUMN_TILES) % height()) * TILE_ROWS; }
+  DEVICE int first_column() const { return index % (BAND * COLUMN_TILES) / height() * TILE_COLUMNS; }
+};
+
+DEVICE void produce(Ring ring, Tiles tiles, TensorMap activations, TensorMap codes) {
+  const auto load_codes = [&](int stage, int step, int column) {
+    barrier_expect(ring.filled(stage), STAGE_BYTES);
+    load_box(codes, ring.start + stage * STAGE_BYTES + ACTIVATION_BYTES, ring.filled(stage), step * LINE_BYTES, column);
+  };
+  int early = WEIGHTS_ARE_CONSTANT ? min(STAGES, tiles.end_step - tiles.first_step) : 0;
+  for (int stage = 0; stage < early; ++stage) load_codes(stage, tiles.first_step + stage, tiles.first_column());
+  await_earlier_kernels();
+  for (; tiles.remain(); tiles.advance()) {
+    const int row = tiles.first_row(), column = tiles.first_column();
+    for (int step = tiles.first_step; step < tiles.end_step; ++step, ring.advance()) {
+      barrier_wait(ring.emptied(ring.stage), ring.parity ^ 1);
+      early ? void(--early) : load_codes(ring.stage, step, column);
+#pragma unroll
+      for (int box = 0; box < STEP / 64; ++box)
+        load_box(activations, ring.start + ring.stage * STAGE_BYTES + box * BOX_BYTES, ring.filled(ring.stage),
+                 step * STEP + 64 * box, row);
+    }
+  }
+}
+
+// A thread may give wgmma any two columns. It takes neighbours, so that their results are stored together.
+DEVICE int own_column(int slab) { return (threadIdx.x / 128 * SLABS + slab) * 64 + threadIdx.x % 128 / 4 * 2; }
+
+struct StepTerms {
+  Terms of[STEP_RUNS][SLABS][2];
+
+  DEVICE StepTerms(const Tensors& tensors, int first_column, int step) {
+#pragma unroll
+    for (int i = 0; i < STEP_RUNS * SLABS * 2; ++i) {
+      const int run = i / (2 * SLABS), slab = i / 2 % SLABS;
+      const int column = min(first_column + own_column(slab) + i % 2, COLUMNS - 1);
+      of[run][slab][i % 2] = terms_of(tensors, column, (step * STEP + run * TERM_RUN) / GROUP);
+    }
+  }
+};
+
+using Fragments = unsigned[2][SLABS][4];
+
+// Of each 8 codes, a thread needs the two from `2 * (lane % 4)` on.
+DEVICE void decode_unit(Fragments& weights, const Decoder& decoder, const char* codes, int unit, const StepTerms& terms) {
+  const int quarter = threadIdx.x % 4;
+#pragma unroll
+  for (int slab = 0; slab < SLABS; ++slab)
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      Vector<uint4, BITS / 4> pieces;
+#pragma unroll
+      for (int i = 0; i < BITS / 4; ++i) {
+        const int line = (own_column(slab) + side) * LINE_BYTES, piece = unit * BITS / 4 + i;
+        pieces.at[i] = *reinterpret_cast<const uint4*>(codes + line + 16 * (piece ^ line / 128 % (LINE_BYTES / 16)));
+      }
+      const unsigned* words = reinterpret_cast<const unsigned*>(&pieces);
+#pragma unroll
+      for (int eight = 0; eight < 4; ++eight) {
+        const unsigned pair = BITS == 4 ? __byte_perm(words[eight], words[eight] >> 4, 0x400 + quarter * 0x101)
+                                        : __byte_perm(words[BITS / 4 * eight], words[BITS / 4 * eight + BITS / 8],
+                                                      0x100 + quarter * 0x202);
+        weights[eight / 2][slab][eight % 2 * 2 + side] =
+            bits_of(decoder.weights(pair, terms.of[unit * 32 / TERM_RUN][slab][side]));
+      }
+    }
+}
+
+// The compiler does not know that wgmma uses its registers later. This keeps it from moving their other uses.
+DEVICE void pin(Slab (&sums)[SLABS]) {
+#pragma unroll
+  for (int i = 0; i < SLABS * TILE_ROWS / 2; ++i) asm volatile("" : "+f"(sums[i % SLABS][i / SLABS])::"memory");
+}
+
+DEVICE void multiply_unit(Slab (&sums)[SLABS], Fragments& weights, unsigned activations, int unit) {
+#pragma unroll
+  for (int i = 0; i < 8 * SLABS; ++i) asm volatile("" : "+r"(weights[i % 2][i / 8][i / 2 % 4])::"memory");
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    // The lines of a box have 128 bytes and are swizzled, and groups of 8 of them are 1024 bytes apart.
+    constexpr unsigned long long layout = 1ull << 16 | (1024ull >> 4) << 32 | 1ull << 62;
+    const unsigned start = (activations & 0x3FFFF) + unit / 2 * BOX_BYTES + (unit % 2 * 2 + half) * 32;
+#pragma unroll
+    for (int slab = 0; slab < SLABS; ++slab) wgmma(sums[slab], weights[half][slab], layout | start >> 4);
+  }
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+DEVICE void sum_tile(Slab (&sums)[SLABS], Ring& ring, const Tiles& tiles, const Tensors& tensors, const Decoder& decoder) {
+  const int column = tiles.first_column();
+  StepTerms next(tensors, column, tiles.first_step);
+  Fragments weights[2];
+  unsigned to_release = 0;
+  pin(sums);
+#pragma unroll 1
+  for (int step = tiles.first_step; step < tiles.end_step; ++step, ring.advance()) {
+    const StepTerms terms = next;
+    next = StepTerms(tensors, column, min(step + 1, STEPS - 1));
+    barrier_wait(ring.filled(ring.stage), ring.parity);
+#pragma unroll
+    for (int unit = 0; unit < UNITS; ++unit) {
+      decode_unit(weights[unit % 2], decoder, ring.memory + ring.stage * STAGE_BYTES + ACTIVATION_BYTES, unit, terms);
+      multiply_unit(sums, weights[unit % 2], ring.start + ring.stage * STAGE_BYTES, unit);
+      asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
+      if (unit == 0 && to_release && threadIdx.x % 32 == 0) barrier_arrive(to_release);
+    }
+    to_release = ring.emptied(ring.stage);
+  }
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+  pin(sums);
+  if (threadIdx.x % 32 == 0) barrier_arrive(to_release);
+}
+
+DEVICE void store_pair(const Tensors& tensors, int row, int rows, int column, float first, float second) {
+  if (row >= rows || (COLUMNS % TILE_COLUMNS && column >= COLUMNS)) return;
+  const Result left = finished(tensors, row, column, first);
+  if (STORES_PAIRS) {
+    *reinterpret_cast<Vector<Result, 2>*>(result_at(tensors, row, column)) = {left, finished(tensors, row, column + 1, second)};
+    return;
+  }
+  *result_at(tensors, row, column) = left;
+  if (column + 1 < COLUMNS) *result_at(tensors, row, column + 1) = finished(tensors, row, column + 1, second);
+}
+
+// Of each 8 rows, a thread has four sums: the rows `2 * (lane % 4)` and the next, first for one column, then the other.
+DEVICE void store_tile(Slab (&sums)[SLABS], float* parts, const Tiles& tiles, const Tensors& tensors, int rows) {
+  const int first_row = tiles.first_row() + threadIdx.x % 4 * 2, first_column = tiles.first_column();
+  if (SPLITS == 1) {
+#pragma unroll
+    for (int i = 0; i < TILE_ROWS / 4; ++i)
+#pragma unroll
+      for (int slab = 0; slab < SLABS; ++slab)
+        store_pair(tensors, first_row + i / 2 * 8 + i % 2, rows, first_column + own_column(slab),
+                   sums[slab][i / 2 * 4 + i % 2], sums[slab][i / 2 * 4 + i % 2 + 2]);
+    return;
+  }
+  asm volatile("bar.sync 1, %0;" ::"n"(CONSUMERS) : "memory");  // the parts take the place of the ring
+  parts += threadIdx.x;
+#pragma unroll
+  for (int i = 0; i < SLABS * TILE_ROWS / 2; ++i) parts[i * CONSUMERS] = sums[i % SLABS][i / SLABS];
+  cluster_sync();
+#pragma unroll 2
+  for (int i = tiles.rank; i < TILE_ROWS / 4; i += SPLITS)
+#pragma unroll
+    for (int slab = 0; slab < SLABS; ++slab) {
+      float totals[2] = {};
+#pragma unroll
+      for (int part = 0; part < 2 * SPLITS; ++part)
+        totals[part % 2] += from_block(parts + ((i / 2 * 4 + i % 2 + part % 2 * 2) * SLABS + slab) * CONSUMERS, part / 2);
+      store_pair(tensors, first_row + i / 2 * 8 + i % 2, rows, first_column + own_column(slab), totals[0], totals[1]);
+    }
+  cluster_sync();  // no block may end while another reads its memory
+}
+
+template <class Addresses>
+DEVICE void run(char* shared, TensorMap activations, TensorMap codes, int rows, Addresses addresses) {
+  Ring ring(shared);
+  Tiles tiles(rows);
+  if (threadIdx.x < STAGES) barrier_init(ring.filled(threadIdx.x), 1), barrier_init(ring.emptied(threadIdx.x), CONSUMERS / 32);
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  __syncthreads();
+  admit_later_kernels();
+  if (threadIdx.x >= CONSUMERS) {
+    if constexpr (MOVES_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if (threadIdx.x == CONSUMERS) produce(ring, tiles, activations, codes);
+  } else {
+    if constexpr (MOVES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    await_earlier_kernels();
+    const Tensors tensors = addresses();
+    const Decoder decoder(tensors);
+    for (; tiles.remain(); tiles.advance()) {
+      Slab sums[SLABS] = {};
+      sum_tile(sums, ring, tiles, tensors, decoder);
+      store_tile(sums, reinterpret_cast<float*>(ring.memory), tiles, tensors, rows);
+    }
+  }
+}

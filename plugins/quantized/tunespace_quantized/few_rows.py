@@ -1,0 +1,248 @@
+"""The two rules for few rows. They share a kernel, which multiplies by `mma.sync` in one and plainly in the other."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import tvm
+from tvm import tirx
+from tvm.script.ir_builder import IRBuilder
+
+from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
+from tunespace.kit import Config, cuda_launch, cuda_main, ir, resident_blocks
+from tunespace_quantized.problem import HALVES, PIECE_BYTES, Problem, ceil_div, find_problem
+from tunespace_quantized.source import source_of, translatable
+
+_FIRST_SM_WITH_MMA = 80
+_MOST_STAGED_BYTES = 72 << 10  # of activations and terms, which leaves room for the ring and for a second block
+_MOST_SUMS = 128  # of one thread
+_MOST_NORMALISED_ROWS = 8  # a thread keeps each row's totals in registers
+_MOST_GEMV_ROWS = 8  # each row reads the weights again, though from the cache
+_FEWEST_WARPS, _MOST_WARPS = 4, 16
+
+# What the cost model counts, in cycles and for one multiprocessor.
+_MEMORY_BYTES, _MOST_OWN_BYTES, _CACHE_BYTES = 13, 24, 40  # each cycle: its share of memory, at most, and from L2
+_MEMORY_WAIT, _CHUNK_WAIT, _CLUSTER_WAIT, _LAUNCH_WAIT = 1400, 600, 900, 2000
+
+
+@dataclass(frozen=True)
+class FewRowsConfig(Config[Problem]):
+    tile_rows: int
+    fragments: int
+    """Runs of 16 columns that one warp takes. They share the loads of the activations."""
+    column_warps: int
+    depth_warps: int
+    splits: int
+    """Blocks of a cluster that share the depth."""
+    slots: int
+    """Steps of codes that each warp has in flight."""
+    ahead: int
+    """Further steps that the L2 cache is asked for at the start."""
+
+    uses_mma: ClassVar[bool] = True
+
+    @property
+    def threads(self) -> int:
+        return 32 * self.column_warps * self.depth_warps
+
+    @property
+    def tile_columns(self) -> int:
+        return 16 * self.fragments * self.column_warps
+
+    @property
+    def blocks(self) -> int:
+        rows, columns, _ = self.problem.gemm.extents
+        return ceil_div(rows, self.tile_rows) * ceil_div(columns, self.tile_columns) * self.splits
+
+    @property
+    def steps(self) -> int:
+        """How many steps of four pieces the whole depth has."""
+        return ceil_div(self.problem.gemm.depth.extent, 4 * self.problem.piece_codes)
+
+    @cached_property
+    def chunks(self) -> tuple[int, int]:
+        """In how many chunks a block stages its part of the depth, and how many steps a warp takes in each."""
+        own = ceil_div(self.steps, self.splits * self.depth_warps)
+        room = min(_MOST_STAGED_BYTES, self.target.max_shared_bytes // 2)
+        count = next((count for count in range(1, own) if sum(self._staged_bytes(ceil_div(own, count))) <= room), own)
+        return count, ceil_div(own, count)
+
+    def _groups_in(self, run: int) -> int:
+        codes, gemm = run * self.depth_warps * 4 * self.problem.piece_codes, self.problem.gemm
+        is_aligned = codes % gemm.group_size == 0 or gemm.group_size % codes == 0
+        return min(gemm.weight.group.extent, ceil_div(codes, gemm.group_size) + (not is_aligned))
+
+    def _term_pitch(self, run: int) -> int:
+        """From one column's terms to the next column's: an odd number of pairs, which spreads them over the banks."""
+        return 2 * (ceil_div(self._groups_in(run), 2) | 1)
+
+    def _staged_bytes(self, run: int) -> tuple[int, int]:
+        vectors = run * self.depth_warps * self.problem.piece_codes // 2 | 4
+        terms = self.tile_columns * self._term_pitch(run) * self.problem.term_bytes
+        return self.tile_rows * vectors * 8 * ir.bytes_of(self.problem.dtype), terms
+
+    @property
+    def ring_bytes(self) -> int:
+        return self.slots * 2 * self.fragments * self.threads * PIECE_BYTES
+
+    @cached_property
+    def shared_bytes(self) -> int:
+        row_sums = len(self.problem.gemm.row_sums) * self.tile_rows * 32 * 4
+        parts = self.depth_warps * self.tile_rows * (self.tile_columns + 4) * 4
+        return max(self.ring_bytes + sum(self._staged_bytes(self.chunks[1])) + row_sums, parts)
+
+    @property
+    def registers(self) -> int:
+        """About how many a thread needs."""
+        row_tiles = ceil_div(self.tile_rows, 8)
+        return 40 + self.fragments * (4 * row_tiles + 16) + 4 * row_tiles
+
+    @property
+    def constants(self) -> dict[str, int | bool]:
+        chunks, run = self.chunks
+        activations, terms = self._staged_bytes(run)
+        names = ("tile_rows", "fragments", "column_warps", "depth_warps", "splits", "slots", "ahead", "uses_mma")
+        terms_at = self.ring_bytes + activations
+        return {
+            **{name.upper(): getattr(self, name) for name in names},
+            **{"CHUNKS": chunks, "RUN": run, "CHUNK_GROUPS": self._groups_in(run), "TERM_PITCH": self._term_pitch(run)},
+            **{"ACTIVATIONS_AT": self.ring_bytes, "TERMS_AT": terms_at, "ROW_SUMS_AT": terms_at + terms},
+        }
+
+    def check(self) -> bool | Declined:
+        if not _FEWEST_WARPS <= self.threads // 32 <= _MOST_WARPS:
+            return Declined(f"a block has from {_FEWEST_WARPS} to {_MOST_WARPS} warps")
+        if self.splits > self.target.max_cluster_blocks:
+            return Declined("the card has no clusters of that size")
+        if self.fragments * ceil_div(self.tile_rows, 8) * 4 > _MOST_SUMS:
+            return Declined("a thread would run out of registers")
+        fits = resident_blocks(self.target, self.threads, self.registers, self.shared_bytes)
+        return bool(fits) or Declined("it needs more shared memory or registers than a multiprocessor has")
+
+    def is_worth_trying(self) -> bool | Declined:
+        own, is_smallest = ceil_div(self.steps, self.splits * self.depth_warps), self.tile_columns * self.splits == 16
+        if self.splits * self.depth_warps > max(self.steps, _FEWEST_WARPS):
+            return Declined("some warps would have no part of the depth")
+        if self.tile_columns > 2 * self.problem.gemm.column.extent and not is_smallest:
+            return Declined("most of a tile would be empty")
+        if self.splits > 1 and self.blocks > 4 * self.target.cores:
+            return Declined("there are blocks enough without splitting")
+        if self.slots > max(2, own + own // 2) or (self.ahead and self.slots >= own):
+            return Declined("fewer steps in flight already cover the depth")
+        return True
+
+    def cost(self) -> float:
+        """Cycles: the slower of streaming the codes and of decoding them, and the waits around that."""
+        gemm, cores, (chunks, run) = self.problem.gemm, self.target.cores, self.chunks
+        resident = resident_blocks(self.target, self.threads, self.registers, self.shared_bytes)
+        most = ceil_div(self.blocks, cores)  # blocks that one multiprocessor gets
+        together, depth = min(resident, most), chunks * run * self.depth_warps * 4 * self.problem.piece_codes
+        weights, row_tiles = most * self.tile_columns * depth, ceil_div(self.tile_rows, 8)
+        in_flight = together * self.ring_bytes * min(1, chunks * run / self.slots)
+        everything = gemm.column.extent * gemm.depth.extent * gemm.weight.bits / 8 / (cores * _MEMORY_BYTES)
+        streaming = max(everything, weights * gemm.weight.bits / 8 / min(_MOST_OWN_BYTES, in_flight / _MEMORY_WAIT))
+        multiplying = row_tiles * (0.4 + 0.5 / self.fragments) if self.uses_mma else 2.5
+        warps = together * self.threads // 32
+        computing = weights * (self.problem.decoding.instructions + multiplying) / 128 * (1 + 4 / warps)
+        staging = most * (self.tile_rows * depth * 2 / _CACHE_BYTES + chunks * _CHUNK_WAIT / together)
+        # The next kernel can start early, and fill its ring, only if there is room for it beside this one.
+        start = _LAUNCH_WAIT * (2 if resident <= together else 1) + _CLUSTER_WAIT * (self.splits > 1)
+        return max(streaming, computing + staging) + (computing + staging) / 4 + start + self.ahead
+
+
+@dataclass(frozen=True)
+class GemvConfig(FewRowsConfig):
+    uses_mma: ClassVar[bool] = False
+
+
+@dataclass(frozen=True)
+class _FewRows(KernelRule[Problem]):
+    fragments: tuple[int, ...] = (1, 2, 4)
+    """Runs of 16 columns that one warp takes."""
+    column_warps: tuple[int, ...] = (1, 2, 4, 7, 8)
+    depth_warps: tuple[int, ...] = (1, 2, 4, 8, 16)
+    splits: tuple[int, ...] = (1, 2, 4, 8)
+    """Blocks of a cluster that share the depth, from sm_90 on."""
+    slots: tuple[int, ...] = (2, 4, 6, 8, 12, 16)
+    """Steps of codes that each warp has in flight."""
+    ahead: tuple[int, ...] = (0, 16)
+    """Further steps that the L2 cache is asked for at the start."""
+
+    computes_operands = True
+    config: ClassVar[type[FewRowsConfig]]
+
+    def __post_init__(self) -> None:
+        require_positive(self, "fragments", "column_warps", "depth_warps", "splits", "slots")
+
+    def tile_rows(self, rows: int) -> list[int]:
+        raise NotImplementedError
+
+    def knobs(self, match: Problem, context: Context) -> KnobSpace:
+        names = ("fragments", "column_warps", "depth_warps", "splits", "slots", "ahead")
+        values = {"tile_rows": self.tile_rows(match.gemm.row.extent), **{name: getattr(self, name) for name in names}}
+        return self.config.space(match, context.target, FewRowsConfig.is_worth_trying, **values)
+
+    def lower(self, match: Problem, knobs: Knobs, context: Context) -> Lowered:
+        config = self.config.of(match, context.target, knobs)
+        with IRBuilder() as builder, cuda_main(match.parameters, context.target) as values:
+            cuda_launch(
+                "few_rows",
+                source_of(match, "few_rows", config.constants),
+                [tirx.const(match.gemm.row.extent, "int32"), *values.values()],
+                blocks=config.blocks,
+                threads=config.threads,
+                cluster=config.splits if config.splits > 1 else None,
+                shared_bytes=config.shared_bytes,
+            )
+        return Lowered(tvm.IRModule({"main": builder.get()}), "tirx", preparations=match.preparations)
+
+
+@dataclass(frozen=True)
+class QuantizedMma(_FewRows):
+    """Products with quantised weights, or with 16-bit ones and few rows, by mma.sync. It decodes in registers."""
+
+    name: str = "quantized-mma"
+
+    promise = 52
+    family_suffix = "mma"
+    config = FewRowsConfig
+
+    def serves(self, target: Target) -> bool | Declined:
+        return target.sm >= _FIRST_SM_WITH_MMA or Declined(f"needs an NVIDIA GPU of sm_{_FIRST_SM_WITH_MMA} or later")
+
+    def match(self, func: tirx.PrimFunc, context: Context) -> Problem | Declined:
+        if isinstance(problem := find_problem(func, prologues=True, plain_weights=True), Declined):
+            return problem
+        if problem.dtype not in HALVES:
+            return Declined("its factors are not both float16 or both bfloat16")
+        if problem.gemm.row_sums and problem.gemm.row.extent > _MOST_NORMALISED_ROWS:
+            return Declined(f"it normalises more than {_MOST_NORMALISED_ROWS} rows")
+        return translatable(problem)
+
+    def tile_rows(self, rows: int) -> list[int]:
+        return [rows] if rows <= 16 else sorted({min(rows, 32), min(rows, 64)})
+
+
+@dataclass(frozen=True)
+class QuantizedGemv(_FewRows):
+    """Products of a few rows with quantised weights, in any float type, without matrix units."""
+
+    name: str = "quantized-gemv"
+
+    promise = 45
+    family_suffix = "gemv"
+    may_use_matrix_units = False
+    config = GemvConfig
+
+    def serves(self, target: Target) -> bool | Declined:
+        return target.kind == "cuda" or Declined("needs an NVIDIA GPU")
+
+    def match(self, func: tirx.PrimFunc, context: Context) -> Problem | Declined:
+        if isinstance(problem := find_problem(func, prologues=True, plain_weights=True), Declined):
+            return problem
+        if problem.gemm.row.extent > _MOST_GEMV_ROWS:
+            return Declined(f"has more than {_MOST_GEMV_ROWS} rows")
+        return translatable(problem)
+
+    def tile_rows(self, rows: int) -> list[int]:
+        return [1]

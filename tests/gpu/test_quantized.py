@@ -1,0 +1,85 @@
+import importlib
+import random
+
+import numpy as np
+import pytest
+
+import tunespace as ts
+from tests.support.candidates import kernel_of
+from tests.support.values import arguments_for, assert_matches
+from tunespace.search.kinds import bind_family
+from tunespace.workloads.sources import load_workload
+
+RULES = ["quantized-mma", "quantized-wgmma", "quantized-gemv"]
+LAYOUTS = ["gptq", "awq", "nibbles", "nf4", "mxfp4", "bytes"]
+
+
+@pytest.fixture
+def layers(torch):
+    return importlib.import_module("tests.support.quantized")
+
+
+def space_of(rule, gpu):
+    if rule == "quantized-wgmma" and gpu.target.sm != 90:
+        pytest.skip("needs a Hopper GPU")
+    return ts.resolve("cuda", only=rule)
+
+
+def some_kernels(space, workload, rng, count=3):
+    bound = bind_family(space.families[0], workload.func)
+    assert bound.table.ranked, bound.table.verdict.reason
+    for _, knobs in [bound.table.ranked[0], *rng.choices(bound.table.ranked, k=count - 1)]:
+        yield knobs, kernel_of(space, workload, bound.family, bound.lower(bound.candidate_for(knobs).recipe))
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("rule", RULES)
+def test_random_shapes_and_settings_give_the_right_values(gpu, layers, rule, seed):
+    rng = random.Random(seed)
+    rows = rng.choice({"mma": [1, 3, 8, 13, 16, 40, 70], "wgmma": [9, 64, 100, 700], "gemv": [1, 3]}[rule[10:]])
+    dtype = rng.choice(["f16", "bf16", *["f32"] * (rule == "quantized-gemv")])
+    weights, group = rng.choice(["i4", "u4", "i8", "u8"]), rng.choice([32, 64, 96, 128, 256])
+    depth = group * (2 * rng.randint(1, 20) if rule == "quantized-wgmma" else rng.randint(1, 60))
+    spec = f"dense:{rows}x{rng.choice([24, 301, 512, 5000])}x{depth}:{dtype}:weights={weights}:group={group}+residual"
+    workload = load_workload(spec)
+    arguments, sums = layers.spec_arguments(workload, int(weights[1]))
+    for knobs, kernel in some_kernels(space_of(rule, gpu), workload, rng):
+        arguments[-1][...] = np.nan
+        kernel(*arguments)
+        assert_matches(lambda *inputs: sums + inputs[-1], arguments, f"{spec} {knobs}")
+
+
+@pytest.mark.parametrize("spec", ["dense:1x1000x2048:bf16", "dense:5x77x1000:f16", "dense:16x2048x8200:f16"])
+def test_few_rows_take_plain_weights_too(gpu, spec):
+    arguments = arguments_for(workload := load_workload(spec))
+    for knobs, kernel in some_kernels(space_of("quantized-mma", gpu), workload, random.Random(0), 4):
+        arguments[-1][...] = np.nan
+        kernel(*arguments)
+        assert_matches(lambda x, weight: x @ weight.T, arguments, str(knobs))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("rule", RULES)
+def test_each_layout_decodes_to_the_very_weights_that_pytorch_has(gpu, torch, layers, rule, layout, db, tmp_path):
+    """Rows of the identity bring each weight out by itself, so a difference in one rounding would show."""
+    dtype = torch.bfloat16 if (RULES.index(rule) + LAYOUTS.index(layout)) % 2 else torch.float16
+    rows, space = 8 if rule == "quantized-gemv" else 64, space_of(rule, gpu)
+    layer, x, _ = layers.exported_layer(layout, rows, 264, 512, 32 if layout == "mxfp4" else 64, dtype)
+    layer.bias.zero_()
+    program = torch.export.export(layer, (x,))
+    (task,) = ts.tune_model(program, space, trials=2, db=db).tasks
+    assert not task.failures
+    ts.export(program, tmp_path / "lib.so", space, db=db, require_tuned=True)
+    run = ts.load(tmp_path / "lib.so")
+    got = torch.cat([run(part[None].clone())[0] for part in torch.eye(512, dtype=dtype).split(rows)])
+    assert torch.equal(got, layer.decoded().T)
+
+
+@pytest.mark.parametrize(("layout", "rows"), [("", 1), ("gptq", 1), ("nibbles", 3)])
+def test_a_norm_a_gate_and_a_residual_run_inside_their_products(gpu, torch, layers, layout, rows, db, tmp_path):
+    block, x = layers.normalised_block(layout, torch.float16), torch.randn(1, rows, 256).half()
+    program, space = torch.export.export(block, (x,)), space_of("quantized-mma", gpu)
+    tasks = ts.tune_model(program, space, trials=6, db=db).tasks
+    assert [task.failures for task in tasks] == [{}, {}]
+    ts.export(program, tmp_path / "lib.so", space, db=db, require_tuned=True)
+    torch.testing.assert_close(ts.load(tmp_path / "lib.so")(x), block(x).detach(), atol=2e-2, rtol=1e-2)
