@@ -13,17 +13,16 @@ from tvm import tirx
 from tvm.ir import Call, Expr, TensorLoad, Var
 from tvm_ffi import structural_equal
 
-from tunespace.api import Declined, Preparation
+from tunespace.api import Declined
 from tunespace.kit import ir
 from tunespace.kit.axes import Axis, analyzer_over, with_simple_divisions
 from tunespace.kit.bit_fields import bit_field, span_of
 from tunespace.kit.constants import is_constant
-from tunespace.kit.quantized import CodedWeight
+from tunespace.kit.quantized import WORD_BITS, CodedWeight, packed_codes
 
 NOT_CODED = Declined("neither operand is decoded from codes of 4 or 8 bits")
 
 _SMALLEST_GROUP = 16  # a load that changes more often than this along the depth fetches codes
-_WORD_BITS = 32
 
 
 def read_weight(
@@ -51,8 +50,8 @@ def read_weight(
         return NOT_CODED
     tensor = max(tensors, key=lambda each: prod(ir.shape_of(each)))
     is_shared = any(load.source.same_as(tensor) for load in ir.loads([value, *others]))
-    can_pack = are_constants and not is_shared and depth.extent * bits % _WORD_BITS == 0
-    packing = _packing(func, tensor, stored, bits, column, depth) if can_pack else None
+    can_pack = are_constants and not is_shared and depth.extent * bits % WORD_BITS == 0
+    packing = packed_codes(func.params, tensor, stored, bits, column, depth) if can_pack else None
     value, terms = _with_terms_apart(value, code)
     is_in_order = _lies_in_order(stored, tensor, bits, column, depth)
     return CodedWeight(bits, code, stored, group, terms, value, tensor, is_in_order, are_constants, packing)
@@ -158,15 +157,3 @@ def _is_at(load: TensorLoad, column: Axis, along: Axis) -> bool:
     offset = ir.flat_index(load.source, list(load.indices))
     wanted = column.var.astype(ir.dtype_of(offset)) * along.extent + along.var.astype(ir.dtype_of(offset))
     return ir.is_zero(analyzer_over((column, along)).simplify(offset - wanted))
-
-
-def _packing(func: tirx.PrimFunc, tensor: Var, stored: Expr, bits: int, column: Axis, depth: Axis) -> Preparation:
-    count = _WORD_BITS // bits
-
-    def word(row: Var, position: Var) -> Expr:
-        axes = Axis(row, column.extent), Axis(position, depth.extent // count)
-        codes = (ir.substitute([stored], {column.var: row, depth.var: position * count + n})[0] for n in range(count))
-        shifted = (with_simple_divisions(code, axes).astype("uint32") << (bits * n) for n, code in enumerate(codes))
-        return reduce(tirx.bitwise_or, shifted)
-
-    return Preparation.of(func.params, tensor, (column.extent, depth.extent // count), word)

@@ -1,8 +1,8 @@
 """A product of activations with a weight that is decoded from small integers, as `find_quantized_gemm` reads it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import tvm_ffi
 from tvm import tirx
@@ -10,8 +10,10 @@ from tvm.ir import Expr, TensorLoad, Var
 
 from tunespace.api import Preparation
 from tunespace.kit import ir
-from tunespace.kit.axes import Axis, Linear, analyzer_over
+from tunespace.kit.axes import Axis, Linear, analyzer_over, with_simple_divisions
 from tunespace.kit.contraction import Operand
+
+WORD_BITS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +87,16 @@ class QuantizedGemm:
     def group_size(self) -> int:
         return self.depth.extent // self.weight.group.extent
 
+    def repacked(self, depth_of: Callable[[Expr, int], Expr]) -> Preparation:
+        """Like `weight.packing`, where that exists, with a column's codes in another order.
+
+        `depth_of` takes the number of a word in its column, and of a code in that word, and gives that code's depth.
+        """
+        weight = self.weight
+        return packed_codes(
+            self.parameters, weight.tensor, weight.stored_code, weight.bits, self.column, self.depth, depth_of
+        )
+
     @cached_property
     def activation_layout(self) -> Linear | None:
         """Where each activation lies in its tensor. It is None if they are computed, or are not evenly spaced."""
@@ -108,3 +120,25 @@ class QuantizedGemm:
         if (found := Linear.of(analyzer_over([*wide.values()]).simplify(offset), [*wide.values()])) is None:
             return None
         return Linear({axis: found[wide[axis.var]] for axis in axes}, found.offset)
+
+
+def packed_codes(
+    parameters: Sequence[Var],
+    tensor: Var,
+    stored: Expr,
+    bits: int,
+    column: Axis,
+    depth: Axis,
+    depth_of: Callable[[Expr, int], Expr] | None = None,
+) -> Preparation:
+    """The codes as a row of uint32 words for each column, in the place of `tensor`. By default they are in order."""
+    count = WORD_BITS // bits
+
+    def word(row: Var, position: Var) -> Expr:
+        axes = Axis(row, column.extent), Axis(position, depth.extent // count)
+        depths = (position * count + n if depth_of is None else depth_of(position, n) for n in range(count))
+        codes = (ir.substitute([stored], {column.var: row, depth.var: each})[0] for each in depths)
+        shifted = (with_simple_divisions(code, axes).astype("uint32") << (bits * n) for n, code in enumerate(codes))
+        return reduce(tirx.bitwise_or, shifted)
+
+    return Preparation.of(parameters, tensor, (column.extent, depth.extent // count), word)

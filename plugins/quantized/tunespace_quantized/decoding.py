@@ -35,7 +35,7 @@ class Decoding:
     terms: Mapping[Var, Expr]
     """What a kernel keeps for each group, in terms of the column and the group."""
     table: Expr | None
-    """A function of the code alone, which lane `code` of each warp holds. `start` stands for its value, if it is set."""
+    """A function of the code alone, which lane `code` of each warp holds. If it is set, `start` is its value."""
     start: Var
     value: Expr
     """The weight, from `start` and the terms. It is not used if there are `steps`."""
@@ -110,10 +110,8 @@ def _counted(weight: CodedWeight, dtype: str) -> Decoding | None:
     base, steps = COUNTING_BASES[dtype], _steps(path[taken:], dtype)
     if steps is None or not ir.is_float(ir.dtype_of(path[taken - 1][0])):
         return None
-    if span_of(offset)[0] >= -base:  # the base and the offset are one number that the type holds
-        numbers = [base - offset]
-    else:
-        numbers = [tirx.const(base, "int32"), 0 - offset]
+    is_one_number = span_of(offset)[0] >= -base  # the type holds the base and the offset together
+    numbers = [base - offset] if is_one_number else [tirx.const(base, "int32"), 0 - offset]
     used = {operand for step in steps for operand in step.operands if isinstance(operand, Var)}
     terms, zero = {variable: term for variable, term in weight.terms.items() if variable in used}, Var("zero", dtype)
     if ir.constant(offset) is None:

@@ -9,8 +9,8 @@ from tvm import tirx
 from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
-from tunespace.kit import Config, cuda_launch, cuda_main, ir, resident_blocks
-from tunespace_quantized.problem import HALVES, PIECE_BYTES, Problem, ceil_div, find_problem
+from tunespace.kit import Config, cuda_launch, cuda_main, ir, largest, resident_blocks
+from tunespace_quantized.problem import HALVES, PIECE_BYTES, Problem, ceil_div, column_tiles, find_problem
 from tunespace_quantized.source import source_of, translatable
 
 _FIRST_SM_WITH_MMA = 80
@@ -38,6 +38,8 @@ class FewRowsConfig(Config[Problem]):
     """Steps of codes that each warp has in flight."""
     ahead: int
     """Further steps that the L2 cache is asked for at the start."""
+    late: bool
+    spread: bool
 
     uses_mma: ClassVar[bool] = True
 
@@ -50,9 +52,14 @@ class FewRowsConfig(Config[Problem]):
         return 16 * self.fragments * self.column_warps
 
     @property
-    def blocks(self) -> int:
+    def column_tiles(self) -> int:
         rows, columns, _ = self.problem.gemm.extents
-        return ceil_div(rows, self.tile_rows) * ceil_div(columns, self.tile_columns) * self.splits
+        for_each = ceil_div(largest(rows), self.tile_rows) * self.splits
+        return column_tiles(columns, self.tile_columns, for_each, self.target.cores if self.spread else 1)
+
+    @property
+    def blocks(self) -> int:
+        return ceil_div(self.problem.gemm.row.extent, self.tile_rows) * self.column_tiles * self.splits
 
     @property
     def steps(self) -> int:
@@ -70,7 +77,7 @@ class FewRowsConfig(Config[Problem]):
     def _groups_in(self, run: int) -> int:
         codes, gemm = run * self.depth_warps * 4 * self.problem.piece_codes, self.problem.gemm
         is_aligned = codes % gemm.group_size == 0 or gemm.group_size % codes == 0
-        return min(gemm.weight.group.extent, ceil_div(codes, gemm.group_size) + (not is_aligned))
+        return ceil_div(codes, gemm.group_size) + (not is_aligned) if gemm.weight.group.extent > 1 else 1
 
     def _term_pitch(self, run: int) -> int:
         """From one column's terms to the next column's: an odd number of pairs, which spreads them over the banks."""
@@ -101,12 +108,23 @@ class FewRowsConfig(Config[Problem]):
     def constants(self) -> dict[str, int | bool]:
         chunks, run = self.chunks
         activations, terms = self._staged_bytes(run)
-        names = ("tile_rows", "fragments", "column_warps", "depth_warps", "splits", "slots", "ahead", "uses_mma")
+        names = (
+            "tile_rows",
+            "fragments",
+            "column_warps",
+            "depth_warps",
+            "splits",
+            "slots",
+            "ahead",
+            "uses_mma",
+            "late",
+            "column_tiles",
+        )
         terms_at = self.ring_bytes + activations
         return {
             **{name.upper(): getattr(self, name) for name in names},
-            **{"CHUNKS": chunks, "RUN": run, "CHUNK_GROUPS": self._groups_in(run), "TERM_PITCH": self._term_pitch(run)},
-            **{"ACTIVATIONS_AT": self.ring_bytes, "TERMS_AT": terms_at, "ROW_SUMS_AT": terms_at + terms},
+            "CHUNKS": chunks, "RUN": run, "CHUNK_GROUPS": self._groups_in(run), "TERM_PITCH": self._term_pitch(run),
+            "ACTIVATIONS_AT": self.ring_bytes, "TERMS_AT": terms_at, "ROW_SUMS_AT": terms_at + terms,
         }
 
     def check(self) -> bool | Declined:
@@ -168,7 +186,7 @@ class _FewRows(KernelRule[Problem]):
     ahead: tuple[int, ...] = (0, 16)
     """Further steps that the L2 cache is asked for at the start."""
 
-    computes_operands = True
+    computes_operands = serves_ranges = True
     config: ClassVar[type[FewRowsConfig]]
 
     def __post_init__(self) -> None:
@@ -180,7 +198,9 @@ class _FewRows(KernelRule[Problem]):
     def knobs(self, match: Problem, context: Context) -> KnobSpace:
         names = ("fragments", "column_warps", "depth_warps", "splits", "slots", "ahead")
         values = {"tile_rows": self.tile_rows(match.gemm.row.extent), **{name: getattr(self, name) for name in names}}
-        return self.config.space(match, context.target, FewRowsConfig.is_worth_trying, **values)
+        return self.config.space(
+            match, context.target, FewRowsConfig.is_worth_trying, late=(False, True), spread=(True, False), **values
+        )
 
     def lower(self, match: Problem, knobs: Knobs, context: Context) -> Lowered:
         config = self.config.of(match, context.target, knobs)
@@ -188,7 +208,7 @@ class _FewRows(KernelRule[Problem]):
             cuda_launch(
                 "few_rows",
                 source_of(match, "few_rows", config.constants),
-                [tirx.const(match.gemm.row.extent, "int32"), *values.values()],
+                [ir.expression_of(match.gemm.row.extent), *values.values()],
                 blocks=config.blocks,
                 threads=config.threads,
                 cluster=config.splits if config.splits > 1 else None,
@@ -215,7 +235,7 @@ class QuantizedMma(_FewRows):
             return problem
         if problem.dtype not in HALVES:
             return Declined("its factors are not both float16 or both bfloat16")
-        if problem.gemm.row_sums and problem.gemm.row.extent > _MOST_NORMALISED_ROWS:
+        if problem.gemm.row_sums and largest(problem.gemm.row.extent) > _MOST_NORMALISED_ROWS:
             return Declined(f"it normalises more than {_MOST_NORMALISED_ROWS} rows")
         return translatable(problem)
 
@@ -240,7 +260,7 @@ class QuantizedGemv(_FewRows):
     def match(self, func: tirx.PrimFunc, context: Context) -> Problem | Declined:
         if isinstance(problem := find_problem(func, prologues=True, plain_weights=True), Declined):
             return problem
-        if problem.gemm.row.extent > _MOST_GEMV_ROWS:
+        if largest(problem.gemm.row.extent) > _MOST_GEMV_ROWS:
             return Declined(f"has more than {_MOST_GEMV_ROWS} rows")
         return translatable(problem)
 

@@ -5,17 +5,21 @@ from functools import cached_property
 from math import prod
 
 from tvm import tirx
-from tvm.ir import Var
+from tvm.ir import Expr, Var
 
 from tunespace.api import Declined, Preparation
-from tunespace.kit import QuantizedGemm, find_quantized_gemm, ir, is_constant
+from tunespace.kit import QuantizedGemm, find_quantized_gemm, ir, is_constant, largest
 from tunespace_quantized.decoding import Decoding, decoding_of
 
 HALVES = ("float16", "bfloat16")
 PIECE_BYTES = 16
 """What one thread copies at once."""
 
+UNIT = 32
+"""How much of the depth four lanes decode with the same terms."""
+
 _MOST_PLAIN_ROWS = 16  # with more, the rules for ordinary products are as fast
+_MOST_SPREAD = 1.25
 _SMALL_BYTES = 1 << 16
 
 
@@ -32,9 +36,27 @@ class Problem:
         return decoding_of(self.gemm.weight, self.dtype)
 
     @property
+    def is_dealt(self) -> bool:
+        """Whether the codes are repacked so that each of four lanes has those that a matrix instruction wants of it.
+
+        Of each eight codes of a step, that is two. The layout depends on nothing but the weight, so one copy of it
+        serves every kernel of a model.
+        """
+        gemm = self.gemm
+        fills_steps = gemm.depth.extent % (4 * self.piece_codes) == 0 and gemm.group_size % UNIT == 0
+        return gemm.weight.packing is not None and self.dtype in HALVES and fills_steps
+
+    @cached_property
     def preparations(self) -> tuple[Preparation, ...]:
         weight = self.gemm.weight
+        if self.is_dealt:
+            return (self.gemm.repacked(self._dealt_depth),)
         return () if weight.is_in_order or weight.packing is None else (weight.packing,)
+
+    def _dealt_depth(self, word: Expr, place: int) -> Expr:
+        pairs = self.piece_codes // 8  # in a word; a pair has its codes in the same bits of the word's two halves
+        step, lane, pair = word // 16, word // 4 % 4, word % 4 * pairs + place % pairs
+        return step * (4 * self.piece_codes) + pair * 8 + lane * 2 + place // pairs
 
     @property
     def parameters(self) -> list[Var]:
@@ -62,7 +84,7 @@ class Problem:
         gemm, layout = self.gemm, self.gemm.activation_layout
         if layout is None or ir.dtype_of(gemm.activation) != self.dtype or layout.offset or layout[gemm.depth] != 1:
             return None
-        stride = layout[gemm.row] if gemm.row.extent > 1 else gemm.depth.extent
+        stride = layout[gemm.row] if gemm.row.extent != 1 else gemm.depth.extent
         return stride if stride > 0 and stride * ir.bytes_of(self.dtype) % PIECE_BYTES == 0 else None
 
 
@@ -72,13 +94,13 @@ def find_problem(func: tirx.PrimFunc, *, prologues: bool, plain_weights: bool) -
     weight, dtypes = gemm.weight, {ir.dtype_of(gemm.activation), ir.dtype_of(gemm.weight.value)}
     if not dtypes <= {*HALVES, "float32"} or ir.dtype_of(gemm.total) == "float64":
         return Declined("its factors are not float16, bfloat16 or float32, or it sums in float64")
-    if weight.is_plain and (len(dtypes) > 1 or weight.bits != 16 or gemm.row.extent > _MOST_PLAIN_ROWS):
+    if weight.is_plain and (len(dtypes) > 1 or weight.bits != 16 or largest(gemm.row.extent) > _MOST_PLAIN_ROWS):
         return Declined(f"its weights are not quantised, nor 16-bit floats with at most {_MOST_PLAIN_ROWS} rows")
     if not weight.is_in_order and weight.packing is None:
         return Declined(f"the codes in {weight.tensor.name} are not in order along K, and are no constant to repack")
     read = dict.fromkeys(load.source for load in ir.loads([gemm.activation, gemm.epilogue]))
-    small = (each for each in read if prod(ir.shape_of(each)) * ir.bytes_of(ir.dtype_of(each)) <= _SMALL_BYTES)
-    constants = tuple(each for each in small if is_constant(func, each))
+    fixed = (each for each in read if is_constant(func, each))
+    constants = tuple(x for x in fixed if prod(ir.shape_of(x)) * ir.bytes_of(ir.dtype_of(x)) <= _SMALL_BYTES)
     problem = Problem(gemm, dtypes.pop() if len(dtypes) == 1 else "float32", constants)
     if gemm.group_size % problem.piece_codes:
         return Declined(f"its groups, or K, have {gemm.group_size} codes, and not a multiple of {problem.piece_codes}")
@@ -87,3 +109,13 @@ def find_problem(func: tirx.PrimFunc, *, prologues: bool, plain_weights: bool) -
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
+
+
+def column_tiles(columns: int, tile_columns: int, blocks_for_each: int, cores: int) -> int:
+    """Into how many tiles the columns are cut: a few more than needed, if that fills all multiprocessors alike.
+
+    A kernel starts while the one before it runs. Its blocks would pile up on a multiprocessor that was left free.
+    """
+    needed = ceil_div(columns, tile_columns)
+    filling = ceil_div(needed * blocks_for_each, cores) * cores // blocks_for_each
+    return filling if filling <= min(_MOST_SPREAD * needed, columns // 2) else needed

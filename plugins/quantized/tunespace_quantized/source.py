@@ -54,11 +54,19 @@ def source_of(problem: Problem, kernel: str, constants: Mapping[str, int | bool]
     output, layout = gemm.output, gemm.output_layout
     _, columns, depth = gemm.extents
     in_pairs = layout is not None and layout[gemm.column] == 1 and ir.bytes_of(output.dtype) <= 8
-    in_pairs = layout is not None and in_pairs and not (columns | layout[gemm.row] | layout.offset) % 2
-    dtypes = {problem.dtype, *ir.types_in([*parameters, gemm.activation, gemm.epilogue, weight.value, weight.stored_code])}
+    in_pairs = layout is not None and in_pairs and all(n % 2 == 0 for n in (columns, layout[gemm.row], layout.offset))
+    dtypes = {
+        problem.dtype,
+        *ir.types_in([*parameters, gemm.activation, gemm.epilogue, weight.value, weight.stored_code]),
+    }
     dtypes |= ir.types_in([*decoding.terms.values(), *(each.term for each in gemm.row_sums)])
     sizes = {"COLUMNS": columns, "DEPTH": depth, "BITS": weight.bits, "GROUP": gemm.group_size}
-    facts = {"WEIGHTS_ARE_CONSTANT": weight.is_constant, "STORES_PAIRS": in_pairs, "ROW_SUMS": len(gemm.row_sums)}
+    facts = {
+        "WEIGHTS_ARE_CONSTANT": weight.is_constant,
+        "IS_DEALT": problem.is_dealt,
+        "STORES_PAIRS": in_pairs,
+        "ROW_SUMS": len(gemm.row_sums),
+    }
     values = {
         "kernel": kernel,
         "maps": maps,
@@ -72,7 +80,10 @@ def source_of(problem: Problem, kernel: str, constants: Mapping[str, int | bool]
         "activation": along_depth(gemm.activation),
         "activations": names[gemm.activation.source] if problem.activation_stride else None,
         "row_terms": [along_depth(each.term) for each in gemm.row_sums],
-        "terms": [(cuda.storage_type(ir.dtype_of(x)), fields[x], text(term)) for x, term in decoding.terms.items()],
+        "terms": [
+            (cuda.storage_type(ir.dtype_of(x)), fields[x], load(term) if isinstance(term, TensorLoad) else text(term))
+            for x, term in decoding.terms.items()
+        ],
         "table": None if decoding.table is None else text(decoding.table),
         "steps": None if decoding.steps is None else list(map(step_text, decoding.steps)),
         "weight": text(decoding.value) if decoding.steps is None else None,

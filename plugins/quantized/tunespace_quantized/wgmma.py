@@ -12,15 +12,15 @@ from tvm.script import tirx as script
 from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
-from tunespace.kit import Config, cuda_launch, cuda_main
-from tunespace_quantized.problem import HALVES, Problem, ceil_div, find_problem
+from tunespace.kit import Config, cuda_launch, cuda_main, ir, largest, lesser
+from tunespace_quantized.problem import HALVES, UNIT, Problem, ceil_div, column_tiles, find_problem
 from tunespace_quantized.source import source_of, translatable
 
 _FEWEST_ROWS = 9  # with fewer, the kernel for few rows is as fast as memory
-_UNIT, _BOX_DEPTH = 32, 64  # of the depth: decoded at once, and in one box of activations
+_BOX_DEPTH = 64  # of one box of activations
 _LARGEST_BOX = 256  # lines
 _ALIGNMENT = 1024  # of swizzled boxes in shared memory
-_OTHER_REGISTERS, _MOST_REGISTERS = 56, 232  # of a consumer: besides its sums and fragments, and in all
+_OTHER_REGISTERS, _MOST_REGISTERS = 48, 232  # of a consumer: besides its sums and fragments, and in all
 _BAND_BYTES = 16 << 20  # of activations, that stay in the L2 cache while the weights pass
 _SWIZZLES = {32: 1, 64: 2, 128: 3}  # CUtensorMapSwizzle, by the bytes in a line of the box
 _L2_PROMOTION_256B = 3
@@ -37,15 +37,27 @@ class WgmmaConfig(Config[Problem]):
     stages: int
     splits: int
     """Blocks of a cluster that share the depth."""
+    late: bool
+    spread: bool
 
     @property
     def tile_columns(self) -> int:
         return 64 * self.slabs * self.warpgroups
 
     @property
-    def tiles(self) -> int:
+    def column_tiles(self) -> int:
         rows, columns, _ = self.problem.gemm.extents
-        return ceil_div(rows, self.tile_rows) * ceil_div(columns, self.tile_columns)
+        for_each = ceil_div(largest(rows), self.tile_rows) * self.splits
+        return column_tiles(columns, self.tile_columns, for_each, self.target.cores if self.spread else 1)
+
+    @property
+    def box_lines(self) -> int:
+        """The most columns that a tile has."""
+        return 2 * ceil_div(ceil_div(self.problem.gemm.column.extent, 2), self.column_tiles)
+
+    @property
+    def tiles(self) -> int:
+        return ceil_div(self.problem.gemm.row.extent, self.tile_rows) * self.column_tiles
 
     @property
     def line_bytes(self) -> int:
@@ -82,12 +94,24 @@ class WgmmaConfig(Config[Problem]):
     @property
     def blocks(self) -> int:
         """Blocks persist, unless they share the depth."""
-        return self.tiles * self.splits if self.splits > 1 else min(self.tiles, self.target.cores * self.resident)
+        return self.tiles * self.splits if self.splits > 1 else lesser(self.tiles, self.target.cores * self.resident)
 
     @property
     def constants(self) -> dict[str, int | bool]:
         gemm = self.problem.gemm
-        names = ("tile_rows", "slabs", "warpgroups", "step", "stages", "splits", "barriers_at", "moves_registers")
+        names = (
+            "tile_rows",
+            "slabs",
+            "warpgroups",
+            "step",
+            "stages",
+            "splits",
+            "barriers_at",
+            "moves_registers",
+            "late",
+            "column_tiles",
+            "box_lines",
+        )
         band = max(1, _BAND_BYTES // (2 * self.tile_rows * gemm.depth.extent), 1024 // self.tile_rows)
         own = {"TERM_RUN": gcd(self.step, gemm.group_size), "BAND": min(band, 1024)}
         return {name.upper(): getattr(self, name) for name in names} | own
@@ -96,6 +120,8 @@ class WgmmaConfig(Config[Problem]):
         depth = self.problem.gemm.depth.extent
         if depth % self.step or depth < self.step * self.splits:
             return Declined("the steps do not divide the depth, or do not give each block one")
+        if self.problem.is_dealt and self.step % (4 * self.problem.piece_codes):
+            return Declined("a stage has to hold all four pieces that the codes were dealt into")
         if self.tile_columns > _LARGEST_BOX:
             return Declined(f"a box has at most {_LARGEST_BOX} lines")
         if self.moves_registers and (self.warpgroups != 2 or self.registers > _MOST_REGISTERS):
@@ -133,7 +159,7 @@ class QuantizedWgmma(KernelRule[Problem]):
 
     promise = 51
     family_suffix = "wgmma"
-    computes_operands = True
+    computes_operands = serves_ranges = True
 
     def __post_init__(self) -> None:
         require_positive(self, "tile_rows", "stages", "splits")
@@ -150,10 +176,10 @@ class QuantizedWgmma(KernelRule[Problem]):
             return problem
         if problem.dtype not in HALVES or problem.activation_stride is None:
             return Declined("its activations are not aligned rows of the weights' own 16-bit type")
-        if problem.gemm.row.extent < _FEWEST_ROWS:
+        if largest(problem.gemm.row.extent) < _FEWEST_ROWS:
             return Declined(f"has fewer than {_FEWEST_ROWS} rows")
-        if problem.gemm.depth.extent % _BOX_DEPTH or problem.gemm.group_size % _UNIT:
-            return Declined(f"K is no multiple of {_BOX_DEPTH}, or its groups are none of {_UNIT}")
+        if problem.gemm.depth.extent % _BOX_DEPTH or problem.gemm.group_size % UNIT:
+            return Declined(f"K is no multiple of {_BOX_DEPTH}, or its groups are none of {UNIT}")
         return translatable(problem)
 
     def knobs(self, match: Problem, context: Context) -> KnobSpace:
@@ -168,6 +194,8 @@ class QuantizedWgmma(KernelRule[Problem]):
             step=(64, 128),
             stages=self.stages,
             splits=self.splits,
+            late=(False, True),
+            spread=(True, False),
         )
 
     def lower(self, match: Problem, knobs: Knobs, context: Context) -> Lowered:
@@ -177,12 +205,14 @@ class QuantizedWgmma(KernelRule[Problem]):
         with IRBuilder() as builder, cuda_main(match.parameters, context.target) as values:
             maps = (
                 _tensor_map(values[gemm.activation.source], 2, (depth, rows), pitch, (_BOX_DEPTH, config.tile_rows)),
-                _tensor_map(values[match.codes], 1, (code_bytes, columns), code_bytes, (config.line_bytes, config.tile_columns)),
+                _tensor_map(
+                    values[match.codes], 1, (code_bytes, columns), code_bytes, (config.line_bytes, config.box_lines)
+                ),
             )
             cuda_launch(
                 "wgmma",
                 source_of(match, "wgmma", config.constants, len(maps)),
-                [*maps, tirx.const(rows, "int32"), *values.values()],
+                [*maps, ir.expression_of(rows), *values.values()],
                 blocks=config.blocks,
                 threads=config.threads,
                 cluster=config.splits if config.splits > 1 else None,
@@ -196,6 +226,8 @@ def _tensor_map(address: Expr, element_bytes: int, sizes: Sequence[int], pitch: 
     """Describe a matrix to TMA. `sizes` and `box` have the length of a line first, and `pitch` is in bytes."""
     encoded = T.Bind(tirx.tvm_stack_alloca("tensormap", 1), script.handle("tensormap").ty)
     numbers = [*sizes, pitch, *box, 1, 1, 0, _SWIZZLES[box[0] * element_bytes], _L2_PROMOTION_256B, 0]
-    wide = [tirx.const(number, "int64") for number in numbers]
-    T.evaluate(tirx.call_packed("runtime.cuTensorMapEncodeTiled", encoded, f"uint{8 * element_bytes}", 2, address, *wide))
+    wide = [ir.expression_of(number, "int64") for number in numbers]
+    T.evaluate(
+        tirx.call_packed("runtime.cuTensorMapEncodeTiled", encoded, f"uint{8 * element_bytes}", 2, address, *wide)
+    )
     return tirx.address_of(encoded)

@@ -8,6 +8,13 @@ DEVICE void cluster_sync() {
 #endif
 }
 
+// The same with no promise about memory, and so without waiting for stores. No block may end while another reads it.
+DEVICE void cluster_meet() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+#endif
+}
+
 // The float that lies where `own` does, in the block of this rank.
 DEVICE float from_block(const float* own, int rank) {
   float value = 0;

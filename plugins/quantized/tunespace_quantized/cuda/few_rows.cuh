@@ -26,70 +26,82 @@ template <int PENDING> DEVICE void await_copies() {
 }
 
 // Where a thread is. Of each fragment of 16 columns it has the columns `lane / 4` and 8 further on.
+// The warps that share the depth take its steps in turn.
 struct Place {
-  int rank, first_row, first_column, depth_warp, column, piece;
+  int rank, first_row, first_column, end_column, depth_warp, column, piece;
 
   DEVICE Place(int rows) {
-    const int tile = blockIdx.x / SPLITS, row_tiles = (rows + TILE_ROWS - 1) / TILE_ROWS, warp = threadIdx.x / 32;
-    rank = blockIdx.x % SPLITS, first_row = tile % row_tiles * TILE_ROWS, first_column = tile / row_tiles * TILE_COLUMNS;
+    const unsigned tile = blockIdx.x / SPLITS, row_tiles = (rows + TILE_ROWS - 1) / TILE_ROWS, warp = threadIdx.x / 32;
+    rank = blockIdx.x % SPLITS, first_row = tile % row_tiles * TILE_ROWS;
+    first_column = start_of_tile(tile / row_tiles), end_column = min(start_of_tile(tile / row_tiles + 1), COLUMNS);
     depth_warp = warp % DEPTH_WARPS, column = warp / DEPTH_WARPS * 16 * FRAGMENTS + threadIdx.x % 32 / 4;
     piece = threadIdx.x % 4;
   }
 
   DEVICE int chunk_start(int chunk) const { return (rank * CHUNKS + chunk) * CHUNK_CODES; }
+  DEVICE int first_step() const { return rank * WARP_STEPS * DEPTH_WARPS + depth_warp; }
 
-  // The step of the whole depth that is this warp's `turn`-th.
-  DEVICE int step(int turn) const { return chunk_start(turn / RUN) / STEP_CODES + depth_warp * RUN + turn % RUN; }
+  // How many of a warp's turns come before the step `end`.
+  DEVICE int turns_before(int end) const {
+    constexpr bool are_whole = PIECES == 4 * SPLITS * DEPTH_WARPS * WARP_STEPS;
+    return are_whole ? WARP_STEPS : min(WARP_STEPS, (end - first_step() + DEPTH_WARPS - 1) / DEPTH_WARPS);
+  }
 };
 
 struct Ring {
-  uint4* own;
-  const char* columns[2 * FRAGMENTS];
+  static constexpr int SLOT_BYTES = 2 * FRAGMENTS * THREADS * 16, TURN_BYTES = 64 * DEPTH_WARPS;
+  char* own;
+  const char* next[2 * FRAGMENTS];  // for each column, the first piece that has not been fetched
+  int unfetched;
+  unsigned slot = 0;
 
   DEVICE Ring(char* shared, const Tensors& tensors, const Place& place) {
-    own = reinterpret_cast<uint4*>(shared) + threadIdx.x;
+    own = shared + kept(threadIdx.x * 16), unfetched = place.turns_before((PIECES - place.piece + 3) / 4);
 #pragma unroll
-    for (int i = 0; i < 2 * FRAGMENTS; ++i)
-      columns[i] = codes_in(tensors) + min(place.first_column + place.column + 8 * i, COLUMNS - 1) * size_t(COLUMN_BYTES);
+    for (int i = 0; i < 2 * FRAGMENTS; ++i) {
+      const int column = min(place.first_column + place.column + 8 * i, place.end_column - 1);
+      next[i] = codes_in(tensors) + column * size_t(COLUMN_BYTES) + place.first_step() * 64 + place.piece * 16;
+    }
   }
 
-  DEVICE uint4& at(int turn, int column) const { return own[(turn % SLOTS * 2 * FRAGMENTS + column) * THREADS]; }
+  DEVICE uint4& at(int column) const { return *reinterpret_cast<uint4*>(own + slot + column * THREADS * 16); }
 
-  DEVICE void fetch(const Place& place, int turn) const {
-    const int piece = 4 * place.step(turn) + place.piece;
-    if (turn < WARP_STEPS && piece < PIECES)
+  // Start to fill the current slot, and go on to the next.
+  DEVICE void fetch() {
 #pragma unroll
-      for (int i = 0; i < 2 * FRAGMENTS; ++i) copy_piece(&at(turn, i), columns[i] + 16 * piece);
+    for (int i = 0; i < 2 * FRAGMENTS; ++i) {
+      if (unfetched > 0) copy_piece(&at(i), next[i]);
+      next[i] += TURN_BYTES;
+    }
     commit_copies();
+    --unfetched, slot = slot == (SLOTS - 1) * SLOT_BYTES ? 0 : slot + SLOT_BYTES;
   }
 
-  DEVICE void fill(const Place& place) const {
+  DEVICE void fill() {
 #pragma unroll
-    for (int turn = 0; turn < SLOTS; ++turn) fetch(place, turn);
+    for (int turn = 0; turn < SLOTS; ++turn) fetch();
   }
 
-  // Ask the L2 cache for what the ring has no room for. That is right even for codes that are still being written.
-  DEVICE void prefetch(const Place& place, int first_turn) const {
-    for (int turn = first_turn + 2 * place.piece; turn < min(first_turn + AHEAD, WARP_STEPS); turn += 8)
+  // Ask the L2 cache for what comes next. That is right even for codes that are still being written.
+  DEVICE void prefetch(const Place& place) const {
+    for (int turn = place.piece; turn < min(AHEAD, unfetched); turn += 4)
 #pragma unroll
-      for (int i = 0; i < 2 * FRAGMENTS; ++i)
-        if (place.step(turn) < STEPS) asm volatile("prefetch.global.L2 [%0];" ::"l"(columns[i] + 64 * place.step(turn)));
+      for (int i = 0; i < 2 * FRAGMENTS; ++i) asm volatile("prefetch.global.L2 [%0];" ::"l"(next[i] + turn * TURN_BYTES));
   }
 };
 
 using Sums = float[FRAGMENTS][ROW_TILES][4];
+constexpr int STEP_TERMS = IS_DEALT && GROUP % STEP_CODES ? PIECE_VECTORS : 1;  // sets that a thread needs in a step
 
 DEVICE void add_step(
-    Sums& sums, const Decoder& decoder, const uint4 (&pieces)[2 * FRAGMENTS], const Terms (&terms)[2 * FRAGMENTS],
-    const Activations* staged, bool is_inside) {
+    Sums& sums, const Decoder& decoder, const uint4 (&pieces)[2 * FRAGMENTS],
+    const Terms (&terms)[STEP_TERMS][2 * FRAGMENTS], const Activations* (&staged)[ROW_TILES], bool is_inside) {
 #pragma unroll
   for (int vector = 0; vector < PIECE_VECTORS; ++vector) {
     Vector<Pair, 4> activations[ROW_TILES];
 #pragma unroll
-    for (int tile = 0; tile < ROW_TILES; ++tile) {
-      const int row = min(8 * tile + int(threadIdx.x % 32 / 4), TILE_ROWS - 1);
-      activations[tile] = reinterpret_cast<const Vector<Pair, 4>&>(staged[row * ROW_VECTORS + 4 * vector]);
-    }
+    for (int tile = 0; tile < ROW_TILES; ++tile)
+      activations[tile] = reinterpret_cast<const Vector<Pair, 4>&>(staged[tile][4 * vector]);
 #pragma unroll
     for (int half = 0; half < 2; ++half)
 #pragma unroll
@@ -99,13 +111,51 @@ DEVICE void add_step(
         for (int i = 0; i < 4; ++i) {
           const int column = 2 * fragment + i / 2, pair = 4 * vector + 2 * half + i % 2;
           const unsigned word = reinterpret_cast<const unsigned*>(&pieces[column])[pair / (WORD_CODES / 2)];
-          const Pair decoded = decoder.weights(word >> pair % (WORD_CODES / 2) * BITS, terms[column]);
+          const Pair decoded = decoder.weights(word >> pair % (WORD_CODES / 2) * BITS, terms[vector % STEP_TERMS][column]);
           weights[i / 2][i % 2] = is_inside ? decoded : pair_of(0, 0);
         }
 #pragma unroll
         for (int tile = 0; tile < ROW_TILES; ++tile)
           mma(sums[fragment][tile], weights[0], weights[1], activations[tile].at + 2 * half);
       }
+  }
+}
+
+DEVICE void add_chunk(
+    Sums& sums, const Decoder& decoder, Ring& ring, const Place& place, int chunk, const Activations* activations,
+    const Terms* terms) {
+  constexpr int turn_codes = DEPTH_WARPS * STEP_CODES;
+  constexpr bool has_whole_groups = GROUPS > 1 && turn_codes % GROUP == 0;  // in a turn, so that a pointer can follow them
+  const unsigned start = place.chunk_start(chunk), first = start + place.depth_warp * STEP_CODES;
+  const Activations* staged[ROW_TILES];
+#pragma unroll
+  for (int tile = 0; tile < ROW_TILES; ++tile) {
+    const int row = min(8 * tile + int(threadIdx.x % 32 / 4), TILE_ROWS - 1);
+    staged[tile] = activations + kept(row * ROW_VECTORS + place.depth_warp * 4 * PIECE_VECTORS + place.piece);
+  }
+  unsigned depth = first + (IS_DEALT ? 0 : place.piece * PIECE_CODES);
+  terms += kept(place.column * TERM_PITCH + (has_whole_groups ? (depth - start) / GROUP : 0));
+  const int turns = min(RUN, place.turns_before(STEPS) - chunk * RUN);
+#pragma unroll(FRAGMENTS * ROW_TILES * (BITS == 16 ? 1 : 4) > 4 ? 1 : 2)
+  for (int turn = 0; turn < turns; ++turn, depth += turn_codes) {
+    uint4 pieces[2 * FRAGMENTS];
+    Terms own[STEP_TERMS][2 * FRAGMENTS];
+    await_copies<SLOTS - 1>();
+#pragma unroll
+    for (int i = 0; i < 2 * FRAGMENTS; ++i) {
+      pieces[i] = ring.at(i);
+#pragma unroll
+      for (int set = 0; set < STEP_TERMS * HAS_TERMS; ++set) {
+        const unsigned anywhere = min(depth + 32 * set, DEPTH - 1) / GROUP - start / GROUP;
+        const unsigned further = STEP_CODES % GROUP ? (depth % GROUP + 32 * set) / GROUP : 32 * set / GROUP;
+        own[set][i] = terms[8 * i * TERM_PITCH + (has_whole_groups ? (set ? further : 0) : anywhere)];
+      }
+    }
+    add_step(sums, decoder, pieces, own, staged, DEPTH % STEP_CODES == 0 || depth < DEPTH);
+    ring.fetch();
+    terms += has_whole_groups ? turn_codes / GROUP : 0;
+#pragma unroll
+    for (int tile = 0; tile < ROW_TILES; ++tile) staged[tile] += turn_codes / 8;
   }
 }
 
@@ -131,15 +181,15 @@ DEVICE void finish(float* parts, Sums& sums, const Tensors& tensors, const Place
   constexpr int share = (results + SPLITS - 1) / SPLITS;
   for (int index = place.rank * share + threadIdx.x; index < min((place.rank + 1) * share, results); index += THREADS) {
     const int row = index / TILE_COLUMNS, column = index % TILE_COLUMNS;
+    if (place.first_row + row >= rows || place.first_column + column >= place.end_column) continue;
     float total = 0;
 #pragma unroll
     for (int part = 0; part < SPLITS * DEPTH_WARPS; ++part)
       total += from_block(parts + (part % DEPTH_WARPS * TILE_ROWS + row) * pitch + column, part / DEPTH_WARPS);
-    if (place.first_row + row < rows && place.first_column + column < COLUMNS)
-      *result_at(tensors, place.first_row + row, place.first_column + column) =
-          finished(tensors, place.first_row + row, place.first_column + column, total);
+    *result_at(tensors, place.first_row + row, place.first_column + column) =
+        finished(tensors, place.first_row + row, place.first_column + column, total);
   }
-  if (SPLITS > 1) cluster_sync();  // no block may end while another reads its memory
+  if (SPLITS > 1) cluster_meet();
 }
 
 template <class Addresses> DEVICE void run(char* shared, int rows, Addresses addresses) {
@@ -147,16 +197,17 @@ template <class Addresses> DEVICE void run(char* shared, int rows, Addresses add
   Terms* terms = reinterpret_cast<Terms*>(shared + TERMS_AT);
   const Place place(rows);
   const Tensors early = addresses();
-  const Ring ring(shared, early, place);
-  admit_later_kernels();
-  if (WEIGHTS_ARE_CONSTANT) ring.fill(place);
+  Ring ring(shared, early, place);
+  if (!LATE) admit_later_kernels();
+  if (WEIGHTS_ARE_CONSTANT) ring.fill();
   prefetch_small_constants(early);
   if (WEIGHTS_ARE_CONSTANT) stage_terms(terms, early, place.first_column, place.chunk_start(0));
-  ring.prefetch(place, WEIGHTS_ARE_CONSTANT ? SLOTS : 0);
+  ring.prefetch(place);
 
   await_earlier_kernels();
+  if (LATE) admit_later_kernels();
   const Tensors tensors = addresses();
-  if (!WEIGHTS_ARE_CONSTANT) ring.fill(place);
+  if (!WEIGHTS_ARE_CONSTANT) ring.fill();
   const Decoder decoder(tensors);
   RowTotals totals;
   totals.compute(tensors, place.first_row, rows, reinterpret_cast<float*>(shared + ROW_SUMS_AT));
@@ -164,29 +215,11 @@ template <class Addresses> DEVICE void run(char* shared, int rows, Addresses add
   Sums sums = {};
 #pragma unroll 1
   for (int chunk = 0; chunk < CHUNKS; ++chunk) {
-    const int start = place.chunk_start(chunk);
     if (chunk) __syncthreads();
-    if (chunk || !WEIGHTS_ARE_CONSTANT) stage_terms(terms, tensors, place.first_column, start);
-    stage_activations(activations, tensors, totals, place.first_row, rows, start);
+    if (chunk || !WEIGHTS_ARE_CONSTANT) stage_terms(terms, tensors, place.first_column, place.chunk_start(chunk));
+    stage_activations(activations, tensors, totals, place.first_row, rows, place.chunk_start(chunk));
     __syncthreads();
-#pragma unroll(BITS == 4 ? 2 : 4)
-    for (int within = 0; within < RUN; ++within) {
-      const int turn = chunk * RUN + within, step = place.depth_warp * RUN + within;
-      const int depth = start + step * STEP_CODES + place.piece * PIECE_CODES;
-      await_copies<SLOTS - 1>();
-      if (STEPS == SPLITS * DEPTH_WARPS * WARP_STEPS || start / STEP_CODES + step < STEPS) {
-        uint4 pieces[2 * FRAGMENTS];
-        Terms own[2 * FRAGMENTS];
-#pragma unroll
-        for (int i = 0; i < 2 * FRAGMENTS; ++i) {
-          pieces[i] = ring.at(turn, i);
-          if (HAS_TERMS) own[i] = terms[(place.column + 8 * i) * TERM_PITCH + min(depth, DEPTH - 1) / GROUP - start / GROUP];
-        }
-        const Activations* staged = activations + step * 4 * PIECE_VECTORS + place.piece;
-        add_step(sums, decoder, pieces, own, staged, DEPTH % STEP_CODES == 0 || depth < DEPTH);
-      }
-      ring.fetch(place, turn + SLOTS);
-    }
+    add_chunk(sums, decoder, ring, place, chunk, activations, terms);
   }
   finish(reinterpret_cast<float*>(shared), sums, tensors, place, rows);
 }

@@ -38,7 +38,14 @@ struct RowTotals {
   }
 };
 
+// The four lanes of a step read the same vector of their pieces from neighbouring addresses.
 DEVICE void stage_vector(Activations* staged, const Activations& given, int vector, bool is_inside) {
+  if (IS_DEALT) {  // each lane has one of these four pairs
+#pragma unroll
+    for (int lane = 0; lane < 4; ++lane)
+      reinterpret_cast<Pair*>(staged + vector / 4 * 4 + lane)[vector % 4] = reinterpret_cast<const Pair*>(&given)[lane];
+    return;
+  }
   // Shifting a word brings the codes `j` and `j + WORD_CODES / 2` to the bottom of its halves.
   Activations paired;
 #pragma unroll
@@ -46,7 +53,6 @@ DEVICE void stage_vector(Activations* staged, const Activations& given, int vect
     const int within = i % WORD_CODES;
     paired.at[i] = is_inside ? given.at[i - within + within / 2 + within % 2 * (WORD_CODES / 2)] : Element(0.0f);
   }
-  // The four lanes of a step read the same vector of their pieces from neighbouring addresses.
   const int step = vector / (4 * PIECE_VECTORS), piece = vector / PIECE_VECTORS % 4;
   staged[(step * PIECE_VECTORS + vector % PIECE_VECTORS) * 4 + piece] = paired;
 }

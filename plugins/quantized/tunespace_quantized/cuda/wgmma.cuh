@@ -5,7 +5,7 @@
 constexpr int TILE_COLUMNS = 64 * SLABS * WARPGROUPS, CONSUMERS = 128 * WARPGROUPS, UNITS = STEP / 32;
 constexpr int LINE_BYTES = STEP * BITS / 8, BOX_BYTES = TILE_ROWS * 128;  // a box has 64 of the depth
 constexpr int ACTIVATION_BYTES = STEP / 64 * BOX_BYTES, STAGE_BYTES = ACTIVATION_BYTES + TILE_COLUMNS * LINE_BYTES;
-constexpr int STEPS = DEPTH / STEP, COLUMN_TILES = (COLUMNS + TILE_COLUMNS - 1) / TILE_COLUMNS;
+constexpr int STEPS = DEPTH / STEP;
 constexpr int STEP_RUNS = STEP / TERM_RUN;  // runs of the depth, in a step, that each have their own terms
 
 struct Ring {
@@ -30,17 +30,20 @@ struct Tiles {
   DEVICE int band() const { return index / (BAND * COLUMN_TILES); }
   DEVICE int height() const { return min(BAND, row_tiles - band() * BAND); }
   DEVICE int first_row() const { return (band() * BAND + index % (BAND * COLUMN_TILES) % height()) * TILE_ROWS; }
-  DEVICE int first_column() const { return index % (BAND * COLUMN_TILES) / height() * TILE_COLUMNS; }
+  DEVICE int column_tile() const { return index % (BAND * COLUMN_TILES) / height(); }
+  DEVICE int first_column() const { return start_of_tile(column_tile()); }
+  DEVICE int end_column() const { return min(start_of_tile(column_tile() + 1), COLUMNS); }
 };
 
 DEVICE void produce(Ring ring, Tiles tiles, TensorMap activations, TensorMap codes) {
   const auto load_codes = [&](int stage, int step, int column) {
-    barrier_expect(ring.filled(stage), STAGE_BYTES);
+    barrier_expect(ring.filled(stage), ACTIVATION_BYTES + BOX_LINES * LINE_BYTES);
     load_box(codes, ring.start + stage * STAGE_BYTES + ACTIVATION_BYTES, ring.filled(stage), step * LINE_BYTES, column);
   };
   int early = WEIGHTS_ARE_CONSTANT ? min(STAGES, tiles.end_step - tiles.first_step) : 0;
   for (int stage = 0; stage < early; ++stage) load_codes(stage, tiles.first_step + stage, tiles.first_column());
   await_earlier_kernels();
+  if (LATE) admit_later_kernels();
   for (; tiles.remain(); tiles.advance()) {
     const int row = tiles.first_row(), column = tiles.first_column();
     for (int step = tiles.first_step; step < tiles.end_step; ++step, ring.advance()) {
@@ -60,41 +63,59 @@ DEVICE int own_column(int slab) { return (threadIdx.x / 128 * SLABS + slab) * 64
 struct StepTerms {
   Terms of[STEP_RUNS][SLABS][2];
 
-  DEVICE StepTerms(const Tensors& tensors, int first_column, int step) {
+  DEVICE StepTerms(const Tensors& tensors, const int (&columns)[SLABS][2], unsigned step) {
 #pragma unroll
     for (int i = 0; i < STEP_RUNS * SLABS * 2; ++i) {
       const int run = i / (2 * SLABS), slab = i / 2 % SLABS;
-      const int column = min(first_column + own_column(slab) + i % 2, COLUMNS - 1);
-      of[run][slab][i % 2] = terms_of(tensors, column, (step * STEP + run * TERM_RUN) / GROUP);
+      of[run][slab][i % 2] = terms_of(tensors, columns[slab][i % 2], (step * STEP + run * TERM_RUN) / GROUP);
     }
   }
 };
 
 using Fragments = unsigned[2][SLABS][4];
 
-// Of each 8 codes, a thread needs the two from `2 * (lane % 4)` on.
-DEVICE void decode_unit(Fragments& weights, const Decoder& decoder, const char* codes, int unit, const StepTerms& terms) {
-  const int quarter = threadIdx.x % 4;
-#pragma unroll
-  for (int slab = 0; slab < SLABS; ++slab)
+// A thread's codes. Of each 8 it needs the two from `2 * (lane % 4)` on. Where they are dealt, a piece has only those.
+struct Codes {
+  static constexpr int UNIT_PIECES = IS_DEALT ? 1 : BITS / 4, PIECE_UNITS = IS_DEALT ? 16 / BITS : 1;
+  unsigned offsets[2], quarter = threadIdx.x % 4;
+  Vector<uint4, UNIT_PIECES> pieces[SLABS][2];
+
+  DEVICE Codes() {
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
-      Vector<uint4, BITS / 4> pieces;
-#pragma unroll
-      for (int i = 0; i < BITS / 4; ++i) {
-        const int line = (own_column(slab) + side) * LINE_BYTES, piece = unit * BITS / 4 + i;
-        pieces.at[i] = *reinterpret_cast<const uint4*>(codes + line + 16 * (piece ^ line / 128 % (LINE_BYTES / 16)));
-      }
-      const unsigned* words = reinterpret_cast<const unsigned*>(&pieces);
-#pragma unroll
-      for (int eight = 0; eight < 4; ++eight) {
-        const unsigned pair = BITS == 4 ? __byte_perm(words[eight], words[eight] >> 4, 0x400 + quarter * 0x101)
-                                        : __byte_perm(words[BITS / 4 * eight], words[BITS / 4 * eight + BITS / 8],
-                                                      0x100 + quarter * 0x202);
-        weights[eight / 2][slab][eight % 2 * 2 + side] =
-            bits_of(decoder.weights(pair, terms.of[unit * 32 / TERM_RUN][slab][side]));
-      }
+      const unsigned line = (own_column(0) + side) * LINE_BYTES, swizzle = line / 128 % (LINE_BYTES / 16);
+      offsets[side] = kept(line + 16 * (swizzle ^ (IS_DEALT ? quarter : 0)));
     }
+  }
+
+  DEVICE void load(const char* stage, int unit) {
+    if (unit % PIECE_UNITS) return;
+#pragma unroll
+    for (int i = 0; i < SLABS * 2 * UNIT_PIECES; ++i) {
+      const int slab = i / (2 * UNIT_PIECES), side = i / UNIT_PIECES % 2;
+      const int piece = IS_DEALT ? unit / PIECE_UNITS * 4 : unit * UNIT_PIECES + i % UNIT_PIECES;
+      pieces[slab][side].at[i % UNIT_PIECES] =
+          *reinterpret_cast<const uint4*>(stage + slab * 64 * LINE_BYTES + (offsets[side] ^ 16 * piece));
+    }
+  }
+
+  // The thread's two of one of a unit's four runs of 8 codes, at the bottom of the halves of a word.
+  DEVICE unsigned pair(int slab, int side, int unit, int eight) const {
+    const unsigned* words = reinterpret_cast<const unsigned*>(&pieces[slab][side]);
+    const int dealt = unit % PIECE_UNITS * 4 + eight;
+    if (IS_DEALT) return words[dealt / (16 / BITS)] >> dealt % (16 / BITS) * BITS;
+    if (BITS == 4) return __byte_perm(words[eight], words[eight] >> 4, 0x400 + quarter * 0x101);
+    return __byte_perm(words[BITS / 4 * eight], words[BITS / 4 * eight + BITS / 8], 0x100 + quarter * 0x202);
+  }
+};
+
+DEVICE void decode_unit(Fragments& weights, const Decoder& decoder, const Codes& codes, int unit, const StepTerms& terms) {
+#pragma unroll
+  for (int i = 0; i < 8 * SLABS; ++i) {
+    const int slab = i / 8, eight = i / 2 % 4, side = i % 2;
+    const Pair pair = decoder.weights(codes.pair(slab, side, unit, eight), terms.of[unit * 32 / TERM_RUN][slab][side]);
+    weights[eight / 2][slab][eight % 2 * 2 + side] = bits_of(pair);
+  }
 }
 
 // The compiler does not know that wgmma uses its registers later. This keeps it from moving their other uses.
@@ -119,19 +140,23 @@ DEVICE void multiply_unit(Slab (&sums)[SLABS], Fragments& weights, unsigned acti
 }
 
 DEVICE void sum_tile(Slab (&sums)[SLABS], Ring& ring, const Tiles& tiles, const Tensors& tensors, const Decoder& decoder) {
-  const int column = tiles.first_column();
-  StepTerms next(tensors, column, tiles.first_step);
+  int columns[SLABS][2];
+#pragma unroll
+  for (int i = 0; i < 2 * SLABS; ++i) columns[i / 2][i % 2] = kept(min(tiles.first_column() + own_column(i / 2) + i % 2, COLUMNS - 1));
+  StepTerms next(tensors, columns, tiles.first_step);
+  Codes codes;
   Fragments weights[2];
   unsigned to_release = 0;
   pin(sums);
 #pragma unroll 1
   for (int step = tiles.first_step; step < tiles.end_step; ++step, ring.advance()) {
     const StepTerms terms = next;
-    next = StepTerms(tensors, column, min(step + 1, STEPS - 1));
+    next = StepTerms(tensors, columns, min(step + 1, STEPS - 1));
     barrier_wait(ring.filled(ring.stage), ring.parity);
 #pragma unroll
     for (int unit = 0; unit < UNITS; ++unit) {
-      decode_unit(weights[unit % 2], decoder, ring.memory + ring.stage * STAGE_BYTES + ACTIVATION_BYTES, unit, terms);
+      codes.load(ring.memory + ring.stage * STAGE_BYTES + ACTIVATION_BYTES, unit);
+      decode_unit(weights[unit % 2], decoder, codes, unit, terms);
       multiply_unit(sums, weights[unit % 2], ring.start + ring.stage * STAGE_BYTES, unit);
       asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
       if (unit == 0 && to_release && threadIdx.x % 32 == 0) barrier_arrive(to_release);
@@ -143,8 +168,8 @@ DEVICE void sum_tile(Slab (&sums)[SLABS], Ring& ring, const Tiles& tiles, const 
   if (threadIdx.x % 32 == 0) barrier_arrive(to_release);
 }
 
-DEVICE void store_pair(const Tensors& tensors, int row, int rows, int column, float first, float second) {
-  if (row >= rows || (COLUMNS % TILE_COLUMNS && column >= COLUMNS)) return;
+DEVICE void store_pair(const Tensors& tensors, int row, int rows, int column, int end, float first, float second) {
+  if (row >= rows || column >= end) return;
   const Result left = finished(tensors, row, column, first);
   if (STORES_PAIRS) {
     *reinterpret_cast<Vector<Result, 2>*>(result_at(tensors, row, column)) = {left, finished(tensors, row, column + 1, second)};
@@ -157,12 +182,13 @@ DEVICE void store_pair(const Tensors& tensors, int row, int rows, int column, fl
 // Of each 8 rows, a thread has four sums: the rows `2 * (lane % 4)` and the next, first for one column, then the other.
 DEVICE void store_tile(Slab (&sums)[SLABS], float* parts, const Tiles& tiles, const Tensors& tensors, int rows) {
   const int first_row = tiles.first_row() + threadIdx.x % 4 * 2, first_column = tiles.first_column();
+  const int end = tiles.end_column();
   if (SPLITS == 1) {
 #pragma unroll
     for (int i = 0; i < TILE_ROWS / 4; ++i)
 #pragma unroll
       for (int slab = 0; slab < SLABS; ++slab)
-        store_pair(tensors, first_row + i / 2 * 8 + i % 2, rows, first_column + own_column(slab),
+        store_pair(tensors, first_row + i / 2 * 8 + i % 2, rows, first_column + own_column(slab), end,
                    sums[slab][i / 2 * 4 + i % 2], sums[slab][i / 2 * 4 + i % 2 + 2]);
     return;
   }
@@ -171,17 +197,24 @@ DEVICE void store_tile(Slab (&sums)[SLABS], float* parts, const Tiles& tiles, co
 #pragma unroll
   for (int i = 0; i < SLABS * TILE_ROWS / 2; ++i) parts[i * CONSUMERS] = sums[i % SLABS][i / SLABS];
   cluster_sync();
-#pragma unroll 2
-  for (int i = tiles.rank; i < TILE_ROWS / 4; i += SPLITS)
+  constexpr int turns = (TILE_ROWS / 4 + SPLITS - 1) / SPLITS;
+  float totals[turns][SLABS][2] = {};
 #pragma unroll
-    for (int slab = 0; slab < SLABS; ++slab) {
-      float totals[2] = {};
+  for (int n = 0; n < turns * SLABS * 2 * SPLITS; ++n) {
+    const int turn = n / (SLABS * 2 * SPLITS), slab = n / (2 * SPLITS) % SLABS, side = n / SPLITS % 2;
+    const int i = min(tiles.rank + turn * SPLITS, TILE_ROWS / 4 - 1);
+    float& total = totals[turn][slab][side];
+    total += from_block(parts + ((i / 2 * 4 + i % 2 + 2 * side) * SLABS + slab) * CONSUMERS, n % SPLITS);
+  }
 #pragma unroll
-      for (int part = 0; part < 2 * SPLITS; ++part)
-        totals[part % 2] += from_block(parts + ((i / 2 * 4 + i % 2 + part % 2 * 2) * SLABS + slab) * CONSUMERS, part / 2);
-      store_pair(tensors, first_row + i / 2 * 8 + i % 2, rows, first_column + own_column(slab), totals[0], totals[1]);
-    }
-  cluster_sync();  // no block may end while another reads its memory
+  for (int n = 0; n < turns * SLABS; ++n) {
+    const int i = tiles.rank + n / SLABS * SPLITS, slab = n % SLABS;
+    float (&pair)[2] = totals[n / SLABS][slab];
+    asm volatile("" : "+f"(pair[0]), "+f"(pair[1]));  // the loads have to be done, even if nothing is stored
+    if (i < TILE_ROWS / 4)
+      store_pair(tensors, first_row + i / 2 * 8 + i % 2, rows, first_column + own_column(slab), end, pair[0], pair[1]);
+  }
+  cluster_meet();
 }
 
 template <class Addresses>
@@ -191,13 +224,15 @@ DEVICE void run(char* shared, TensorMap activations, TensorMap codes, int rows, 
   if (threadIdx.x < STAGES) barrier_init(ring.filled(threadIdx.x), 1), barrier_init(ring.emptied(threadIdx.x), CONSUMERS / 32);
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   __syncthreads();
-  admit_later_kernels();
-  if (threadIdx.x >= CONSUMERS) {
+  if (!LATE) admit_later_kernels();
+  // A shuffle tells the compiler that a warp stays together, so that it can keep descriptors in uniform registers.
+  if (__shfl_sync(~0u, threadIdx.x / 128, 0) == WARPGROUPS) {
     if constexpr (MOVES_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
     if (threadIdx.x == CONSUMERS) produce(ring, tiles, activations, codes);
   } else {
     if constexpr (MOVES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     await_earlier_kernels();
+    if (LATE) admit_later_kernels();
     const Tensors tensors = addresses();
     const Decoder decoder(tensors);
     for (; tiles.remain(); tiles.advance()) {
