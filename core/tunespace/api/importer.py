@@ -52,6 +52,12 @@ class Imported:
     original: Original = field(default_factory=Original)
     examples: Arrays = field(default_factory=dict)
     """The inputs that the model was exported with, if its format keeps them."""
+    state: Mapping[str, Value] = field(default_factory=dict)
+    """The tensors that the model keeps between calls, each with its first value, which is a constant.
+
+    Each is an input of the graph, and also an output of the same name if this call changes it. The original takes and
+    returns them likewise.
+    """
 
 
 @dataclass(frozen=True)
@@ -69,3 +75,7 @@ class Importer(SpaceMember):
     def read(self, model: Any, declare: Declare) -> Imported:
         """Convert an accepted object, or the file at a Path. Convert each node inside `ops.converting`."""
         raise NotImplementedError
+
+    def read_entries(self, models: Mapping[str, Any], declare: Mapping[str, Declare]) -> dict[str, Imported]:
+        """Convert a model's entry points. Override this if what one of them changes can be a constant to another."""
+        return {name: self.read(model, declare[name]) for name, model in models.items()}

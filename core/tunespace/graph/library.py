@@ -36,7 +36,7 @@ def write_library(
     weights = applied.weights
     try:
         with tempfile.TemporaryDirectory(dir=path.parent) as name:
-            folder, module = Path(name).resolve(), _compiled(applied, target, program.graph is not None)
+            folder, module = Path(name).resolve(), _compiled(applied, target, bool(program.entries))
             file = write_weights(weights, beside(path) if weights_beside else folder / "weights")
             (folder / "manifest").write_text(json.dumps(manifest))
             with file.path.open("rb") as written:

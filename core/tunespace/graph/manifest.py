@@ -1,10 +1,12 @@
 """The description that a model's library carries of itself."""
 
 import json
+from collections.abc import Collection
 from typing import Any
 
 from tunespace.api import Target
 from tunespace.graph.inputs import extents_of
+from tunespace.graph.lowering.program import Entry
 from tunespace.graph.lowering.stages import primitives_of
 from tunespace.graph.relax_modules.bindings import dtype_of, relax_functions, shape_of
 from tunespace.graph.sources import Model
@@ -16,29 +18,33 @@ def manifest_of(model: Model, target: Target, schedules: dict[str, str]) -> dict
     """`schedules` says of each function whether its kernel is `tuned`, a `guess` or the `default`."""
     manifest = {"format": MANIFEST_FORMAT, "target": {"name": target.name, "attributes": json.loads(target.key)}}
     manifest |= {"schedules": schedules, "dims": dict(model.dims)}
-    if (graph := model.program.graph) is None:
-        return {
-            **manifest,
+    if not (program := model.program).entries:
+        main = {
+            "function": "main",
             "inputs": _parameters_of_main(model),
             "outputs": [],
             "reads_back": True,
             "calls": [],
-            "work": {},
         }
-    inputs = [{"name": name, "dtype": x.dtype, "shape": extents_of(x.shape)} for name, x in graph.inputs.items()]
+        return {**manifest, **main, "further_entries": [], "state": [], "work": {}}
+    first, *further = (_described(name, entry, program.state) for name, entry in program.entries.items())
+    work = {name: _work_of(kernel) for name, kernel in dict(program.calls).items()}
+    return {**manifest, **first, "further_entries": further, "state": list(program.state), "work": work}
+
+
+def _described(function: str, entry: Entry, state: Collection[str]) -> dict[str, Any]:
+    """An entry point. Its inputs include the tensors of state that it takes, and its outputs do not."""
+    graph = entry.graph
     calls = [
         {"function": name, "nodes": [[origin.node, origin.operator] for origin in kernel.origins]}
-        for name, kernel in model.program.calls
+        for name, kernel in entry.calls
     ]
-    work = {name: _work_of(kernel) for name, kernel in dict(model.program.calls).items()}
-    reads_back = any(not isinstance(step, ops.Requirement) for step in graph.steps)
     return {
-        **manifest,
-        "inputs": inputs,
-        "outputs": list(graph.outputs),
-        "reads_back": reads_back,
+        "function": function,
+        "inputs": [{"name": name, "dtype": x.dtype, "shape": extents_of(x.shape)} for name, x in graph.inputs.items()],
+        "outputs": [name for name in graph.outputs if name not in state],
+        "reads_back": any(not isinstance(step, ops.Requirement) for step in graph.steps),
         "calls": calls,
-        "work": work,
     }
 
 

@@ -52,7 +52,8 @@ def with_prepared_weights(
     mod: tvm.IRModule, weights: Sequence[ops.Value], changes: Mapping[GlobalVar, Operands]
 ) -> tuple[tvm.IRModule, list[ops.Value]]:
     """Return the model with the changed calls, and the weights that it then asks for, in order."""
-    main, held = mod["main"], {variable: weights[number] for variable, number in weight_numbers(mod).items()}
+    held = {variable: weights[number] for variable, number in weight_numbers(mod).items()}
+    prepared = dict[Hashable, ops.Value]()  # for the whole module, whereas each function has its own variables
     made, builder = dict[Hashable, Var](), relax.BlockBuilder()
     # A global variable holds its function's type, which has changed. The old ones still serve the model's other builds.
     renewed = {name: builder.add_func(mod[name], name.name_hint) for name in changes}
@@ -61,7 +62,8 @@ def with_prepared_weights(
         sources = tuple(held[inputs[position]] for position in preparation.sources)
         if (key := (preparation.digest, sources)) not in made:
             made[key] = relax.Var("prepared", relax.TensorType(preparation.shape, preparation.dtype))
-            held[made[key]] = _prepared_weight(preparation, sources, held[inputs[preparation.position]])
+            weight = _prepared_weight(preparation, sources, held[inputs[preparation.position]])
+            held[made[key]] = prepared.setdefault(key, weight)
         return made[key]
 
     def changed(binding: relax.Binding) -> relax.Binding:
@@ -75,18 +77,30 @@ def with_prepared_weights(
         arguments = [renewed[call.args[0]], relax.Tuple(inputs), *call.args[2:]]
         return relax.VarBinding(binding.var, Call(call.op, arguments, call.attrs, call.ty_args, ret_ty=call.ty))
 
-    (block,) = main.body.blocks
-    (fetch,) = (binding for binding in block.bindings if _is_fetch(binding.value))
-    rest = [changed(binding) for binding in block.bindings if binding.var not in held and not binding.same_as(fetch)]
-    used = [variable for variable in dict.fromkeys(ir.find_all([rest, main.body.body], Var)) if variable in held]
-    types = relax.TupleType([variable.ty for variable in used])
-    everything = relax.Var("weights", types)
-    first = [relax.VarBinding(everything, Call(fetch.value.op, fetch.value.args, ty_args=[types], ret_ty=types))]
-    first += [relax.VarBinding(each, relax.TupleGetItem(everything, number)) for number, each in enumerate(used)]
-    body = relax.SeqExpr([relax.BindingBlock([*first, *rest])], main.body.body)
+    callers, rests, fetches = relax_functions(mod), dict[GlobalVar, list[relax.Binding]](), dict[GlobalVar, Call]()
+    for name, func in callers.items():
+        (block,) = func.body.blocks
+        (fetches[name],) = (binding.value for binding in block.bindings if _is_fetch(binding.value))
+        made.clear()
+        rests[name] = [changed(each) for each in block.bindings if each.var not in held and not _is_fetch(each.value)]
+    used = {
+        name: [
+            variable
+            for variable in dict.fromkeys(ir.find_all([rest, callers[name].body.body], Var))
+            if variable in held
+        ]
+        for name, rest in rests.items()
+    }
+    numbers = {weight: n for n, weight in enumerate(dict.fromkeys(held[x] for own in used.values() for x in own))}
+    types = relax.TupleType([relax.TensorType(weight.shape, weight.dtype) for weight in numbers])
     functions = {renewed.get(name, name): func for name, func in mod.functions_items()}
-    functions[mod.get_global_var("main")] = relax.Function(main.params, body, main.ret_ty, main.is_pure, main.attrs)
-    return tvm.IRModule(functions, mod.attrs, mod.global_infos), [held[variable] for variable in used]
+    for name, func in callers.items():
+        everything, fetch = relax.Var("weights", types), fetches[name]
+        first = [relax.VarBinding(everything, Call(fetch.op, fetch.args, ty_args=[types], ret_ty=types))]
+        first += [relax.VarBinding(each, relax.TupleGetItem(everything, numbers[held[each]])) for each in used[name]]
+        body = relax.SeqExpr([relax.BindingBlock([*first, *rests[name]])], func.body.body)
+        functions[name] = relax.Function(func.params, body, func.ret_ty, func.is_pure, func.attrs)
+    return tvm.IRModule(functions, mod.attrs, mod.global_infos), list(numbers)
 
 
 def _is_fetch(value: Expr) -> bool:

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,11 +15,12 @@ from tunespace.api import Imported, Importer
 from tunespace.environment import muted
 from tunespace.errors import TunespaceError, summary, unknown
 from tunespace.graph.inputs import declare_inputs, extents_of, input_named
-from tunespace.graph.lowering.program import Program, lower_graph
+from tunespace.graph.lowering.program import Program, lower_graphs
 from tunespace.graph.passes import Decision, apply_passes, graph_members
 from tunespace.graph.relax_modules.fusion import fused
 from tunespace.graph.relax_modules.inputs import dimensions_of, with_shapes
 from tunespace.graph.shapes import Sizes, parse_dimensions, parse_sizes
+from tunespace.graph.state import require_entry_names, shared_state
 from tunespace.graph.tasks import Function, functions_of
 from tunespace.kit import ops
 from tunespace.space.space import Space
@@ -27,7 +28,8 @@ from tunespace.workloads.scripts import from_script, split_script
 from tunespace.workloads.sources import load_workload
 
 ModelLike: TypeAlias = Any
-"""A file or an object that an importer reads, such as `.onnx` and `.pt2`; an IRModule; or any workload."""
+"""A file or an object that an importer reads, such as `.onnx` and `.pt2`; a mapping from the names of entry
+points to those; an IRModule; or any workload."""
 
 
 @dataclass(frozen=True)
@@ -38,13 +40,18 @@ class Model:
     dims: Mapping[str, tuple[int, ...]]
     """The model's symbolic dimensions, each with the sizes that the user gave for it, if any."""
     functions: list[Function]
-    imported: Imported | None = None
-    """The model as its importer read it. A module of TVM's own has none."""
+    entries: Mapping[str, Imported] = field(default_factory=dict)
+    """Each entry point as its importer read it. A plain model has just `main`, and a module of TVM's own has none."""
     decisions: Sequence[Decision] = ()
 
     @property
     def mod(self) -> tvm.IRModule:
         return self.program.mod
+
+    @property
+    def imported(self) -> Imported | None:
+        """The first entry point."""
+        return next(iter(self.entries.values()), None)
 
 
 def load_model(given: ModelLike, space: Space, *, shapes: Sizes | None = None, dims: Sizes | None = None) -> Model:
@@ -53,21 +60,51 @@ def load_model(given: ModelLike, space: Space, *, shapes: Sizes | None = None, d
         return given
     fixed, sizes = parse_sizes(shapes, "shape of"), parse_dimensions(dims)
     name, source = _located(given, space)
-    if (importer := importer_of(source, space)) is None:
+    if isinstance(source, Mapping):
+        require_entry_names(source)
+        sources = {entry: _located(each, space)[1] for entry, each in source.items()}
+    elif importer_of(source, space) is None:
         return _from_module(*_as_module(name, source), space, fixed, sizes)
-    imported = importer.read(source, partial(declare_inputs, fixed))
+    else:
+        sources = {"main": source}
+    entries = _read_entries(sources, space, fixed)
     known: dict[str, str] = {}
-    for input_name, value in imported.graph.inputs.items():
+    for input_name, value in (each for imported in entries.values() for each in imported.graph.inputs.items()):
         symbols = {axis: extent for axis, extent in enumerate(extents_of(value.shape)) if isinstance(extent, str)}
         known |= {key: symbol for axis, symbol in symbols.items() for key in (symbol, f"{input_name}.{axis}")}
-    found = _dimensions(known, sizes)
-    graph, decisions = apply_passes(replace(imported.graph, watched={}), space, found)
-    return replace(model_of(name, graph, space, found), imported=imported, decisions=decisions)
+    found, graphs, decisions = _dimensions(known, sizes), dict[str, ops.Graph](), list[Decision]()
+    for entry, imported in entries.items():
+        graphs[entry], said = apply_passes(replace(imported.graph, watched={}), space, found)
+        decisions += said
+    return replace(model_of(name, graphs, space, found, shared_state(entries)), entries=entries, decisions=decisions)
 
 
-def model_of(name: str, graph: ops.Graph, space: Space, dims: Mapping[str, tuple[int, ...]]) -> Model:
-    program = lower_graph(graph, space.target)
-    return Model(name or "the model", program, dims, functions_of(program.mod, name, dims))
+def _read_entries(sources: Mapping[str, Any], space: Space, fixed: Mapping[str, Sequence[int]]) -> dict[str, Imported]:
+    importer, *others = {importer_of(source, space) for source in sources.values()} or [None]
+    if importer is None or others:
+        raise TunespaceError("a model's entry points must be programs of one format, such as ExportedPrograms")
+    if len(sources) == 1:
+        return importer.read_entries(sources, dict.fromkeys(sources, partial(declare_inputs, fixed)))
+    if stray := [key for key in fixed if key.partition(".")[0] not in sources]:
+        raise TunespaceError(f"say which entry point has the input {stray[0]}, as in {next(iter(sources))}.{stray[0]}")
+    own = {entry: {k.partition(".")[2]: v for k, v in fixed.items() if k.startswith(f"{entry}.")} for entry in sources}
+    return importer.read_entries(sources, {entry: partial(declare_inputs, shapes) for entry, shapes in own.items()})
+
+
+def model_of(
+    name: str,
+    graphs: Mapping[str, ops.Graph],
+    space: Space,
+    dims: Mapping[str, tuple[int, ...]],
+    state: Mapping[str, ops.Value],
+) -> Model:
+    program = lower_graphs(graphs, state, space.target)
+    called = {function for function, _ in program.calls}  # the others only make the first state, once
+    functions = [
+        each if each.name.name_hint in called else replace(each, calls=0, variants=[])
+        for each in functions_of(program.mod, name, dims)
+    ]
+    return Model(name or "the model", program, dims, functions)
 
 
 def _located(given: ModelLike, space: Space) -> tuple[str, Any]:
@@ -79,7 +116,9 @@ def _located(given: ModelLike, space: Space) -> tuple[str, Any]:
             raise TunespaceError(f"cannot read the model {path}: there is no such file; check the path")
         return re.sub(r"[.@]", "_", path.stem), path
     if script := split_script(str(given)):
-        return script[1] or script[0].stem, from_script(*script)
+        return script[1] or script[0].stem, from_script(
+            *script, lambda found: isinstance(found, Mapping) or bool(importer_of(found, space))
+        )
     return "", str(given)
 
 

@@ -100,7 +100,12 @@ static int load_weight(const Weight* weight, DLDevice device, TVMFFIAny* tensor)
 static int load_weights(DLDevice device, TVMFFIAny* array) {
   TVMFFIAny* tensors = calloc(LIBRARY.count, sizeof *tensors);
   int error = mapped_file ? 0 : fail("RuntimeError", trouble);
-  for (int64_t i = 0; !error && i < LIBRARY.count; ++i) error = load_weight(&LIBRARY.weights[i], device, &tensors[i]);
+  for (int64_t i = 0; !error && i < LIBRARY.count; ++i) {
+    int64_t first = 0;  // equal weights, such as those of two entry points, lie at one place and become one tensor
+    while (LIBRARY.weights[first].offset != LIBRARY.weights[i].offset) ++first;
+    error = first < i ? TVMFFIAnyViewToOwnedAny(&tensors[first], &tensors[i])
+                      : load_weight(&LIBRARY.weights[i], device, &tensors[i]);
+  }
   error = error ? error : call_tvm("ffi.Array", tensors, LIBRARY.count, array);
   for (int64_t i = 0; i < LIBRARY.count; ++i) TVMFFIObjectDecRef(tensors[i].v_obj);
   return free(tensors), error;

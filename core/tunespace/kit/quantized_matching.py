@@ -84,10 +84,11 @@ def _factors(block: s_tir.SBlock) -> tuple[Expr, Expr] | Declined:
     (term,) = (side for side in (block.body.value.a, block.body.value.b) if isinstance(side, tirx.Mul))
 
     def weightiness(factor: Expr) -> tuple[bool, int]:
-        tensors = [load.source for load in ir.loads([factor])]
-        count = max((largest(prod(ir.shape_of(tensor))) for tensor in tensors), default=0)
-        has_integers = any(not ir.is_float(ir.dtype_of(tensor)) for tensor in tensors)
-        return has_integers, count
+        """Whether the factor's largest tensor holds integers, and how many elements the factor has."""
+        tensors, variables = [load.source for load in ir.loads([factor])], set(ir.variables([factor]))
+        main = max(tensors, key=lambda tensor: largest(prod(ir.shape_of(tensor))), default=None)
+        extents = (largest(ir.integer(axis.dom.extent)) for axis in block.iter_vars if axis.var in variables)
+        return main is not None and not ir.is_float(ir.dtype_of(main)), prod(extents)
 
     activation, weight = sorted(map(ir.without_widening, (term.a, term.b)), key=weightiness)
     return activation, weight

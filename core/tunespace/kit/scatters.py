@@ -1,4 +1,4 @@
-"""Recognising a scatter: one block that fills a tensor of three axes, and then updates it along the middle one."""
+"""Recognising a scatter: one block that may fill a tensor of three axes, and then updates it along the middle one."""
 
 from dataclasses import dataclass
 from math import prod
@@ -25,7 +25,8 @@ class ScatterProblem:
     step: Var
     """The row in `start`, and the update's number in `destination` and `updated`."""
     inner: Var
-    start: Expr
+    start: Expr | None
+    """None if the function leaves `result` as it finds it, apart from the updates."""
     destination: Expr
     updated: Expr
     """The element after an update. Its only loads of `result` are of that element, before the update."""
@@ -39,20 +40,27 @@ class ScatterProblem:
 def find_scatter(func: tirx.PrimFunc) -> ScatterProblem | Declined:
     blocks = [block for block in ir.blocks_of(func) if not block.same_as(func.body.block)]
     loops = ir.statements(blocks[0].body) if len(blocks) == 1 else []
-    if len(loops) != 2 or not all(map(_is_a_loop_of_one_store, loops)) or not _runs_everywhere(func, blocks[0]):
+    if (
+        len(loops) not in (1, 2)
+        or not all(map(_is_a_loop_of_one_store, loops))
+        or not _runs_everywhere(func, blocks[0])
+    ):
         return _NO_SCATTER
-    (filling, updating), axes, parameters = loops, blocks[0].iter_vars, list(func.params)
-    fill, update, result = filling.body, updating.body, filling.body.buffer
-    extents = (ir.constant(axes[0].dom.extent), ir.constant(filling.extent), ir.constant(axes[-1].dom.extent))
-    own = [axes[0].var, filling.loop_var, axes[-1].var]
-    is_filled = len(axes) == 2 and result in set(parameters) and ir.shape_of(result) == extents
-    if not is_filled or not update.buffer.same_as(result) or not structural_equal(list(fill.indices), own):
+    (*filling, updating), axes, parameters = loops, blocks[0].iter_vars, list(func.params)
+    update, result = updating.body, updating.body.buffer
+    if len(axes) != 2 or result not in set(parameters) or len(shape := ir.shape_of(result)) != 3:
         return _NO_SCATTER
-    outer, destination, inner = update.indices
-    read_back = [load for load in ir.loads([fill, update]) if load.source.same_as(result)]
+    own, (outer, destination, inner), start = [axis.var for axis in axes], update.indices, None
+    if shape[::2] != tuple(ir.constant(axis.dom.extent) for axis in axes) or not structural_equal([outer, inner], own):
+        return _NO_SCATTER
+    for loop in filling:
+        is_whole = ir.constant(loop.extent) == shape[1] and loop.body.buffer.same_as(result)
+        if not is_whole or not structural_equal(list(loop.body.indices), [outer, loop.loop_var, inner]):
+            return _NO_SCATTER
+        start = ir.substitute_cast([loop.body.value], {loop.loop_var: updating.loop_var})[0]
+    read_back = [load for load in ir.loads([update]) if load.source.same_as(result)]
     is_current = all(structural_equal(load.indices, update.indices) for load in read_back)
-    reads_too_soon = any(load.source.same_as(result) for load in ir.loads([fill.value, destination]))
-    if not structural_equal([outer, inner], [own[0], own[2]]) or not is_current or reads_too_soon:
+    if not is_current or any(load.source.same_as(result) for load in ir.loads([start, destination])):
         return _NO_SCATTER
     tensors = [parameter for parameter in parameters if ir.is_buffer(parameter)]
     if (
@@ -61,9 +69,8 @@ def find_scatter(func: tirx.PrimFunc) -> ScatterProblem | Declined:
     ):
         return Declined(f"has an intermediate tensor, or one with strides or more than {_MOST_ELEMENTS} elements")
 
-    start = ir.substitute_cast([fill.value], {filling.loop_var: updating.loop_var})[0]
-    variables, values = (own[0], updating.loop_var, own[2]), (start, destination, update.value)
-    return ScatterProblem(tuple(parameters), result, int(updating.extent), *variables, *values)
+    variables, values = (outer, updating.loop_var, inner), (start, destination, update.value)
+    return ScatterProblem(tuple(parameters), result, ir.integer(updating.extent), *variables, *values)
 
 
 def _is_a_loop_of_one_store(loop: tirx.Stmt) -> bool:

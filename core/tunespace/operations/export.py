@@ -13,7 +13,7 @@ from typing import Any
 
 import tvm
 
-from tunespace.api import Context, Declined
+from tunespace.api import Arrays, Context, Declined
 from tunespace.errors import TunespaceError
 from tunespace.graph.checking.cases import given_inputs
 from tunespace.graph.checking.check import Expectation, ModelCheck, check_library, expect
@@ -50,7 +50,7 @@ class Export:
     fallbacks: Sequence[Fallback]
     """The functions that have no measured kernel, each with its `name`, `reason` and the `schedule` that it gets."""
     seconds: float | None
-    """The time of one run of the library's `main`; None without the device, or for inputs of unknown size."""
+    """The time of one run of the first entry point; None without the device, or for inputs of unknown size."""
     check: ModelCheck = field(default_factory=lambda: ModelCheck(False, reason=_NOT_ASKED))
     """How the library was compared with the original. `is_checked` is false if it could not be, with the `reason`."""
     weights: Path | None = None
@@ -111,12 +111,13 @@ class Exporter:
             raise TunespaceError(f"the tolerance must be a positive number, not {options.tolerance}")
         if model.imported is None and (options.weights_beside or options.inputs is not None):
             raise TunespaceError(f"{model.name} is a module of TVM's own, which keeps its weights and has no original")
-        inputs = None
-        if model.imported is not None and options.inputs is not None:
-            inputs = given_inputs(model.imported.graph, options.inputs)
-        self._expected = Expectation(reason=_NOT_ASKED)
+        self._expected = {"main": Expectation(reason=_NOT_ASKED)}
+        inputs = _inputs_by_entry(model, options.inputs)
         if options.check:
-            self._expected = expect(model, self._space, inputs, options.tolerance)
+            self._expected = {
+                entry: expect(model, entry, self._space, inputs.get(entry), options.tolerance)
+                for entry in model.entries or ["main"]
+            }
         self._weights_beside = options.weights_beside
 
     def rehearse(self, path: Path) -> None:
@@ -174,8 +175,20 @@ class Exporter:
         if not space.backend.loads_here(space.target) or plain[0] is None:
             return None
         shapes = [array.shape for array in plain[0].values()]
-        checked = [case.inputs for case in self._expected.cases if [x.shape for x in case.inputs.values()] == shapes]
+        cases = next(iter(self._expected.values())).cases
+        checked = [case.inputs for case in cases if [x.shape for x in case.inputs.values()] == shapes]
         return measure_latency(path, [*checked, *filter(lambda inputs: inputs is not None, plain)], space)  # type: ignore[list-item]
+
+
+def _inputs_by_entry(model: Model, given: Mapping[str, Any] | Sequence[Any] | None) -> dict[str, Arrays]:
+    """The inputs that the user gave to check on. With several entry points, they come under the name of each."""
+    if given is None:
+        return {}
+    if len(model.entries) == 1:
+        return {entry: given_inputs(imported, given) for entry, imported in model.entries.items()}
+    if not isinstance(given, Mapping) or not given.keys() <= model.entries.keys():
+        raise TunespaceError(f"give the inputs to check on by entry point, which are {', '.join(model.entries)}")
+    return {entry: given_inputs(model.entries[entry], inputs) for entry, inputs in given.items()}
 
 
 @contextmanager

@@ -127,7 +127,7 @@ def _time_calls(path: Path, inputs: Arrays, backend: Backend, target: Target) ->
         calls.append(_Call(name, seconds_of[key], _evaluate(work["operations"], values), moved, str(tensors[0].dtype)))
 
     machine.set_instrument(observe)
-    machine["main"](*(tvm.runtime.tensor(array, device) for array in inputs.values()))
+    machine[manifest["function"]](*(tvm.runtime.tensor(array, device) for array in inputs.values()))
     peaks = {dtype: backend.peak(target, dtype) for dtype in {call.dtype for call in calls}}
     return calls, {dtype: peak for dtype, peak in sorted(peaks.items()) if isinstance(peak, Peak)}
 

@@ -5,6 +5,7 @@ import linecache
 import re
 import sys
 import traceback
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -50,7 +51,8 @@ def function_from_script(text: str) -> Any:
     return names[name]
 
 
-def from_script(path: Path, name: str) -> tvm.tirx.PrimFunc | tvm.IRModule:
+def from_script(path: Path, name: str, is_a_model: Callable[[Any], bool] = lambda _: False) -> Any:
+    """A PrimFunc, an IRModule, or else an object that `is_a_model` accepts."""
     names = script_names(path)
     offered = [k for k, v in names.items() if isinstance(v, _TUNABLE) or _takes_nothing(v, path)]
     if not name:
@@ -65,7 +67,7 @@ def from_script(path: Path, name: str) -> tvm.tirx.PrimFunc | tvm.IRModule:
             found = found()
         except (Exception, SystemExit) as error:
             raise _failure(f"calling {name}() in {path}", error, path) from None
-    if not isinstance(found, _TUNABLE):
+    if not isinstance(found, _TUNABLE) and not is_a_model(found):
         raise TunespaceError(
             f"{path}:{name} gives a {type(found).__name__}; it must be a PrimFunc, an IRModule, or a function "
             "without arguments that returns one"

@@ -8,7 +8,7 @@ from tvm.ir import Expr, Var
 from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target
-from tunespace.kit import Axis, Config, ScatterProblem, coordinates, find_scatter, ir
+from tunespace.kit import Axis, Config, ScatterProblem, coordinates, find_scatter, ir, largest
 from tunespace_cpu_tiling.building import Index, flat, in_steps, lowered, thread_share
 from tunespace_cpu_tiling.nests.flattening import check_buffers, flattened
 from tunespace_cpu_tiling.nests.nest import ZERO, new_axis
@@ -40,11 +40,12 @@ class ScatterConfig(Config[ScatterProblem]):
 
     def _write_task(self, matrix: Var, first: Var, end: Var, memory: dict[Var, Var]) -> None:
         problem, (outer, length, inner) = self.problem, ir.shape_of(self.problem.result)
-        step, column = new_axis(max(length, problem.updates)), new_axis(inner)
+        step, column = new_axis(max(length, largest(problem.updates))), new_axis(inner)
         at = {problem.outer: matrix, problem.step: step.var, problem.inner: column.var}
-        start, destination, updated = (
-            flattened(value, (Axis(matrix, outer), step, column), memory)
-            for value in ir.substitute_cast([problem.start, problem.destination, problem.updated], at)
+        destination, updated, *starts = (
+            flattened(ir.substitute_cast([value], at)[0], (Axis(matrix, outer), step, column), memory)
+            for value in (problem.destination, problem.updated, problem.start)
+            if value is not None
         )
 
         def write_row(row: Expr, value: Expr, number: Expr) -> None:
@@ -56,8 +57,9 @@ class ScatterConfig(Config[ScatterProblem]):
 
             in_steps(inner, lanes_of(ir.dtype_of(problem.result), self.target), write_vector)
 
-        with T.serial(end - first) as row:
-            write_row(first + row, start, first + row)
+        for start in starts:
+            with T.serial(end - first) as row:
+                write_row(first + row, start, first + row)
         with T.serial(problem.updates) as number:
             row = T.Bind(ir.substitute([destination], {step.var: number, column.var: ZERO})[0].astype("int32"))
             with ir.where([first <= row, row < end]):
@@ -71,6 +73,7 @@ class RowScatters(KernelRule[ScatterProblem]):
     name: str = "cpu-scatter"
 
     promise = 48
+    serves_ranges = True
     family_suffix = "scatter"
 
     def serves(self, target: Target) -> bool | Declined:

@@ -123,8 +123,13 @@ class FewRowsConfig(Config[Problem]):
         terms_at = self.ring_bytes + activations
         return {
             **{name.upper(): getattr(self, name) for name in names},
-            "CHUNKS": chunks, "RUN": run, "CHUNK_GROUPS": self._groups_in(run), "TERM_PITCH": self._term_pitch(run),
-            "ACTIVATIONS_AT": self.ring_bytes, "TERMS_AT": terms_at, "ROW_SUMS_AT": terms_at + terms,
+            "CHUNKS": chunks,
+            "RUN": run,
+            "CHUNK_GROUPS": self._groups_in(run),
+            "TERM_PITCH": self._term_pitch(run),
+            "ACTIVATIONS_AT": self.ring_bytes,
+            "TERMS_AT": terms_at,
+            "ROW_SUMS_AT": terms_at + terms,
         }
 
     def check(self) -> bool | Declined:

@@ -5,7 +5,7 @@ from tunespace_simt_tiling.depthwise import Depthwise
 from tunespace_simt_tiling.direct import DirectBinding
 from tunespace_simt_tiling.gemm import RegisterGemm
 from tunespace_simt_tiling.moves import VectorMoves
-from tunespace_simt_tiling.scatter import OrderedScatter, SortedScatter
+from tunespace_simt_tiling.scatter import OrderedScatter, OverwriteRows, SortedScatter
 from tunespace_simt_tiling.sort import MergeSort
 from tunespace_simt_tiling.tiling import SharedTiling
 
@@ -22,5 +22,6 @@ def tunespace_rules() -> list[Rule]:
         Depthwise(),
         OrderedScatter(),
         SortedScatter(),
+        OverwriteRows(),
         MergeSort(),
     ]

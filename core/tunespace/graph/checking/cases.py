@@ -10,6 +10,7 @@ import numpy as np
 from tunespace.api import Arrays, Imported
 from tunespace.errors import TunespaceError
 from tunespace.graph.inputs import extents_of, fixed_dimensions, input_named
+from tunespace.graph.state import initial_arrays
 from tunespace.kit import ops
 from tunespace.runtime.arguments import as_numpy
 
@@ -20,9 +21,10 @@ _SIZES_TRIED = 3
 _MANY_SIZES = 4
 
 
-def given_inputs(graph: ops.Graph, inputs: Mapping[str, Any] | Sequence[Any]) -> Arrays:
-    """The user's inputs by name, as arrays of the model's own types."""
-    names = list(graph.inputs)
+def given_inputs(imported: Imported, inputs: Mapping[str, Any] | Sequence[Any]) -> Arrays:
+    """The user's inputs by name, as arrays of the model's own types, and the model's first state."""
+    graph = imported.graph
+    names = [name for name in graph.inputs if name not in imported.state]
     if not isinstance(inputs, Mapping):
         inputs = [inputs] if hasattr(inputs, "shape") else inputs
         inputs = dict(zip(names, inputs, strict=True)) if len(inputs) == len(names) else {}
@@ -33,6 +35,7 @@ def given_inputs(graph: ops.Graph, inputs: Mapping[str, Any] | Sequence[Any]) ->
         if array.dtype.kind not in "biu" and not graph.inputs[name].is_float:
             raise TunespaceError(f"input {name} must be {graph.inputs[name].dtype}, not {array.dtype}")
     sizes_of(graph, arrays)
+    arrays |= initial_arrays(imported)
     return {name: arrays[name].astype(ops.numpy_dtype(value.dtype)) for name, value in graph.inputs.items()}
 
 
@@ -43,7 +46,7 @@ def sizes_of(graph: ops.Graph, inputs: Arrays) -> SizeChoice:
 
 def first_cases(imported: Imported, dims: Mapping[str, Sequence[int]]) -> Iterator[Arrays]:
     """Inputs for the first check, the best first. The caller takes the first on which the original runs."""
-    graph, examples = imported.graph, imported.examples
+    graph, examples = imported.graph, {**imported.examples, **initial_arrays(imported)}
     if examples and _fits(graph, examples):
         yield examples
     choices = [

@@ -1,6 +1,6 @@
 """Compare a library with the original, and find the first node that differs."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import sqrt
@@ -38,10 +38,8 @@ class ModelCheck:
     def __str__(self) -> str:
         if not self.is_checked:
             return f"not checked: {self.reason}"
-        cases = (", ".join(f"{name} {list(shape)}" for name, shape in case.items()) for case in self.shapes)
-        return f"agrees with {self.original} on {', and on '.join(case or 'no input' for case in cases)}" + (
-            f"; {self.reason}" if self.reason else ""
-        )
+        cases = ", and on ".join(map(_described, self.shapes))
+        return f"agrees with {self.original} on {cases}" + (f"; {self.reason}" if self.reason else "")
 
 
 @dataclass(frozen=True)
@@ -59,16 +57,16 @@ class Expectation:
     tolerance: float | None = None
 
 
-def expect(model: Model, space: Space, inputs: Arrays | None, tolerance: float | None) -> Expectation:
+def expect(model: Model, entry: str, space: Space, inputs: Arrays | None, tolerance: float | None) -> Expectation:
     """Run the original, on the user's inputs or else on others, and again at a second size if the model has one."""
-    if (imported := model.imported) is None:
+    if (imported := model.entries.get(entry)) is None:
         return Expectation(reason="only an imported model has an original to compare with")
     if isinstance(device := space.backend.loads_here(space.target), Declined):
         return Expectation(reason=f"the library cannot run here ({device.reason})")
     first = _first_that_runs(imported, first_cases(imported, model.dims) if inputs is None else [inputs])
     if isinstance(first, Declined):
         return Expectation(reason=f"{imported.original.name} cannot run the model here ({first.reason})")
-    if not model.dims:
+    if not ops.symbols_in(value.shape for value in imported.graph.inputs.values()):
         return Expectation([first], "", tolerance)
     second = _first_that_runs(imported, second_cases(imported.graph, first.inputs, model.dims))
     if isinstance(second, Declined):
@@ -87,29 +85,48 @@ def _first_that_runs(imported: Imported, candidates: Iterable[Arrays]) -> Case |
     return Declined("no size that was tried meets the model's requirements") if refusal is None else refusal
 
 
-def check_library(model: Model, library: Path, expected: Expectation, space: Space, build: Build) -> ModelCheck:
-    """Raise ModelMismatch unless the library gives what the original does."""
-    if (imported := model.imported) is None or not expected.cases:
+def check_library(
+    model: Model, library: Path, expected: Mapping[str, Expectation], space: Space, build: Build
+) -> ModelCheck:
+    """Raise ModelMismatch unless each entry point gives what the original does, and leaves the same state."""
+    checks = {entry: _check_entry(model, entry, library, each, space, build) for entry, each in expected.items()}
+    reasons = [f"{entry}: " * (len(checks) > 1) + each.reason for entry, each in checks.items() if each.reason]
+    shapes, original = (
+        [shape for each in checks.values() for shape in each.shapes],
+        max(x.original for x in checks.values()),
+    )
+    return ModelCheck(all(each.is_checked for each in checks.values()), original, shapes, "; ".join(reasons))
+
+
+def _check_entry(
+    model: Model, entry: str, library: Path, expected: Expectation, space: Space, build: Build
+) -> ModelCheck:
+    if (imported := model.entries.get(entry)) is None or not expected.cases:
         return ModelCheck(False, reason=expected.reason)
+    name = model.name if len(model.entries) == 1 else f"{entry} of {model.name}"
     graph, notes = imported.graph, [expected.reason]
     tolerance = expected.tolerance or tolerance_for((value.dtype for value in graph.values()), space.numerics)
-    results = run_library(library, [case.inputs for case in expected.cases], space)
+    results = run_library(library, entry, [case.inputs for case in expected.cases], space)
     for case, outputs in zip(expected.cases, results, strict=True):
-        where = f"{model.name} differs from {imported.original.name} on {_described(case.inputs)}"
+        where = f"{name} differs from {imported.original.name} on {_described(_shapes_of(case, imported))}"
         if isinstance(outputs, Declined):
             raise ModelMismatch(f"{where}: {outputs.reason}")
-        if (fault := _first_difference(outputs, case.outputs, tolerance)) is None:
+        if (fault := _first_difference(outputs, {**case.inputs, **case.outputs}, tolerance)) is None:
             continue
-        if (culprit := _culprit(model, library, case, outputs, expected.tolerance, space, build)) is not None:
+        if (culprit := _culprit(model, imported, library, case, outputs, expected.tolerance, space, build)) is not None:
             detail = f"no node can be named, since {culprit.reason}" if isinstance(culprit, Declined) else culprit
             raise ModelMismatch(f"{where}: {detail}\n  {fault}")
         notes.append(f"every node agrees on its own operands, but rounding adds up in {fault}")
-    shapes = [{name: array.shape for name, array in case.inputs.items()} for case in expected.cases]
+    shapes = [_shapes_of(case, imported) for case in expected.cases]
     return ModelCheck(True, imported.original.name, shapes, "; ".join(filter(None, notes[:2])))
 
 
-def _described(inputs: Arrays) -> str:
-    return ", ".join(f"{name} {list(array.shape)}" for name, array in inputs.items()) or "no input"
+def _shapes_of(case: Case, imported: Imported) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in case.inputs.items() if name not in imported.state}
+
+
+def _described(shapes: Mapping[str, Sequence[int]]) -> str:
+    return ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items()) or "no input"
 
 
 def _first_difference(got: Arrays, want: Arrays, tolerance: float) -> str | None:
@@ -118,34 +135,40 @@ def _first_difference(got: Arrays, want: Arrays, tolerance: float) -> str | None
 
 
 def _culprit(
-    model: Model, library: Path, case: Case, outputs: Arrays, tolerance: float | None, space: Space, build: Build
+    model: Model,
+    imported: Imported,
+    library: Path,
+    case: Case,
+    outputs: Arrays,
+    tolerance: float | None,
+    space: Space,
+    build: Build,
 ) -> str | Declined | None:
     """Name the first node whose result is not what the original makes of the same operands.
 
     None means that every node is right. The outputs then differ because the model magnifies rounding, as an argmax
     between two close values does.
     """
-    assert model.imported is not None
-    graph, _ = apply_passes(model.imported.graph, space, model.dims)
+    graph, _ = apply_passes(imported.graph, space, model.dims)
     everything = {**{f"output {name}": value for name, value in graph.outputs.items()}, **graph.watched}
     try:
         build(
-            model_of(model.name, replace(graph, outputs=everything), space, model.dims),
+            model_of(model.name, {"main": replace(graph, outputs=everything)}, space, model.dims, {}),
             path := library.with_name("nodes.so"),
         )
     except TunespaceError as error:
         return Declined(str(error))
-    if isinstance(ours := run_library(path, [case.inputs], space)[0], Declined):
+    if isinstance(ours := run_library(path, "main", [case.inputs], space)[0], Declined):
         return ours
-    run_nodes = partial(run_original, model.imported.original, "run_nodes")
+    run_nodes = partial(run_original, imported.original, "run_nodes")
     tensors = {name: ours[name] for name in graph.watched}
     if isinstance(theirs := run_nodes(case.inputs, tensors), Declined):
         return theirs
     shaken = run_nodes(_shaken(case.inputs), _shaken(tensors)) or theirs
-    for node in model.imported.nodes:
+    for node in imported.nodes:
         if fault := _fault_of(node, {**case.inputs, **tensors}, theirs, shaken, tolerance, space):  # type: ignore[arg-type]
             return f"the first node that differs is {node.origin.node} ({node.origin.operator}): {fault}"
-    repeated = {name: ours[f"output {name}"] for name in outputs}
+    repeated = {name: ours.get(f"output {name}", case.inputs.get(name)) for name in outputs}
     if _first_difference(outputs, repeated, 0) or not theirs:
         return Declined("the library gives other values when its nodes are watched")
     return None

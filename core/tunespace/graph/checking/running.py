@@ -38,22 +38,28 @@ def run_original(original: Original, method: str, *arguments: Arrays) -> Arrays 
     return in_a_worker(run, *arguments) if original.runs_apart else run(*arguments)
 
 
-def run_library(path: Path, cases: Sequence[Arrays], space: Space) -> list[Arrays | Declined]:
-    results = in_a_worker(_outputs, path.resolve(), cases, space.backend)
+def run_library(path: Path, entry: str, cases: Sequence[Arrays], space: Space) -> list[Arrays | Declined]:
+    results = in_a_worker(_outputs, path.resolve(), entry, cases, space.backend)
     return (
         [Declined(f"the library crashes: {results.reason}")] * len(cases) if isinstance(results, Declined) else results
     )
 
 
-def _outputs(path: Path, cases: Sequence[Arrays], backend: Backend) -> list[Arrays | Declined]:
+def _outputs(path: Path, name: str, cases: Sequence[Arrays], backend: Backend) -> list[Arrays | Declined]:
+    """What an entry point returns for each case, and the state after it. A case also has the state before."""
     model = LoadedModel(path, backend=backend)
+    entry = model[name]
 
     def run(inputs: Arrays) -> Arrays | Declined:
+        state = {name: tensor for name, tensor in model.state.items() if name in inputs}
+        for name, tensor in state.items():
+            tensor.copyfrom(inputs[name])
         try:
-            results = model(*map(inputs.__getitem__, model.inputs))
+            results = entry(*map(inputs.__getitem__, entry.inputs))
         except TunespaceError as error:
             return Declined(str(error))
-        return dict(zip(model.outputs, results if isinstance(results, tuple) else [results], strict=True))
+        outputs = dict(zip(entry.outputs, results if isinstance(results, tuple) else [results], strict=True))
+        return outputs | {name: tensor.numpy() for name, tensor in state.items()}
 
     return list(map(run, cases))
 
@@ -86,10 +92,10 @@ def _time(path: Path, inputs: Arrays, backend: Backend, target: Target) -> float
     if target.is_gpu and manifest["reads_back"] and backend.runner(target) is None:
         # A GPU's stopwatch records its calls, which cannot be done with one that waits for a value.
         timer = machine.time_evaluator(
-            "main", device, number=1, repeat=_SAMPLES, min_repeat_ms=round(1e3 * _SAMPLE_SECONDS)
+            manifest["function"], device, number=1, repeat=_SAMPLES, min_repeat_ms=round(1e3 * _SAMPLE_SECONDS)
         )
         return float(median(timer(*tensors).results))
-    return seconds_in_library(partial(machine["main"], *tensors), path, backend, target, _SAMPLE_SECONDS)
+    return seconds_in_library(partial(machine[manifest["function"]], *tensors), path, backend, target, _SAMPLE_SECONDS)
 
 
 def seconds_in_library(call: Call, library: Path, backend: Backend, target: Target, sample: float) -> float | Declined:

@@ -1,7 +1,7 @@
-"""A graph as a Relax module: one function for each distinct kernel, and a `main` that checks and calls."""
+"""A graph as a Relax module: one function for each distinct kernel, and one for each entry point, which calls those."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import tvm
@@ -11,25 +11,52 @@ from tvm.ir import Expr, GlobalVar, Var
 from tunespace.api import Target
 from tunespace.graph.lowering.scalars import size_expression
 from tunespace.graph.lowering.stages import lower_kernel, outputs_of
+from tunespace.graph.lowering.updates import WRITTEN_INTO, with_state_in_place
+from tunespace.graph.state import initial_graph
 from tunespace.kit import ops
 from tunespace.kit.ops import Graph, Kind, Value
+from tunespace.runtime.model import INITIAL_STATE
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A function of the module that a user calls."""
+
+    graph: Graph
+    """The graph of kernels that it was made from. It takes all the graph's inputs, and returns what is not state."""
+    calls: list[tuple[str, Value]]
+    """Each call of a kernel in a run, in order: the function's name, and the kernel's value."""
 
 
 @dataclass(frozen=True)
 class Program:
     mod: tvm.IRModule
-    graph: Graph | None = None
-    """The graph of kernels that the module was made from, unless the user gave the module itself."""
+    entries: Mapping[str, Entry] = field(default_factory=dict)
+    """It is empty if the user gave the module itself."""
     weights: list[Value] = field(default_factory=list)
-    """The constants that `main` asks `tunespace_weights` for, in order."""
-    calls: list[tuple[str, Value]] = field(default_factory=list)
-    """Each call of a kernel in a run, in order: the function's name, and the kernel's value."""
+    """The constants that every function asks `tunespace_weights` for, in order."""
+    state: Mapping[str, Value] = field(default_factory=dict)
+    """The tensors that the function `INITIAL_STATE` returns, in order."""
+
+    @property
+    def calls(self) -> list[tuple[str, Value]]:
+        return [call for entry in self.entries.values() for call in entry.calls]
 
 
-def lower_graph(graph: Graph, target: Target) -> Program:
-    graph = _in_kernels(_with_outputs_apart(with_affordable_checks(graph, target)))
-    emitter = _Emitter(graph)
-    return Program(emitter.builder.get(), graph, emitter.weights, emitter.calls)
+def lower_graphs(graphs: Mapping[str, Graph], state: Mapping[str, Value], target: Target) -> Program:
+    """One module with a function for each graph. The functions share their kernels and their weights."""
+
+    def in_kernels(graph: Graph, changed: Collection[str]) -> Graph:
+        graph = _in_kernels(_with_outputs_apart(with_affordable_checks(graph, target), changed))
+        return with_state_in_place(graph, changed)
+
+    own = {name: in_kernels(graph, state) for name, graph in graphs.items()}
+    starting = {INITIAL_STATE: in_kernels(initial_graph(state), ())} if state else {}
+    module = _Module(own | starting)
+    entries = {name: Entry(graph, _Emitter(module, name, graph, state).calls) for name, graph in own.items()}
+    for name, graph in starting.items():
+        _Emitter(module, name, graph, ())
+    return Program(module.builder.get(), entries, module.weights, state)
 
 
 def with_affordable_checks(graph: Graph, target: Target) -> Graph:
@@ -39,10 +66,10 @@ def with_affordable_checks(graph: Graph, target: Target) -> Graph:
     return replace(graph, steps=[step for step in graph.steps if not getattr(step, "is_optional", False)])
 
 
-def _with_outputs_apart(graph: Graph) -> Graph:
-    """Copy each output that would share its memory with an input, a weight or another output."""
-    outputs, taken = {}, set()
-    for name, value in graph.outputs.items():
+def _with_outputs_apart(graph: Graph, state: Collection[str]) -> Graph:
+    """Copy each output that would share its memory with an input, a weight or another output. State keeps its own."""
+    outputs, taken = dict(graph.outputs), set()
+    for name, value in sorted(outputs.items(), key=lambda item: item[0] not in state):
         memory = value.inputs[0] if value.op.name == "reshape" else value
         is_shared = memory.op.kind is Kind.STORED or memory in taken
         outputs[name] = ops.copy(value) if is_shared and 0 not in value.shape else value
@@ -56,22 +83,47 @@ def _in_kernels(graph: Graph) -> Graph:
     return ops.grouped(graph, graph.values())
 
 
-class _Emitter:
-    def __init__(self, graph: Graph) -> None:
-        self.builder, self.calls = relax.BlockBuilder(), list[tuple[str, Value]]()
-        self.weights = [value for value in graph.values() if _is_weight(value)]
-        self._symbols: dict[ops.Symbol, Var] = {}
+class _Module:
+    """What the functions of a module share."""
+
+    def __init__(self, graphs: Mapping[str, Graph]) -> None:
+        self.builder = relax.BlockBuilder()
+        self.weights = list(dict.fromkeys(x for graph in graphs.values() for x in graph.values() if _is_weight(x)))
         self._functions: dict[Hashable, tuple[GlobalVar, list[ops.Size]]] = {}
-        self._names: Counter[str] = Counter()
+        self._names = Counter(list(graphs))
+
+    def function_of(self, kernel: Value) -> tuple[GlobalVar, list[ops.Size]]:
+        """A kernel's function, and the sizes that it takes as numbers."""
+        if (key := ops.kernel_signature(kernel)) not in self._functions:
+            func, sizes = lower_kernel(kernel)
+            name = numbered = ops.identifier(kernel.attributes["name"])
+            while self._names[numbered]:
+                numbered, self._names[name] = f"{name}{self._names[name]}", self._names[name] + 1
+            self._names[numbered] += 1
+            self._functions[key] = self.builder.add_func(func, numbered), [sizes[x] for x in func.params if x in sizes]
+        return self._functions[key]
+
+
+class _Emitter:
+    """Writes one function of a module. It computes the outputs that are named in `state`, and does not return them."""
+
+    def __init__(self, module: _Module, name: str, graph: Graph, state: Collection[str]) -> None:
+        self._module, self.builder, self.calls = module, module.builder, list[tuple[str, Value]]()
+        self._symbols: dict[ops.Symbol, Var] = {}
+        self._writers = {value.inputs[0] for value in graph.values() if value.op is WRITTEN_INTO}
         for symbol in ops.symbols_in(value.shape for value in graph.inputs.values()):
             self._symbols[symbol] = Var(symbol.name, "int64")
         parameters = [relax.Var(ops.identifier(name), self._type_of(value)) for name, value in graph.inputs.items()]
         self._exprs: dict[Value, Expr] = dict(zip(graph.inputs.values(), parameters, strict=True))
-        with self.builder.function("main", parameters, pure=False):
+        with self.builder.function(name, parameters, pure=False):
             self._fetch_weights()
             for step in dict.fromkeys([*_ranges_of(self._symbols), *graph.steps]):
                 self._check(step)
-            results = [self._emit(value) for value in graph.outputs.values()]
+            for value in (value for value in graph.outputs.values() if value.op is WRITTEN_INTO):
+                for operand in value.inputs[0].inputs:  # no old state may be overwritten before all the new is known
+                    self._emit(operand)
+            emitted = {output: self._emit(value) for output, value in graph.outputs.items()}
+            results = [result for output, result in emitted.items() if output not in state]
             self.builder.emit_func_output(results[0] if len(results) == 1 else relax.Tuple(results))
 
     def _shape(self, sizes: Sequence[ops.Size]) -> relax.ShapeExpr:
@@ -86,10 +138,10 @@ class _Emitter:
         return self.builder.emit(tvm.ir.Call(relax.ExternFunc(f"tunespace_{name}"), given, ty_args=[result]))
 
     def _fetch_weights(self) -> None:
-        if self.weights:
-            types = relax.TupleType([self._type_of(weight) for weight in self.weights])
+        if weights := self._module.weights:
+            types = relax.TupleType([self._type_of(weight) for weight in weights])
             self._all_weights = self._call_support("weights", types, relax.const([0x7E16], "int16"))
-        self._weight_numbers = {weight: number for number, weight in enumerate(self.weights)}
+        self._weight_numbers = {weight: number for number, weight in enumerate(weights)}
 
     def _check(self, step: ops.Requirement | ops.RangeCheck | ops.Measurement) -> None:
         if isinstance(step, ops.Requirement):
@@ -106,7 +158,7 @@ class _Emitter:
 
     def _emit(self, root: Value) -> Expr:
         for value in [] if root in self._exprs else ops.in_order([root], self._exprs):
-            if value not in self._exprs and not _writes_a_part(value):
+            if value not in self._exprs and value not in self._writers and not _writes_a_part(value):
                 self._exprs[value] = self.builder.emit(self._expression(value))
         return self._exprs[root]
 
@@ -119,6 +171,8 @@ class _Emitter:
             return relax.const(tvm.runtime.tensor(ops.contents_of(value).copy()))
         if value.op.name == "joined":
             return self._joined(value)
+        if value.op is WRITTEN_INTO:
+            return self._written_into(value.inputs[0], self._exprs[value.inputs[1]])
         operands = [self._exprs[operand] for operand in value.inputs]
         if value.op.name == "reshape":
             return tvm.ir.Call(tvm.ir.Op.get("relax.reshape"), [operands[0], self._shape(value.shape)])
@@ -132,20 +186,16 @@ class _Emitter:
         """Let one kernel after another write its part of a tensor. The first call allocates the tensor."""
         whole = relax.call_tir(*self._call_of(value.inputs[0]), self._type_of(value))
         for kernel in value.inputs[1:]:
-            function, arguments = self._call_of(kernel)
-            passed = [*arguments, self.builder.emit(whole)]
-            whole = relax.call_tir_inplace(function, passed, len(arguments), self._type_of(value))
+            whole = self._written_into(kernel, self.builder.emit(whole))
         return whole
+
+    def _written_into(self, kernel: Value, tensor: Expr) -> Expr:
+        function, arguments = self._call_of(kernel)
+        return relax.call_tir_inplace(function, [*arguments, tensor], len(arguments), self._type_of(kernel))
 
     def _call_of(self, kernel: Value) -> tuple[GlobalVar, list[Expr]]:
         """Note a call of a kernel, and return its function with the arguments that come before its outputs."""
-        if (key := ops.kernel_signature(kernel)) not in self._functions:
-            func, sizes = lower_kernel(kernel)
-            name = ops.identifier(kernel.attributes["name"])
-            numbered = f"{name}{self._names[name] or ''}"
-            self._names[name] += 1
-            self._functions[key] = self.builder.add_func(func, numbered), [sizes[x] for x in func.params if x in sizes]
-        function, numbers = self._functions[key]
+        function, numbers = self._module.function_of(kernel)
         self.calls.append((function.name_hint, kernel))
         return function, [*map(self._exprs.__getitem__, kernel.inputs), *self._shape(numbers).values]
 

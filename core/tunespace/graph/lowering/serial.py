@@ -32,7 +32,7 @@ def serial_function(value: ops.Value, parameters: Sequence[ops.Value], variables
         locals_.append(tirx.decl_buffer([index(length)], dtype, f"local{len(locals_)}", scope="local", layout=None))
         return locals_[-1]
 
-    if value.op.name == "scatter":
+    if value.op.name in ("scatter", "overwrite"):
         body = _scatter(rows[0], rows[2], out, value, _elements_before(value, buffers, variables), variables)
     else:
         writers: dict[str, Callable[..., tirx.Stmt]] = {"argsort": _sort, "recurrence": _recurrence}
@@ -114,15 +114,17 @@ def _load_at(buffer: Var, at: Indices) -> Expr:
 def _scatter(
     outer: Var, inner: Var, out: Var, value: ops.Value, elements: Elements, variables: SizeVariables
 ) -> tirx.Stmt:
-    (x, where, new), combine = value.inputs, value.attributes["combine"]
+    (*start, where, new), combine = value.inputs, value.attributes["combine"]
 
     def update(k: Var) -> list[tirx.Stmt]:
         own = [outer, k, inner]
         at = [outer, tirx.max(tirx.min(elements.read(where, own), out.shape[1] - 1), index(0)), inner]
         return [_store(out, at, _combined(combine, tirx.BufferLoad(out, at), elements.read(new, own)))]
 
-    copy = _loop(out.shape[1], lambda k: [_store(out, [outer, k, inner], elements.read(x, [outer, k, inner]))])
-    return _sequence([copy, _loop(variables(new.shape[1]), update)])
+    def copy(k: Var) -> list[tirx.Stmt]:
+        return [_store(out, [outer, k, inner], elements.read(start[0], [outer, k, inner]))]
+
+    return _sequence([*([_loop(out.shape[1], copy)] if start else []), _loop(variables(new.shape[1]), update)])
 
 
 def _sort(outer: Var, inner: Var, out: Var, keys: Var, *, local: Local) -> tirx.Stmt:

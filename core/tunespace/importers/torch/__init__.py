@@ -1,6 +1,7 @@
 """The importer of PyTorch programs, which PyTorch's eager mode checks."""
 
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,10 +25,13 @@ class TorchImporter(Importer):
         return isinstance(model, getattr(sys.modules.get("torch.export"), "ExportedProgram", ()))
 
     def read(self, model: Any, declare: Declare) -> Imported:
-        optional("torch", "reading a PyTorch program")
-        from tunespace.importers.torch.reading import read_program
+        return self.read_entries({"main": model}, {"main": declare})["main"]
 
-        return read_program(model, declare)
+    def read_entries(self, models: Mapping[str, Any], declare: Mapping[str, Declare]) -> dict[str, Imported]:
+        optional("torch", "reading a PyTorch program")
+        from tunespace.importers.torch.reading import read_programs
+
+        return read_programs(models, declare)
 
 
 @hookimpl

@@ -148,7 +148,7 @@ def _write_slices(
 @converts("slice_scatter")
 def _slice_scatter(x: Value, new: Value, axis: int, start: Size | None, stop: Size | None, step: int) -> Value:
     axis, new = ops.axis_of(axis, x.rank), ops.cast(new, x.dtype)
-    if step != 1:
+    if step != 1 or x.attributes.get("is_state"):  # a scatter can write a buffer where it lies
         return ops.scatter(x, ops.sliced(ops.iota(x.shape[axis]), 0, start, stop, step), new, axis)
     before = ops.sliced(x, axis, 0, start or 0)
     end = before.shape[axis] + new.shape[axis]

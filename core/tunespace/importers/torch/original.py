@@ -1,7 +1,7 @@
 """A PyTorch program as its eager mode runs it."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -21,16 +21,21 @@ class Eager(Original):
     given: FlatProgram
     functional: FlatProgram
     """The same program without in-place operators. Its nodes are those that were converted."""
+    state: Mapping[str, str]
+    """The name of each buffer that is state, by the program's own name for it. The buffers themselves never change."""
 
     name = "PyTorch"
 
     def run(self, inputs: Arrays) -> Arrays | Declined:
         try:
             with _exactly():
-                results = pytree.tree_leaves(self.given.module(*_arguments(self.given, inputs)))
+                arguments = list(_arguments(self.given, inputs, self.state))
+                kept = named_results(self.given, self.given.module(*arguments), self.state)
         except Exception as error:
             return Declined(summary(error, 200))
-        kept = {f"output{number}": result for number, result in enumerate(results) if result is not None}
+        for node, tensor in zip(self.given.placeholders, arguments, strict=True):
+            if (name := self.given.weights.get(node.name, [None])[0]) in self.functional.changed:
+                kept.setdefault(self.state[name], tensor)  # the program has changed it in place
         return {name: as_array(x) if torch.is_tensor(x) else np.asarray(x) for name, x in kept.items()}
 
     def run_nodes(self, inputs: Arrays, tensors: Arrays) -> Arrays | Declined:
@@ -49,18 +54,26 @@ class Eager(Original):
         try:
             with _exactly():
                 OnOurOperands(self.functional.module).run(
-                    *_arguments(self.functional, inputs), enable_io_processing=False
+                    *_arguments(self.functional, inputs, self.state), enable_io_processing=False
                 )
         except Exception as error:
             return Declined(summary(error, 200))
         return own
 
 
-def _arguments(program: FlatProgram, inputs: Arrays) -> Iterator[Any]:
+def named_results(program: FlatProgram, results: Any, state: Mapping[str, str]) -> dict[str, Any]:
+    """What a program's module has returned, under the names of the graph's outputs."""
+    leaves, count = pytree.tree_leaves(results), len(program.changed)
+    own = {f"output{number}": result for number, result in enumerate(leaves[count:]) if result is not None}
+    return own | {state[name]: result for name, result in zip(program.changed, leaves, strict=False)}
+
+
+def _arguments(program: FlatProgram, inputs: Arrays, state: Mapping[str, str]) -> Iterator[Any]:
     for node in program.placeholders:
         example = node.meta.get("val")
         if node.name in program.weights:
-            yield program.weights[node.name][1]
+            name, tensor = program.weights[node.name]
+            yield torch.empty_like(tensor).copy_(as_tensor(inputs[state[name]], "cpu")) if name in state else tensor
         elif node.name not in inputs:
             yield example
         elif isinstance(example, torch.SymInt):

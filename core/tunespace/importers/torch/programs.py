@@ -25,6 +25,8 @@ class FlatProgram:
     """An example of each input, or nothing."""
     ranges: Mapping[Any, Any]
     """The range of each symbol."""
+    changed: Sequence[str] = ()
+    """The weights whose new values the module returns, before its own results."""
 
     @property
     def placeholders(self) -> list[Any]:
@@ -56,7 +58,8 @@ def flat(program: Any) -> FlatProgram:
     tensors = {**program.state_dict, **program.constants}
     specs = [spec for spec in program.graph_signature.input_specs if spec.kind != InputKind.USER_INPUT]
     weights = {spec.arg.name: (spec.target, tensors.get(spec.target)) for spec in specs}
-    return FlatProgram(program.graph_module, weights, _examples(program), program.range_constraints)
+    changed = [spec.target for spec in program.graph_signature.output_specs if spec.kind != OutputKind.USER_OUTPUT]
+    return FlatProgram(program.graph_module, weights, _examples(program), program.range_constraints, changed)
 
 
 def _examples(program: Any) -> list[Any]:
@@ -80,15 +83,13 @@ def without_effects(program: Any) -> Any:
     return program
 
 
-def require_unchanged_state(program: Any) -> None:
+def require_unchanged_inputs(program: Any) -> None:
+    """Of all that is not a result, only a buffer may change."""
     specs = [] if isinstance(program, torch.fx.GraphModule) else program.graph_signature.output_specs
-    if changed := next((spec for spec in specs if spec.kind != OutputKind.USER_OUTPUT), None):
+    allowed = (OutputKind.USER_OUTPUT, OutputKind.BUFFER_MUTATION)
+    if changed := next((spec for spec in specs if spec.kind not in allowed), None):
         is_input = changed.kind == OutputKind.USER_INPUT_MUTATION
-        advice = (
-            "clone it first, and return the clone"
-            if is_input
-            else "export the module after .eval(), and without a cache"
-        )
+        advice = "clone it first, and return the clone" if is_input else "keep what changes in a registered buffer"
         raise TunespaceError(f"the program changes {changed.target or 'its state'} in place; {advice}")
 
 

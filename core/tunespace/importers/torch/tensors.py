@@ -31,6 +31,11 @@ def has_data(tensor: Any) -> bool:
     return is_dense and not tensor.is_meta and type(tensor) in (torch.Tensor, torch.nn.Parameter)
 
 
+def place_of(tensor: Any) -> tuple[Any, ...]:
+    """A key that is equal for tensors that are the very same elements in memory."""
+    return tensor.device, tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+
+
 def weight_value(name: str, tensor: Any) -> ops.Value:
     if not has_data(tensor):
         raise ops.CannotConvert("it is no dense tensor with data", "export the module with its real, dense weights")

@@ -142,6 +142,7 @@ from tunespace.kit.ops.values import (
     FLOATS,
     Array,
     Kind,
+    Op,
     Value,
     broadcast_shapes,
     composite,
@@ -164,8 +165,8 @@ from tunespace.kit.ops.windows import (
 
 __all__ = [
     "DTYPES", "FLOATS", "FLOAT_FUNCTIONS", "GATES", "Array", "CannotConvert", "Converters", "Formula", "Graph", "Kind",
-    "Measurement", "NeedsFixedSize", "NodeRefused", "Origin", "RangeCheck", "Requirement", "Size", "Symbol", "Value",
-    "Window", "absolute", "adaptive_windows", "along", "arg_extremum", "argsort", "as_lists", "attention",
+    "Measurement", "NeedsFixedSize", "NodeRefused", "Op", "Origin", "RangeCheck", "Requirement", "Size", "Symbol",
+    "Value", "Window", "absolute", "adaptive_windows", "along", "arg_extremum", "argsort", "as_lists", "attention",
     "average_pool", "axes_of", "axis_of", "batch_norm", "broadcast_shapes", "broadcast_to", "cast", "ceil_div",
     "cell_step", "checked", "clip", "composite", "concat", "constant", "contents_of", "converting", "copy",
     "cubic_weight", "divide_whole", "either", "equal", "evaluated", "expm1", "extreme", "extremum", "first_in_order",

@@ -103,6 +103,8 @@ def _slow(values: Sequence[Value], ends: Mapping[Value, Value], longest: int) ->
 
 def _spreads(reader: Value, value: Value) -> bool:
     """Whether `reader` would compute each element of `value` many times, and has enough elements for that to matter."""
+    if reader.op.name == "scatter":  # it computes each update once, however large its result is
+        return False
     return usual_count(reader) >= max(_LARGE, _WIDE_BROADCAST * usual_count(value))
 
 

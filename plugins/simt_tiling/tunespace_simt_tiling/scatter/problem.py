@@ -46,8 +46,10 @@ class Scatter:
     result: Var
     updates: int
     moves_rows: bool
-    start: Formula
-    """The element in row `step`, before any update."""
+    shares_destinations: bool
+    """Whether an update goes to the same row in every matrix."""
+    start: Formula | None
+    """The element in row `step`, before any update. It is None if the result is updated where it lies."""
     destination: str
     """The row that update number `step` goes to."""
     updated: Formula
@@ -82,7 +84,7 @@ class Scatter:
             *(f"  {name} p{position};" for position, name in enumerate(types)),
             f"  DEVICE Element* result() const {{ return p{self.parameters.index(self.result)}; }}",
             f"  DEVICE int destination({_PLACE}) const {{ return {self.destination}; }}",
-            *self.start.members("start"),
+            *(self.start.members("start") if self.start else ()),
             *self.updated.members("updated", ", Element current"),
             "};",
             files(__package__).joinpath(file).read_text(encoding="utf-8"),
@@ -92,17 +94,21 @@ class Scatter:
         return source_of(constants, definitions, launched)
 
 
-def read_scatter(func: tirx.PrimFunc) -> Scatter | Declined:
+def read_scatter(func: tirx.PrimFunc, *, in_place: bool = False) -> Scatter | Declined:
+    """`in_place` asks for a scatter that only overwrites rows of its result, instead of one that fills it first."""
     if isinstance(found := find_scatter(func), Declined):
         return found
+    if in_place != (found.start is None):
+        return Declined("fills its result first" if in_place else "updates its result where it lies")
+    if in_place and (not found.moves_rows or found.result in {load.source for load in ir.loads(found.updated)}):
+        return Declined("does more than overwrite whole rows")
     try:
-        start, updated = (
-            _formula(value, found, _may_load_early(value, found)) for value in (found.start, found.updated)
-        )
+        start = None if in_place else _formula(found.start, found, _may_load_early(found.start, found))
+        updated = _formula(found.updated, found, _may_load_early(found.updated, found))
         destination = _formula(found.destination, found, loads_early=False).value
     except cuda.Unsupported as error:
         return Declined(f"uses {error}, which has no translation to CUDA here")
-    sizes = found.updates, found.moves_rows
+    sizes = found.updates, found.moves_rows, found.outer not in ir.variables(found.destination)
     return Scatter(list(found.parameters), found.result, *sizes, start, destination, updated, ir.types_in(func))
 
 

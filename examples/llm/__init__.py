@@ -1,0 +1,1 @@
+"""Text generation with a Llama-family model. See README.md."""
