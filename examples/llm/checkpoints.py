@@ -11,7 +11,7 @@ FAMILIES = ("llama", "mistral", "qwen2")
 
 def converted(given: Any, bits: int, capacity: int, dtype: torch.dtype) -> Llama:
     """`given` is a model for causal language modelling. `dtype` is the type to compute in."""
-    config, body = given.config, given.model
+    config, body = given.config, given.base_model
     if config.model_type not in FAMILIES or config.hidden_act != "silu":
         raise ValueError(f"the model is a {config.model_type}; this example knows {', '.join(FAMILIES)}, with silu")
     if capacity > (limit := min(config.max_position_embeddings, getattr(config, "sliding_window", None) or capacity)):

@@ -13,7 +13,7 @@ from tvm import tirx
 from tvm.ir import Call, Expr, TensorLoad, Var
 from tvm_ffi import structural_equal
 
-from tunespace.api import Declined
+from tunespace.api import Declined, Preparation
 from tunespace.kit import ir
 from tunespace.kit.axes import Axis, analyzer_over, with_simple_divisions
 from tunespace.kit.bit_fields import bit_field, span_of
@@ -51,7 +51,7 @@ def read_weight(
     tensor = max(tensors, key=lambda each: prod(ir.shape_of(each)))
     is_shared = any(load.source.same_as(tensor) for load in ir.loads([value, *others]))
     can_pack = are_constants and not is_shared and depth.extent * bits % WORD_BITS == 0
-    packing = packed_codes(func.params, tensor, stored, bits, column, depth) if can_pack else None
+    packing = _in_order(func, tensor, stored, bits, column, depth) if can_pack else None
     value, terms = _with_terms_apart(value, code)
     is_in_order = _lies_in_order(stored, tensor, bits, column, depth)
     return CodedWeight(bits, code, stored, group, terms, value, tensor, is_in_order, are_constants, packing)
@@ -157,3 +157,9 @@ def _is_at(load: TensorLoad, column: Axis, along: Axis) -> bool:
     offset = ir.flat_index(load.source, list(load.indices))
     wanted = column.var.astype(ir.dtype_of(offset)) * along.extent + along.var.astype(ir.dtype_of(offset))
     return ir.is_zero(analyzer_over((column, along)).simplify(offset - wanted))
+
+
+def _in_order(func: tirx.PrimFunc, tensor: Var, stored: Expr, bits: int, column: Axis, depth: Axis) -> Preparation:
+    count = WORD_BITS // bits
+    shape = column.extent, depth.extent // count
+    return packed_codes(func.params, tensor, stored, bits, (column, depth), shape, lambda i, j, n: (i, j * count + n))

@@ -14,6 +14,8 @@ from tunespace.kit.axes import Axis, Linear, analyzer_over, with_simple_division
 from tunespace.kit.contraction import Operand
 
 WORD_BITS = 32
+CodeSource = Callable[[Var, Var, int], tuple[Expr, Expr]]
+"""Takes a word's two indices and the number of a code in that word, and gives that code's column and depth."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,15 +89,10 @@ class QuantizedGemm:
     def group_size(self) -> int:
         return self.depth.extent // self.weight.group.extent
 
-    def repacked(self, depth_of: Callable[[Expr, int], Expr]) -> Preparation:
-        """Like `weight.packing`, where that exists, with a column's codes in another order.
-
-        `depth_of` takes the number of a word in its column, and of a code in that word, and gives that code's depth.
-        """
-        weight = self.weight
-        return packed_codes(
-            self.parameters, weight.tensor, weight.stored_code, weight.bits, self.column, self.depth, depth_of
-        )
+    def repacked(self, shape: tuple[int, int], source_of: CodeSource) -> Preparation:
+        """Like `weight.packing`, where that exists, with the words in any shape and the codes in any order."""
+        weight, axes = self.weight, (self.column, self.depth)
+        return packed_codes(self.parameters, weight.tensor, weight.stored_code, weight.bits, axes, shape, source_of)
 
     @cached_property
     def activation_layout(self) -> Linear | None:
@@ -127,18 +124,16 @@ def packed_codes(
     tensor: Var,
     stored: Expr,
     bits: int,
-    column: Axis,
-    depth: Axis,
-    depth_of: Callable[[Expr, int], Expr] | None = None,
+    axes: tuple[Axis, Axis],
+    shape: tuple[int, int],
+    source_of: CodeSource,
 ) -> Preparation:
-    """The codes as a row of uint32 words for each column, in the place of `tensor`. By default they are in order."""
-    count = WORD_BITS // bits
+    """The codes as uint32 words, in the place of `tensor`. `stored` reads a code, from the two `axes`."""
 
-    def word(row: Var, position: Var) -> Expr:
-        axes = Axis(row, column.extent), Axis(position, depth.extent // count)
-        depths = (position * count + n if depth_of is None else depth_of(position, n) for n in range(count))
-        codes = (ir.substitute([stored], {column.var: row, depth.var: each})[0] for each in depths)
-        shifted = (with_simple_divisions(code, axes).astype("uint32") << (bits * n) for n, code in enumerate(codes))
-        return reduce(tirx.bitwise_or, shifted)
+    def word(line: Var, position: Var) -> Expr:
+        own, variables = (Axis(line, shape[0]), Axis(position, shape[1])), [axis.var for axis in axes]
+        sources = (dict(zip(variables, source_of(line, position, n), strict=True)) for n in range(WORD_BITS // bits))
+        codes = (with_simple_divisions(ir.substitute([stored], source)[0], own) for source in sources)
+        return reduce(tirx.bitwise_or, (code.astype("uint32") << (bits * n) for n, code in enumerate(codes)))
 
-    return Preparation.of(parameters, tensor, (column.extent, depth.extent // count), word)
+    return Preparation.of(parameters, tensor, shape, word)

@@ -1,6 +1,6 @@
 """The two rules for few rows. They share a kernel, which multiplies by `mma.sync` in one and plainly in the other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -10,7 +10,7 @@ from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
 from tunespace.kit import Config, cuda_launch, cuda_main, ir, largest, resident_blocks
-from tunespace_quantized.problem import HALVES, PIECE_BYTES, Problem, ceil_div, column_tiles, find_problem
+from tunespace_quantized.problem import HALVES, PIECE_BYTES, Problem, ceil_div, find_problem
 from tunespace_quantized.source import source_of, translatable
 
 _FIRST_SM_WITH_MMA = 80
@@ -36,10 +36,10 @@ class FewRowsConfig(Config[Problem]):
     """Blocks of a cluster that share the depth."""
     slots: int
     """Steps of codes that each warp has in flight."""
-    ahead: int
-    """Further steps that the L2 cache is asked for at the start."""
-    late: bool
-    spread: bool
+    admits_late: bool
+    """Whether the next kernel may start only once this one has waited for the one before it."""
+    spreads: bool
+    """Whether the columns are cut into a few more tiles, so that every multiprocessor gets as many."""
 
     uses_mma: ClassVar[bool] = True
 
@@ -53,9 +53,8 @@ class FewRowsConfig(Config[Problem]):
 
     @property
     def column_tiles(self) -> int:
-        rows, columns, _ = self.problem.gemm.extents
-        for_each = ceil_div(largest(rows), self.tile_rows) * self.splits
-        return column_tiles(columns, self.tile_columns, for_each, self.target.cores if self.spread else 1)
+        for_each = ceil_div(largest(self.problem.gemm.row.extent), self.tile_rows) * self.splits
+        return self.problem.column_tiles(self.tile_columns, for_each, self.target.cores if self.spreads else 1)
 
     @property
     def blocks(self) -> int:
@@ -115,9 +114,8 @@ class FewRowsConfig(Config[Problem]):
             "depth_warps",
             "splits",
             "slots",
-            "ahead",
             "uses_mma",
-            "late",
+            "admits_late",
             "column_tiles",
         )
         terms_at = self.ring_bytes + activations
@@ -148,9 +146,11 @@ class FewRowsConfig(Config[Problem]):
             return Declined("some warps would have no part of the depth")
         if self.tile_columns > 2 * self.problem.gemm.column.extent and not is_smallest:
             return Declined("most of a tile would be empty")
+        if not self.spreads and replace(self, spreads=True).column_tiles == self.column_tiles:
+            return Declined("spreading changes nothing")
         if self.splits > 1 and self.blocks > 4 * self.target.cores:
             return Declined("there are blocks enough without splitting")
-        if self.slots > max(2, own + own // 2) or (self.ahead and self.slots >= own):
+        if self.slots > max(2, own + own // 2):
             return Declined("fewer steps in flight already cover the depth")
         return True
 
@@ -170,7 +170,7 @@ class FewRowsConfig(Config[Problem]):
         staging = most * (self.tile_rows * depth * 2 / _CACHE_BYTES + chunks * _CHUNK_WAIT / together)
         # The next kernel can start early, and fill its ring, only if there is room for it beside this one.
         start = _LAUNCH_WAIT * (2 if resident <= together else 1) + _CLUSTER_WAIT * (self.splits > 1)
-        return max(streaming, computing + staging) + (computing + staging) / 4 + start + self.ahead
+        return max(streaming, computing + staging) + (computing + staging) / 4 + start
 
 
 @dataclass(frozen=True)
@@ -186,10 +186,8 @@ class _FewRows(KernelRule[Problem]):
     depth_warps: tuple[int, ...] = (1, 2, 4, 8, 16)
     splits: tuple[int, ...] = (1, 2, 4, 8)
     """Blocks of a cluster that share the depth, from sm_90 on."""
-    slots: tuple[int, ...] = (2, 4, 6, 8, 12, 16)
+    slots: tuple[int, ...] = (2, 4, 6, 8, 12)
     """Steps of codes that each warp has in flight."""
-    ahead: tuple[int, ...] = (0, 16)
-    """Further steps that the L2 cache is asked for at the start."""
 
     computes_operands = serves_ranges = True
     config: ClassVar[type[FewRowsConfig]]
@@ -201,11 +199,10 @@ class _FewRows(KernelRule[Problem]):
         raise NotImplementedError
 
     def knobs(self, match: Problem, context: Context) -> KnobSpace:
-        names = ("fragments", "column_warps", "depth_warps", "splits", "slots", "ahead")
+        names = ("fragments", "column_warps", "depth_warps", "splits", "slots")
         values = {"tile_rows": self.tile_rows(match.gemm.row.extent), **{name: getattr(self, name) for name in names}}
-        return self.config.space(
-            match, context.target, FewRowsConfig.is_worth_trying, late=(False, True), spread=(True, False), **values
-        )
+        values |= {"admits_late": (False, True), "spreads": (True, False)}
+        return self.config.space(match, context.target, FewRowsConfig.is_worth_trying, **values)
 
     def lower(self, match: Problem, knobs: Knobs, context: Context) -> Lowered:
         config = self.config.of(match, context.target, knobs)

@@ -15,6 +15,8 @@ HALVES = ("float16", "bfloat16")
 PIECE_BYTES = 16
 """What one thread copies at once."""
 
+STRIP = 16
+"""The columns whose dealt codes lie together."""
 UNIT = 32
 """How much of the depth four lanes decode with the same terms."""
 
@@ -39,8 +41,8 @@ class Problem:
     def is_dealt(self) -> bool:
         """Whether the codes are repacked so that each of four lanes has those that a matrix instruction wants of it.
 
-        Of each eight codes of a step, that is two. The layout depends on nothing but the weight, so one copy of it
-        serves every kernel of a model.
+        Of each eight codes of a step, that is two. A step of 16 columns is then one run of memory, and the next step
+        follows it. The layout depends on nothing but the weight, so one copy serves every kernel of a model.
         """
         gemm = self.gemm
         fills_steps = gemm.depth.extent % (4 * self.piece_codes) == 0 and gemm.group_size % UNIT == 0
@@ -50,13 +52,30 @@ class Problem:
     def preparations(self) -> tuple[Preparation, ...]:
         weight = self.gemm.weight
         if self.is_dealt:
-            return (self.gemm.repacked(self._dealt_depth),)
+            _, columns, depth = self.gemm.extents
+            shape = ceil_div(columns, STRIP), STRIP * depth * weight.bits // 32
+            return (self.gemm.repacked(shape, self._dealt_code),)
         return () if weight.is_in_order or weight.packing is None else (weight.packing,)
 
-    def _dealt_depth(self, word: Expr, place: int) -> Expr:
+    def _dealt_code(self, strip: Var, word: Var, place: int) -> tuple[Expr, Expr]:
         pairs = self.piece_codes // 8  # in a word; a pair has its codes in the same bits of the word's two halves
-        step, lane, pair = word // 16, word // 4 % 4, word % 4 * pairs + place % pairs
-        return step * (4 * self.piece_codes) + pair * 8 + lane * 2 + place // pairs
+        step, lane, pair = word // (16 * STRIP), word // 4 % 4, word % 4 * pairs + place % pairs
+        column = tirx.min(strip * STRIP + word // 16 % STRIP, self.gemm.column.extent - 1)
+        return column, step * (4 * self.piece_codes) + pair * 8 + lane * 2 + place // pairs
+
+    @property
+    def granule(self) -> int:
+        """A tile's columns start at a multiple of this."""
+        return STRIP if self.is_dealt else 2
+
+    def column_tiles(self, tile_columns: int, blocks_for_each: int, cores: int) -> int:
+        """Into how many tiles the columns are cut: a few more than needed, if that fills all multiprocessors alike.
+
+        A kernel starts while the one before it runs. Its blocks would pile up on a multiprocessor that was left free.
+        """
+        needed = ceil_div(columns := self.gemm.column.extent, tile_columns)
+        filling = ceil_div(needed * blocks_for_each, cores) * cores // blocks_for_each
+        return filling if needed < filling <= min(_MOST_SPREAD * needed, columns // self.granule) else needed
 
     @property
     def parameters(self) -> list[Var]:
@@ -109,13 +128,3 @@ def find_problem(func: tirx.PrimFunc, *, prologues: bool, plain_weights: bool) -
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
-
-
-def column_tiles(columns: int, tile_columns: int, blocks_for_each: int, cores: int) -> int:
-    """Into how many tiles the columns are cut: a few more than needed, if that fills all multiprocessors alike.
-
-    A kernel starts while the one before it runs. Its blocks would pile up on a multiprocessor that was left free.
-    """
-    needed = ceil_div(columns, tile_columns)
-    filling = ceil_div(needed * blocks_for_each, cores) * cores // blocks_for_each
-    return filling if filling <= min(_MOST_SPREAD * needed, columns // 2) else needed

@@ -1,6 +1,6 @@
 """The CUDA text of a kernel: the function's own arithmetic, and then the kernel's file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from math import prod
 from typing import Any
@@ -35,7 +35,7 @@ def source_of(problem: Problem, kernel: str, constants: Mapping[str, int | bool]
     def along_depth(value: Expr) -> tuple[list[str], str]:
         """The loads of vectors from the depth `first` on, and then the text of `value` at the depth `first + i`."""
         vectors: dict[str, str] = {}
-        is_guarded = any(map(ir.is_branch, ir.find_all([value], Call)))
+        is_guarded = not _unguarded_loads([value])
 
         def element(each: TensorLoad) -> str:
             if is_guarded or not _runs_in_vectors(each, gemm):
@@ -60,13 +60,20 @@ def source_of(problem: Problem, kernel: str, constants: Mapping[str, int | bool]
         *ir.types_in([*parameters, gemm.activation, gemm.epilogue, weight.value, weight.stored_code]),
     }
     dtypes |= ir.types_in([*decoding.terms.values(), *(each.term for each in gemm.row_sums)])
-    sizes = {"COLUMNS": columns, "DEPTH": depth, "BITS": weight.bits, "GROUP": gemm.group_size}
+    sizes = {
+        "COLUMNS": columns,
+        "DEPTH": depth,
+        "BITS": weight.bits,
+        "GROUP": gemm.group_size,
+        "GRANULE": problem.granule,
+    }
     facts = {
         "WEIGHTS_ARE_CONSTANT": weight.is_constant,
         "IS_DEALT": problem.is_dealt,
         "STORES_PAIRS": in_pairs,
         "ROW_SUMS": len(gemm.row_sums),
     }
+    term_loads = _unguarded_loads(list(decoding.terms.values()))
     values = {
         "kernel": kernel,
         "maps": maps,
@@ -84,6 +91,7 @@ def source_of(problem: Problem, kernel: str, constants: Mapping[str, int | bool]
             (cuda.storage_type(ir.dtype_of(x)), fields[x], load(term) if isinstance(term, TensorLoad) else text(term))
             for x, term in decoding.terms.items()
         ],
+        "term_loads": list(dict.fromkeys(load(each) for each in term_loads if not ir.loads(list(each.indices)))),
         "table": None if decoding.table is None else text(decoding.table),
         "steps": None if decoding.steps is None else list(map(step_text, decoding.steps)),
         "weight": text(decoding.value) if decoding.steps is None else None,
@@ -91,6 +99,11 @@ def source_of(problem: Problem, kernel: str, constants: Mapping[str, int | bool]
         "output": f"{names[output.buffer]} + {text(ir.flat_index(output.buffer, list(output.indices)))}",
     }
     return _templates().get_template("kernel.cu.j2").render(values)
+
+
+def _unguarded_loads(values: Sequence[Expr]) -> list[TensorLoad]:
+    """The loads of some expressions, unless a condition may be what keeps one inside its tensor."""
+    return [] if any(map(ir.is_branch, ir.find_all(values, Call))) else ir.loads(values)
 
 
 def _runs_in_vectors(load: TensorLoad, gemm: QuantizedGemm) -> bool:

@@ -1,7 +1,7 @@
 """The rule for many rows on Hopper: codes and activations come by TMA, and wgmma takes the weights from registers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import gcd
 
 import tvm
@@ -13,7 +13,7 @@ from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
 from tunespace.kit import Config, cuda_launch, cuda_main, ir, largest, lesser
-from tunespace_quantized.problem import HALVES, UNIT, Problem, ceil_div, column_tiles, find_problem
+from tunespace_quantized.problem import HALVES, STRIP, UNIT, Problem, ceil_div, find_problem
 from tunespace_quantized.source import source_of, translatable
 
 _FEWEST_ROWS = 9  # with fewer, the kernel for few rows is as fast as memory
@@ -22,7 +22,7 @@ _LARGEST_BOX = 256  # lines
 _ALIGNMENT = 1024  # of swizzled boxes in shared memory
 _OTHER_REGISTERS, _MOST_REGISTERS = 48, 232  # of a consumer: besides its sums and fragments, and in all
 _BAND_BYTES = 16 << 20  # of activations, that stay in the L2 cache while the weights pass
-_SWIZZLES = {32: 1, 64: 2, 128: 3}  # CUtensorMapSwizzle, by the bytes in a line of the box
+_SWIZZLES = {32: 1, 64: 2, 128: 3}  # CUtensorMapSwizzle, by the bytes in a line of the box; longer lines have none
 _L2_PROMOTION_256B = 3
 
 
@@ -37,8 +37,10 @@ class WgmmaConfig(Config[Problem]):
     stages: int
     splits: int
     """Blocks of a cluster that share the depth."""
-    late: bool
-    spread: bool
+    admits_late: bool
+    """Whether the next kernel may start only once this one has waited for the one before it."""
+    spreads: bool
+    """Whether the columns are cut into a few more tiles, so that every multiprocessor gets as many."""
 
     @property
     def tile_columns(self) -> int:
@@ -46,14 +48,14 @@ class WgmmaConfig(Config[Problem]):
 
     @property
     def column_tiles(self) -> int:
-        rows, columns, _ = self.problem.gemm.extents
-        for_each = ceil_div(largest(rows), self.tile_rows) * self.splits
-        return column_tiles(columns, self.tile_columns, for_each, self.target.cores if self.spread else 1)
+        for_each = ceil_div(largest(self.problem.gemm.row.extent), self.tile_rows) * self.splits
+        return self.problem.column_tiles(self.tile_columns, for_each, self.target.cores if self.spreads else 1)
 
     @property
     def box_lines(self) -> int:
         """The most columns that a tile has."""
-        return 2 * ceil_div(ceil_div(self.problem.gemm.column.extent, 2), self.column_tiles)
+        granule = self.problem.granule
+        return granule * ceil_div(ceil_div(self.problem.gemm.column.extent, granule), self.column_tiles)
 
     @property
     def tiles(self) -> int:
@@ -108,7 +110,7 @@ class WgmmaConfig(Config[Problem]):
             "splits",
             "barriers_at",
             "moves_registers",
-            "late",
+            "admits_late",
             "column_tiles",
             "box_lines",
         )
@@ -120,8 +122,8 @@ class WgmmaConfig(Config[Problem]):
         depth = self.problem.gemm.depth.extent
         if depth % self.step or depth < self.step * self.splits:
             return Declined("the steps do not divide the depth, or do not give each block one")
-        if self.problem.is_dealt and self.step % (4 * self.problem.piece_codes):
-            return Declined("a stage has to hold all four pieces that the codes were dealt into")
+        if self.problem.is_dealt and self.step != 4 * self.problem.piece_codes:
+            return Declined("a stage holds just the four pieces that the codes were dealt into")
         if self.tile_columns > _LARGEST_BOX:
             return Declined(f"a box has at most {_LARGEST_BOX} lines")
         if self.moves_registers and (self.warpgroups != 2 or self.registers > _MOST_REGISTERS):
@@ -130,6 +132,8 @@ class WgmmaConfig(Config[Problem]):
         return fits or Declined(f"it needs {self.shared_bytes} bytes of shared memory")
 
     def is_worth_trying(self) -> bool | Declined:
+        if not self.spreads and replace(self, spreads=True).column_tiles == self.column_tiles:
+            return Declined("spreading changes nothing")
         return self.splits == 1 or self.blocks <= 2 * self.target.cores or Declined("there are tiles enough")
 
     def cost(self) -> float:
@@ -194,20 +198,17 @@ class QuantizedWgmma(KernelRule[Problem]):
             step=(64, 128),
             stages=self.stages,
             splits=self.splits,
-            late=(False, True),
-            spread=(True, False),
+            admits_late=(False, True),
+            spreads=(True, False),
         )
 
     def lower(self, match: Problem, knobs: Knobs, context: Context) -> Lowered:
         config, gemm = WgmmaConfig.of(match, context.target, knobs), match.gemm
-        (rows, columns, depth), pitch = gemm.extents, 2 * (match.activation_stride or 0)
-        code_bytes = depth * gemm.weight.bits // 8
+        (rows, _, depth), pitch = gemm.extents, 2 * (match.activation_stride or 0)
         with IRBuilder() as builder, cuda_main(match.parameters, context.target) as values:
             maps = (
                 _tensor_map(values[gemm.activation.source], 2, (depth, rows), pitch, (_BOX_DEPTH, config.tile_rows)),
-                _tensor_map(
-                    values[match.codes], 1, (code_bytes, columns), code_bytes, (config.line_bytes, config.box_lines)
-                ),
+                _map_of_codes(values[match.codes], config),
             )
             cuda_launch(
                 "wgmma",
@@ -222,10 +223,20 @@ class QuantizedWgmma(KernelRule[Problem]):
         return Lowered(tvm.IRModule({"main": builder.get()}), "tirx", preparations=match.preparations)
 
 
+def _map_of_codes(address: Expr, config: WgmmaConfig) -> Expr:
+    """A line is one column's codes, or a strip's where they are dealt. An element is a word."""
+    gemm, strip = config.problem.gemm, STRIP if config.problem.is_dealt else 1
+    words, box = (
+        strip * gemm.depth.extent * gemm.weight.bits // 32,
+        (strip * config.line_bytes // 4, config.box_lines // strip),
+    )
+    return _tensor_map(address, 4, (words, ceil_div(gemm.column.extent, strip)), 4 * words, box)
+
+
 def _tensor_map(address: Expr, element_bytes: int, sizes: Sequence[int], pitch: int, box: Sequence[int]) -> Expr:
     """Describe a matrix to TMA. `sizes` and `box` have the length of a line first, and `pitch` is in bytes."""
     encoded = T.Bind(tirx.tvm_stack_alloca("tensormap", 1), script.handle("tensormap").ty)
-    numbers = [*sizes, pitch, *box, 1, 1, 0, _SWIZZLES[box[0] * element_bytes], _L2_PROMOTION_256B, 0]
+    numbers = [*sizes, pitch, *box, 1, 1, 0, _SWIZZLES.get(box[0] * element_bytes, 0), _L2_PROMOTION_256B, 0]
     wide = [ir.expression_of(number, "int64") for number in numbers]
     T.evaluate(
         tirx.call_packed("runtime.cuTensorMapEncodeTiled", encoded, f"uint{8 * element_bytes}", 2, address, *wide)

@@ -168,7 +168,7 @@ def _culprit(
     for node in imported.nodes:
         if fault := _fault_of(node, {**case.inputs, **tensors}, theirs, shaken, tolerance, space):  # type: ignore[arg-type]
             return f"the first node that differs is {node.origin.node} ({node.origin.operator}): {fault}"
-    repeated = {name: ours.get(f"output {name}", case.inputs.get(name)) for name in outputs}
+    repeated = {name: ours[f"output {name}"] if name in graph.outputs else case.inputs[name] for name in outputs}
     if _first_difference(outputs, repeated, 0) or not theirs:
         return Declined("the library gives other values when its nodes are watched")
     return None

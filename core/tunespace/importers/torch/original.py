@@ -34,7 +34,7 @@ class Eager(Original):
         except Exception as error:
             return Declined(summary(error, 200))
         for node, tensor in zip(self.given.placeholders, arguments, strict=True):
-            if (name := self.given.weights.get(node.name, [None])[0]) in self.functional.changed:
+            if (name := self.given.weights.get(node.name, ("", None))[0]) in self.functional.changed:
                 kept.setdefault(self.state[name], tensor)  # the program has changed it in place
         return {name: as_array(x) if torch.is_tensor(x) else np.asarray(x) for name, x in kept.items()}
 

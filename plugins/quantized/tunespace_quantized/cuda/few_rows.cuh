@@ -49,7 +49,8 @@ struct Place {
 };
 
 struct Ring {
-  static constexpr int SLOT_BYTES = 2 * FRAGMENTS * THREADS * 16, TURN_BYTES = 64 * DEPTH_WARPS;
+  static constexpr int SLOT_BYTES = 2 * FRAGMENTS * THREADS * 16, STRIP = IS_DEALT ? 16 : 1;
+  static constexpr int STEP_BYTES = 64 * STRIP, TURN_BYTES = STEP_BYTES * DEPTH_WARPS;
   char* own;
   const char* next[2 * FRAGMENTS];  // for each column, the first piece that has not been fetched
   int unfetched;
@@ -60,7 +61,8 @@ struct Ring {
 #pragma unroll
     for (int i = 0; i < 2 * FRAGMENTS; ++i) {
       const int column = min(place.first_column + place.column + 8 * i, place.end_column - 1);
-      next[i] = codes_in(tensors) + column * size_t(COLUMN_BYTES) + place.first_step() * 64 + place.piece * 16;
+      const char* strip = codes_in(tensors) + column / STRIP * size_t(STRIP * COLUMN_BYTES);
+      next[i] = strip + place.first_step() * STEP_BYTES + column % STRIP * 64 + place.piece * 16;
     }
   }
 
@@ -82,9 +84,9 @@ struct Ring {
     for (int turn = 0; turn < SLOTS; ++turn) fetch();
   }
 
-  // Ask the L2 cache for what comes next. That is right even for codes that are still being written.
+  // Ask the L2 cache for what will fill the ring. That is right even for codes that are still being written.
   DEVICE void prefetch(const Place& place) const {
-    for (int turn = place.piece; turn < min(AHEAD, unfetched); turn += 4)
+    for (int turn = place.piece; turn < min(SLOTS, unfetched); turn += 4)
 #pragma unroll
       for (int i = 0; i < 2 * FRAGMENTS; ++i) asm volatile("prefetch.global.L2 [%0];" ::"l"(next[i] + turn * TURN_BYTES));
   }
@@ -198,14 +200,13 @@ template <class Addresses> DEVICE void run(char* shared, int rows, Addresses add
   const Place place(rows);
   const Tensors early = addresses();
   Ring ring(shared, early, place);
-  if (!LATE) admit_later_kernels();
-  if (WEIGHTS_ARE_CONSTANT) ring.fill();
+  if (!ADMITS_LATE) admit_later_kernels();
+  WEIGHTS_ARE_CONSTANT ? ring.fill() : ring.prefetch(place);
   prefetch_small_constants(early);
   if (WEIGHTS_ARE_CONSTANT) stage_terms(terms, early, place.first_column, place.chunk_start(0));
-  ring.prefetch(place);
 
   await_earlier_kernels();
-  if (LATE) admit_later_kernels();
+  if (ADMITS_LATE) admit_later_kernels();
   const Tensors tensors = addresses();
   if (!WEIGHTS_ARE_CONSTANT) ring.fill();
   const Decoder decoder(tensors);

@@ -6,6 +6,7 @@ constexpr int TILE_COLUMNS = 64 * SLABS * WARPGROUPS, CONSUMERS = 128 * WARPGROU
 constexpr int LINE_BYTES = STEP * BITS / 8, BOX_BYTES = TILE_ROWS * 128;  // a box has 64 of the depth
 constexpr int ACTIVATION_BYTES = STEP / 64 * BOX_BYTES, STAGE_BYTES = ACTIVATION_BYTES + TILE_COLUMNS * LINE_BYTES;
 constexpr int STEPS = DEPTH / STEP;
+constexpr int STRIP = IS_DEALT ? 16 : 1;  // columns whose codes are one line to TMA
 constexpr int STEP_RUNS = STEP / TERM_RUN;  // runs of the depth, in a step, that each have their own terms
 
 struct Ring {
@@ -38,12 +39,13 @@ struct Tiles {
 DEVICE void produce(Ring ring, Tiles tiles, TensorMap activations, TensorMap codes) {
   const auto load_codes = [&](int stage, int step, int column) {
     barrier_expect(ring.filled(stage), ACTIVATION_BYTES + BOX_LINES * LINE_BYTES);
-    load_box(codes, ring.start + stage * STAGE_BYTES + ACTIVATION_BYTES, ring.filled(stage), step * LINE_BYTES, column);
+    load_box(codes, ring.start + stage * STAGE_BYTES + ACTIVATION_BYTES, ring.filled(stage),
+             step * (STRIP * LINE_BYTES / 4), column / STRIP);
   };
   int early = WEIGHTS_ARE_CONSTANT ? min(STAGES, tiles.end_step - tiles.first_step) : 0;
   for (int stage = 0; stage < early; ++stage) load_codes(stage, tiles.first_step + stage, tiles.first_column());
   await_earlier_kernels();
-  if (LATE) admit_later_kernels();
+  if (ADMITS_LATE) admit_later_kernels();
   for (; tiles.remain(); tiles.advance()) {
     const int row = tiles.first_row(), column = tiles.first_column();
     for (int step = tiles.first_step; step < tiles.end_step; ++step, ring.advance()) {
@@ -72,6 +74,16 @@ struct StepTerms {
   }
 };
 
+// Terms are loaded only one step ahead, which hides the wait for the L2 cache but not that for memory.
+DEVICE void prefetch_first_terms(const Tensors& tensors, const Tiles& tiles) {
+  const int first = tiles.first_step * STEP / GROUP, count = (tiles.end_step * STEP - 1) / GROUP + 1 - first;
+  const int first_column = tiles.first_column(), columns = tiles.end_column() - first_column;
+  // This reaches each 32 bytes of 16-bit terms, whether they lie along the groups or along the columns.
+  for (int column = threadIdx.x; column < columns; column += CONSUMERS)
+    for (int group = -(column % 8); group < count + 7; group += 8)
+      prefetch_terms(tensors, first_column + column, first + max(0, min(group, count - 1)));
+}
+
 using Fragments = unsigned[2][SLABS][4];
 
 // A thread's codes. Of each 8 it needs the two from `2 * (lane % 4)` on. Where they are dealt, a piece has only those.
@@ -84,7 +96,7 @@ struct Codes {
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
       const unsigned line = (own_column(0) + side) * LINE_BYTES, swizzle = line / 128 % (LINE_BYTES / 16);
-      offsets[side] = kept(line + 16 * (swizzle ^ (IS_DEALT ? quarter : 0)));
+      offsets[side] = kept(line + 16 * (IS_DEALT ? quarter : swizzle));
     }
   }
 
@@ -224,15 +236,16 @@ DEVICE void run(char* shared, TensorMap activations, TensorMap codes, int rows, 
   if (threadIdx.x < STAGES) barrier_init(ring.filled(threadIdx.x), 1), barrier_init(ring.emptied(threadIdx.x), CONSUMERS / 32);
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   __syncthreads();
-  if (!LATE) admit_later_kernels();
+  if (!ADMITS_LATE) admit_later_kernels();
   // A shuffle tells the compiler that a warp stays together, so that it can keep descriptors in uniform registers.
   if (__shfl_sync(~0u, threadIdx.x / 128, 0) == WARPGROUPS) {
     if constexpr (MOVES_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
     if (threadIdx.x == CONSUMERS) produce(ring, tiles, activations, codes);
   } else {
     if constexpr (MOVES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    prefetch_first_terms(addresses(), tiles);
     await_earlier_kernels();
-    if (LATE) admit_later_kernels();
+    if (ADMITS_LATE) admit_later_kernels();
     const Tensors tensors = addresses();
     const Decoder decoder(tensors);
     for (; tiles.remain(); tiles.advance()) {

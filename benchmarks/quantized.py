@@ -1,0 +1,81 @@
+"""Dense layers with 4-bit weights on a GPU, beside cuBLAS on 16-bit weights and PyTorch's own 4-bit product.
+
+python -m benchmarks.quantized --time 60s
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from functools import partial
+from math import ceil
+
+import torch
+
+import tunespace as ts
+from benchmarks.timing import checked, interleaved
+
+GROUP, TOLERANCE = 128, 0.01
+SHAPES = [(m, n, k) for m in (1, 16, 64, 2048) for n, k in ((14336, 4096), (4096, 14336))]
+
+
+def spec_of(m, n, k):
+    return f"dense:{m}x{n}x{k}:bf16:weights=i4:group={GROUP}"
+
+
+def tune_side_by_side(options):
+    """The searches take turns at the card."""
+    flags = ["--target", "cuda", "--time", options.time, "--jobs", str(options.jobs), "--db", options.db]
+    commands = ([sys.executable, "-m", "tunespace", "tune", spec_of(*shape), *flags] for shape in SHAPES)
+    for search in [subprocess.Popen(command, stdout=sys.stderr, stderr=subprocess.DEVNULL) for command in commands]:
+        search.wait()
+
+
+def race(m, n, k, db):
+    codes = torch.randint(0, 16, (n, k), dtype=torch.uint8, device="cuda")
+    scales = (torch.rand(n, k // GROUP, device="cuda") / 50).bfloat16()
+    weight = ((codes.unflatten(1, (-1, GROUP)).bfloat16() - 8) * scales[..., None]).flatten(1)
+    x = torch.randn(m, k, device="cuda").bfloat16()
+    want, best = x.float() @ weight.float().T, ts.best(spec_of(m, n, k), "cuda", db=db)
+    sets = range(ceil(3 * torch.cuda.get_device_properties(0).L2_cache_size / (n * k / 2)))  # so that none is cached
+
+    def ours():
+        words, outputs = (codes[:, 0::2] | codes[:, 1::2] << 4).view(torch.uint32), [x.new_empty(m, n) for _ in sets]
+        calls = [partial(best.kernel.bind(codes=words, scales=scales), x.clone(), output) for output in outputs]
+        calls[0]()
+        return calls, outputs[0]
+
+    def cublas():
+        calls = [partial(torch.nn.functional.linear, x.clone(), weight.clone()) for _ in sets]
+        return calls, calls[0]()
+
+    def int4pack(inner_tiles):
+        packed = torch._convert_weight_to_int4pack(codes[:, 0::2] << 4 | codes[:, 1::2], inner_tiles)
+        terms = torch.stack([scales.T, torch.zeros_like(scales.T)], -1).contiguous()
+        calls = [partial(torch._weight_int4pack_mm, x.clone(), packed.clone(), GROUP, terms.clone()) for _ in sets]
+        return calls, calls[0]()
+
+    makers = {"tunespace": ours, "cublas": cublas, **{f"int4pack {n}": partial(int4pack, n) for n in (2, 4, 8)}}
+    row = {"spec": spec_of(m, n, k), "family": best.family, "knobs": best.knobs}
+    contenders = checked(makers, lambda got: ((got - want).norm() / want.norm()).item(), TOLERANCE, True, row)
+    times = interleaved(contenders, 0.01, 7)
+    own = times.pop("tunespace")
+    ratios = {"over_fastest": round(min(times.values()) / own, 2), "over_cublas": round(times["cublas"] / own, 2)}
+    microseconds = {name: round(seconds * 1e6, 1) for name, seconds in {"tunespace": own, **times}.items()}
+    return {**row, "card": torch.cuda.get_device_name(), "microseconds": microseconds, **ratios}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--time", help="to tune for, all side by side; without it the store's records are taken")
+    parser.add_argument("--jobs", type=int, default=2, help="builders of each search")
+    parser.add_argument("--db", default="quantized.db")
+    options = parser.parse_args()
+    if options.time:
+        tune_side_by_side(options)
+    for shape in SHAPES:
+        print(json.dumps(race(*shape, options.db)), flush=True)
+
+
+if __name__ == "__main__":
+    main()
