@@ -49,7 +49,7 @@ def test_random_shapes_and_settings_give_the_right_values(gpu, layers, rule, see
         assert_matches(lambda *inputs: sums + inputs[-1], arguments, f"{spec} {knobs}")
 
 
-@pytest.mark.parametrize("spec", ["dense:1x1000x2048:bf16", "dense:5x77x1000:f16", "dense:16x2048x8200:f16"])
+@pytest.mark.parametrize("spec", ["dense:1x1000x2048:bf16", "dense:5x77x1000:f16", "dense:8x2048x8200:f16"])
 def test_few_rows_take_plain_weights_too(gpu, spec):
     arguments = arguments_for(workload := load_workload(spec))
     for knobs, kernel in some_kernels(space_of("quantized-mma", gpu), workload, random.Random(0), 4):

@@ -22,7 +22,8 @@ _FEWEST_WARPS, _MOST_WARPS = 4, 16
 
 # What the cost model counts, in cycles and for one multiprocessor.
 _MEMORY_BYTES, _MOST_OWN_BYTES, _CACHE_BYTES = 13, 24, 40  # each cycle: its share of memory, at most, and from L2
-_MEMORY_WAIT, _CHUNK_WAIT, _CLUSTER_WAIT, _LAUNCH_WAIT = 1400, 600, 900, 2000
+_MEMORY_WAIT, _CHUNK_WAIT, _CLUSTER_WAIT, _LAUNCH_WAIT = 2200, 600, 2000, 2000
+_FRAGMENT_WAIT, _SLOT_WAIT, _USUAL_SLOTS = 400, 150, 4  # measured: small rings and small tiles of a warp tend to win
 
 
 @dataclass(frozen=True)
@@ -170,7 +171,8 @@ class FewRowsConfig(Config[Problem]):
         staging = most * (self.tile_rows * depth * 2 / _CACHE_BYTES + chunks * _CHUNK_WAIT / together)
         # The next kernel can start early, and fill its ring, only if there is room for it beside this one.
         start = _LAUNCH_WAIT * (2 if resident <= together else 1) + _CLUSTER_WAIT * (self.splits > 1)
-        return max(streaming, computing + staging) + (computing + staging) / 4 + start
+        start += _FRAGMENT_WAIT * (self.fragments - 1) + _SLOT_WAIT * abs(self.slots - _USUAL_SLOTS)
+        return max(streaming, computing + staging) + (computing + staging) / 2 + start
 
 
 @dataclass(frozen=True)

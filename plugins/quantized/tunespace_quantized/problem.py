@@ -20,7 +20,7 @@ STRIP = 16
 UNIT = 32
 """How much of the depth four lanes decode with the same terms."""
 
-_MOST_PLAIN_ROWS = 16  # with more, the rules for ordinary products are as fast
+_MOST_PLAIN_ROWS = 8  # with more, the rules for ordinary products are as fast
 _MOST_SPREAD = 1.25
 _SMALL_BYTES = 1 << 16
 

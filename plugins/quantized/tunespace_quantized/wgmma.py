@@ -139,13 +139,18 @@ class WgmmaConfig(Config[Problem]):
     def cost(self) -> float:
         """Cycles: the slowest of the tensor cores, decoding and loading, for the tiles of one multiprocessor."""
         gemm, cores = self.problem.gemm, self.target.cores
-        most, depth = ceil_div(self.tiles * self.splits, cores), gemm.depth.extent / self.splits
+        usable = cores if self.splits <= 2 else cores * 7 // 8  # a larger cluster does not fit on every part of a card
+        most, depth = ceil_div(self.tiles * self.splits, usable), gemm.depth.extent / self.splits
         warpgroups = self.warpgroups * min(most, self.resident)
         multiplying = self.tile_columns * self.tile_rows / 2048
         decoding = self.tile_columns * (self.problem.decoding.instructions + 1.5) / 128
         loaded = 2 * self.tile_rows + self.tile_columns * gemm.weight.bits / 8
         in_flight = (self.stages - 1) * self.step * min(most, self.resident)
-        each = max(multiplying, decoding, loaded / 32, 1500 / in_flight) + decoding / warpgroups + 20 / self.step
+        each = (
+            max(multiplying, decoding, loaded / 32, 1500 / in_flight)
+            + decoding * (0.5 + 1 / warpgroups)
+            + 20 / self.step
+        )
         ending = self.tile_rows * self.tile_columns / 12 + 1500 * (self.splits > 1)
         return most * (depth * each + ending) + 3000
 
@@ -161,7 +166,7 @@ class QuantizedWgmma(KernelRule[Problem]):
     splits: tuple[int, ...] = (1, 2, 4, 8)
     """Blocks that share one tile's sum, where there are too few tiles for the card."""
 
-    promise = 51
+    promise = 53
     family_suffix = "wgmma"
     computes_operands = serves_ranges = True
 

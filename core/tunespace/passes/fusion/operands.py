@@ -43,7 +43,8 @@ def with_operands_computed(
         decoded = [_decoding(operand, ends, roots) for operand in product.inputs]
         regions = [own or usual for own, usual in zip(decoded, plain, strict=True)]
         rows = None if decoded[0] else _making_of_rows(product, readers, stored, kept)
-        if rows is not None and not stored.isdisjoint(rows.inside):
+        # Rows that are picked from a tensor of a symbolic size would make the product a task for each such size.
+        if rows and not stored.isdisjoint(rows.inside) and not ops.symbols_in(x.shape for x in rows.tensors):
             yield [rows, regions[1]], "computes the rows inside the product"
         if any(decoded):
             yield regions, "decodes the weight inside the product"
