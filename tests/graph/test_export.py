@@ -72,9 +72,7 @@ def filled(size, value, name, dtype="float32"):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_each_size_reaches_its_own_kernel(dtype):
     n = te.var("n")
-    stub = dispatcher(
-        filled(n, 0, "main", dtype), [Case({n: (2, 2)}, "two"), Case({n: (3, 3)}, "three"), Case({}, "other")]
-    )
+    stub = dispatcher(filled(n, 0, "main", dtype), [Case({n: 2}, "two"), Case({n: 3}, "three"), Case({}, "other")])
     module = tvm.tirx.build(stub, "llvm")
     for kernel in ((2, 20, "two"), (3, 30, "three"), (te.var("m"), -1, "other")):
         module.import_module(as_object(tvm.tirx.build(filled(*kernel, dtype), "llvm")))

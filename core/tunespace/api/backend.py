@@ -289,4 +289,6 @@ def _pass_options(mod: tvm.IRModule, is_gpu: bool) -> dict[str, bool]:
     pointers = (call for call in calls if getattr(call.op, "name", "").endswith("tvm_access_ptr"))
     buffers = [data.args[0] for call in pointers if isinstance(data := call.args[1], tvm.ir.Call) and data.args]
     mixed |= any(isinstance(buffer, Var) and buffer.scope() == "global" for buffer in buffers) and not is_gpu
-    return {"tirx.use_async_copy": pipelined, "tirx.merge_static_smem": mixed}
+    # TVM would compute a repeated `size * 64` on the host. The device's code then cannot tell that a vector is aligned.
+    has_sizes = is_gpu and any(func.attrs.get("tunespace.takes_sizes") for func in mod.functions.values())
+    return {"tirx.use_async_copy": pipelined, "tirx.merge_static_smem": mixed, "tirx.disable_cse_tir": has_sizes}

@@ -1,6 +1,6 @@
 """What stands in a module in place of a TIR function: a call to the kernel for its arguments' sizes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tvm import s_tir, tirx
@@ -8,7 +8,7 @@ from tvm.ir import Var
 
 from tunespace.api import Preparation
 from tunespace.graph.prepared_weights import Operands, identity_of
-from tunespace.graph.ranges import Bounds
+from tunespace.graph.ranges import carriers_of, condition_for
 from tunespace.graph.shapes import SCALARS_ARE_SIZES
 from tunespace.kit import ir
 
@@ -20,15 +20,10 @@ _SHAPE_FIELD = 2  # of a DLTensor, as `tvm_struct_get` numbers them
 class Case(NamedTuple):
     """One of a function's kernels. The last case takes all the sizes that the others leave."""
 
-    bounds: Bounds
-    """The sizes that the kernel is for."""
+    values: Mapping[Var, int]
+    """The sizes that the kernel is for. If some are run-time sizes, it takes their variables before all else."""
     symbol: str
     preparations: Sequence[Preparation] = ()
-
-    @property
-    def varying(self) -> list[Var]:
-        """The symbols whose values the kernel takes, in 32 bits, before the function's own parameters."""
-        return [symbol for symbol, (low, high) in self.bounds.items() if low < high]
 
 
 def dispatcher(func: tirx.PrimFunc, cases: Sequence[Case], operands: Operands | None = None) -> tirx.PrimFunc:
@@ -44,14 +39,13 @@ def dispatcher(func: tirx.PrimFunc, cases: Sequence[Case], operands: Operands | 
 
     def call(case: Case) -> tirx.Stmt:
         instead = {each.position: prepared[identity_of(each)] for each in case.preparations}
-        arguments = (instead.get(position, each) for position, each in enumerate(passed) if each not in case.bounds)
-        sizes = (symbol.astype("int32") for symbol in case.varying)
+        arguments = (instead.get(position, each) for position, each in enumerate(passed) if each not in case.values)
+        sizes = (symbol.astype("int32") for symbol in carriers_of(case.values).values())
         return tirx.Evaluate(tirx.call_cpacked(_PREFIX + case.symbol, *sizes, *arguments))
 
     body = call(cases[-1])
     for case in reversed(cases[:-1]):
-        matches = tirx.all(*(tirx.all(dim >= low, dim <= high) for dim, (low, high) in case.bounds.items()))
-        body = tirx.IfThenElse(matches, call(case), body)
+        body = tirx.IfThenElse(condition_for(case.values), call(case), body)
     if func.attrs.get(SCALARS_ARE_SIZES):  # a GPU refuses to launch no threads
         body = tirx.IfThenElse(ir.all_of([size > 0 for size in func.params[-1].shape]), body, None)
     body = tirx.SeqStmt([*reads, body]) if (reads := list(_hidden_dimensions(func, passed))) else body
@@ -68,9 +62,9 @@ def relay(func: tirx.PrimFunc, case: Case, name: str) -> tirx.PrimFunc:
     TVM declares a kernel anew for each call of it, and LLVM renames all but the first declaration in a module. So each
     further call goes through a relay, which is a module of its own.
     """
-    bounds, symbol, _ = case
-    passed = [Var(each.name, "int32") for each in case.varying]
-    passed += [Var(each.name, "handle") if ir.is_buffer(each) else each for each in func.params if each not in bounds]
+    values, symbol, _ = case
+    passed = [Var("size", "int32") for _ in carriers_of(values)]
+    passed += [Var(each.name, "handle") if ir.is_buffer(each) else each for each in func.params if each not in values]
     return tirx.PrimFunc(passed, tirx.Evaluate(tirx.call_cpacked(_PREFIX + symbol, *passed))).with_attr(
         "global_symbol", name
     )

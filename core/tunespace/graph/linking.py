@@ -39,8 +39,8 @@ class Applied:
 class RangeKernel(NamedTuple):
     """A kernel that takes its sizes at run time."""
 
-    bounds: Sequence[tuple[int, int]]
-    """The least and the greatest value of each of its function's symbols, in order."""
+    sizes: Sequence[int]
+    """The number or the run-time size that each of its function's symbols is, in order."""
     linkable: Linkable
 
 
@@ -62,10 +62,10 @@ def apply_kernels(
         cases = []
         for variant in (variant for variant in function.variants if variant.workload.fingerprint in tuned):
             symbol, builds[symbol], preparations = tuned[variant.workload.fingerprint]
-            cases.append(Case({each: (size, size) for each, size in variant.values.items()}, symbol, preparations))
-        for bounds, kernel in ranged.get(function.key, ()) if ranged else ():
+            cases.append(Case(variant.values, symbol, preparations))
+        for sizes, kernel in ranged.get(function.key, ()) if ranged else ():
             symbol, builds[symbol], preparations = kernel
-            cases.append(Case(dict(zip(symbols_of(function.func), bounds, strict=True)), symbol, preparations))
+            cases.append(Case(dict(zip(symbols_of(function.func), sizes, strict=True)), symbol, preparations))
         if not cases or symbols_of(function.func):
             symbol = f"tunespace_general_{hashlib.sha256(_identity(function).encode()).hexdigest()[:16]}"
             general[symbol] = function

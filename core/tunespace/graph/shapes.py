@@ -18,7 +18,7 @@ MAX_COMBINATIONS = 256
 
 _NUMBER = "0*[1-9][0-9]{0,9}"
 _FIRST_WITH_HALF_STEPS = 256
-_LEAST_STEP = 1.15  # a tuning point that lies nearer than this to an end of its range would add nothing
+_LEAST_STEP = 1.15  # a tuning point that lies nearer than this to the end of its range would add nothing
 
 SCALARS_ARE_SIZES = "tunespace.scalars_are_sizes"
 """The attribute of a function whose scalar parameters are all dimensions, even those that no shape mentions."""
@@ -35,38 +35,53 @@ def parse_sizes(sizes: Sizes | None, what: str) -> dict[str, tuple[int, ...]]:
     return parsed
 
 
+class TuningPoints(tuple[int, ...]):
+    """The sizes that a dimension is tuned at, where the smallest also answers for the sizes down to `low`."""
+
+    low: int
+
+    @staticmethod
+    def down_to(low: int, sizes: Iterable[int]) -> "TuningPoints":
+        points = TuningPoints(dict.fromkeys(sizes))
+        points.low = low
+        return points
+
+    @staticmethod
+    def of(low: int, high: int, *, is_fine: bool = True) -> "TuningPoints":
+        """The points for a range: the powers of two within it, and its end.
+
+        Small kernels take much the same time whatever their size, so 2 and 8 are left out. Large ones fill the device
+        in whole waves, and lose more from a configuration for twice their size. So `is_fine` adds 384, 768 and so on.
+        """
+        powers = [1 << bit for bit in range(high.bit_length()) if bit not in (1, 3)]
+        halfway = [3 * power // 2 for power in powers if is_fine and power >= _FIRST_WITH_HALF_STEPS]
+        inner = (point for point in (*powers, *halfway) if low <= point < high / _LEAST_STEP)
+        return TuningPoints.down_to(low, sorted({*inner, high}))
+
+
 def parse_dimensions(dims: Sizes | None) -> dict[str, tuple[int, ...]]:
     """The sizes to tune each dimension at. Among them, a range such as `1..4096` stands for its tuning points."""
-    texts = {name: given for name, given in (dims or {}).items() if isinstance(given, str) and ".." in given}
-
-    def with_points(name: str, text: str) -> list[int]:
-        points: list[int] = []
-        for item in text.split(","):
-            if ".." not in item:
-                points += parse_sizes({name: item}, "sizes of")[name.strip()]
-                continue
-            ends = [int(end) for end in item.split("..") if re.fullmatch(_NUMBER, end.strip())]
-            if len(ends) != 2 or item.count(".") != 2 or ends[0] > ends[1]:
-                raise TunespaceError(
-                    f'cannot read "{item.strip()}" as a range of {name}; write two positive whole numbers, '
-                    "the smaller first, as in 1..4096"
-                )
-            points += tuning_points(*ends, is_fine=len(texts) == 1)
-        return list(dict.fromkeys(points))
-
-    return parse_sizes({**(dims or {}), **{name: with_points(name, text) for name, text in texts.items()}}, "sizes of")
+    dims = dims or {}
+    ranged = [name for name, given in dims.items() if isinstance(given, str) and ".." in given]
+    parsed: dict[str, tuple[int, ...]] = {}
+    for name, given in dims.items():
+        if name in ranged:
+            ends = [_ends_of(item, name) for item in str(given).split(",")]
+            points = (point for pair in ends for point in TuningPoints.of(*pair, is_fine=len(ranged) == 1))
+            given = TuningPoints.down_to(min(ends)[0], points)
+        parsed |= {name.strip(): given} if isinstance(given, TuningPoints) else parse_sizes({name: given}, "sizes of")
+    return parsed
 
 
-def tuning_points(low: int, high: int, *, is_fine: bool = True) -> list[int]:
-    """The sizes at which a range is tuned: its ends, and the powers of two between them.
-
-    Small kernels take much the same time whatever their size, so 2 and 8 are left out. Large ones fill the device
-    in whole waves, and lose more from a configuration for twice their size. So `is_fine` adds 384, 768 and so on.
-    """
-    powers = [1 << bit for bit in range(high.bit_length()) if bit not in (1, 3)]
-    halfway = [3 * power // 2 for power in powers if is_fine and power >= _FIRST_WITH_HALF_STEPS]
-    inner = (point for point in (*powers, *halfway) if low * _LEAST_STEP < point < high / _LEAST_STEP)
-    return sorted({low, *inner, high})
+def _ends_of(item: str, name: str) -> tuple[int, int]:
+    """The ends of a range. A single size is both."""
+    found = re.fullmatch(rf"\s*({_NUMBER})\s*(?:\.\.\s*({_NUMBER})\s*)?", item)
+    if found is None or int(found[1]) > int(found[2] or found[1]):
+        raise TunespaceError(
+            f'cannot read "{item.strip()}" as a range of {name}; write two positive whole numbers, the smaller first, '
+            "as in 1..4096"
+        )
+    return int(found[1]), int(found[2] or found[1])
 
 
 def symbols_of(func: tirx.PrimFunc) -> list[Var]:

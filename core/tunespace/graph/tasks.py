@@ -15,10 +15,10 @@ from tvm.ir import Call, Expr, GlobalVar, Var
 
 from tunespace.errors import TunespaceError, unknown
 from tunespace.graph.prepared_weights import weight_numbers
-from tunespace.graph.ranges import Bounds, SizeRange
+from tunespace.graph.ranges import SizeRange
 from tunespace.graph.relax_modules.bindings import operator_of, relax_functions, shape_of
 from tunespace.graph.shapes import MAX_COMBINATIONS, SCALARS_ARE_SIZES, evaluate, specialized, symbols_of
-from tunespace.kit import constant_positions, ir, size_variable, with_constants
+from tunespace.kit import RunTimeSize, constant_positions, ir, largest, size_variable, smallest, with_constants
 from tunespace.workloads.normalize import normalize
 from tunespace.workloads.workload import Workload
 
@@ -63,24 +63,38 @@ class Function:
         fixed = specialized(self.func, values) if values else self.func
         return Workload(name, normalize(self._with_constants(fixed, values), name), fixed)
 
-    def within(self, bounds: Bounds) -> tuple[tirx.PrimFunc, list[Var]]:
-        """The function for all the sizes within `bounds`, and the size variable of each symbol that varies there."""
-        varying = [symbol for symbol, (low, high) in bounds.items() if low < high]
-        variables = {symbol: size_variable(number, *bounds[symbol]) for number, symbol in enumerate(varying)}
-        # TVM cannot narrow an axis whose extent is a cast, so the variables have their symbols' width until then.
-        values: dict[Var, int | Var] = {symbol: high for symbol, (_, high) in bounds.items()}
-        values |= {symbol: Var(variable.name, ir.dtype_of(symbol)) for symbol, variable in variables.items()}
-        general = normalize(self._with_constants(specialized(self.func, values), values), self.label)
-        sizes = {
-            variable: ir.expression_of(size, ir.dtype_of(variable)) for variable, size in ir.sizes_in(general).items()
-        }
-        return ir.substitute(general, sizes), list(variables.values())
+    def within(self, sizes: Mapping[Var, int]) -> tirx.PrimFunc:
+        """The function with these run-time sizes, or numbers, for its symbols. It may gain a spare last parameter."""
+        # TVM cannot narrow an axis whose extent is a formula or a cast, so at first a variable stands in for each.
+        values, stand_ins = dict[Var, int | Var](sizes), dict[str, int]()
+        for number, (symbol, size) in enumerate(sizes.items(), len(sizes)):
+            if isinstance(size, RunTimeSize):
+                name = str(size_variable(number, smallest(size), largest(size)).name)
+                values[symbol], stand_ins[name] = Var(name, ir.dtype_of(symbol)), size
+        general = self._with_constants(specialized(self.func, values), values)
+        count = len(general.params)
+        general = normalize(_with_sizes_declared(general, count), self.label)
+        formulas = {each: ir.expression_of(stand_ins[each.name], ir.dtype_of(each)) for each in ir.sizes_in(general)}
+        return _with_sizes_declared(ir.substitute(general, formulas), count)
 
     def _with_constants(self, special: tirx.PrimFunc, symbols: Collection[Var]) -> tirx.PrimFunc:
         """Mark the constants of a specialised form, which has lost the scalar parameters that are among `symbols`."""
         constants = {self.func.params[position] for position in (*self.weights, *constant_positions(self.func))}
         kept = [parameter for parameter in self.func.params if parameter not in symbols]
         return with_constants(special, (position for position, each in enumerate(kept) if each in constants))
+
+
+def _with_sizes_declared(func: tirx.PrimFunc, count: int) -> tirx.PrimFunc:
+    """`func` with its first `count` parameters, and one more if some size variable is in none of their shapes.
+
+    TVM refuses to schedule a function otherwise. The spare parameter has a single element, and nothing uses it.
+    """
+    parameters = list(func.params)[:count]
+    declared = ir.sizes_in([list(each.shape) for each in parameters if ir.is_buffer(each)])
+    if missing := [size for size in ir.sizes_in(func.body) if size not in declared]:
+        shape = [tirx.Min(size + 1, tirx.const(1, ir.dtype_of(size))) for size in missing]
+        parameters.append(tirx.decl_buffer(shape, "int8", "spare", layout=None))
+    return tirx.PrimFunc(parameters, func.body, func.ret_type, attrs=func.attrs)
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ from tunespace.kit.phases import Phase, phases_along, spaced_slides, split_phase
 from tunespace.kit.quantized import CodedWeight, QuantizedGemm
 from tunespace.kit.quantized_matching import find_quantized_gemm
 from tunespace.kit.resources import check_resources, resident_blocks
-from tunespace.kit.run_time_sizes import RunTimeSize, largest, lesser, size_variable, smallest
+from tunespace.kit.run_time_sizes import RunTimeSize, common_divisor, largest, lesser, size_variable, smallest
 from tunespace.kit.sampling import choose, common_tile, fit_levels, sketch_each, tile_sizes
 from tunespace.kit.scatters import ScatterProblem, find_scatter
 from tunespace.kit.sorts import SORT_ANNOTATION
@@ -106,6 +106,7 @@ __all__ = [
     "check_memories",
     "check_resources",
     "choose",
+    "common_divisor",
     "common_tile",
     "constant_positions",
     "cooperative_fetch",

@@ -44,6 +44,10 @@ def _arithmetic(on_numbers: Callable[[Any, Any], Any], on_expressions: Callable[
 
 def _quotient(a: Size, b: Size) -> Size:
     """`a // b`. Rounding up is often written `-(-a // b)`, which here becomes a division of positive numbers."""
+    if formulas.is_at_least(a, 0) and formulas.is_at_least(b, a + 1):
+        return 0
+    if isinstance(b, Formula) and (a + 1) % b == 0 and formulas.is_at_least(b, 1):
+        return (a + 1) // b - 1
     return -((b - 1 - a) // b) if isinstance(a, Formula) and formulas.is_at_least(-1, a) else a // b
 
 
@@ -138,7 +142,7 @@ def read(value: Any) -> int | None:
         return value
     if isinstance(value, Var):
         found = _NAME.fullmatch(value.name)
-        return _wrapped(formulas.symbolic(value.name, int(found[1]), int(found[2]))) if found else None
+        return _wrapped(formulas.symbolic(found[0], int(found[1]), int(found[2]))) if found else None
     if isinstance(value, tirx.Cast):
         is_kept = str(value.ty.dtype) in ("int32", "int64") and isinstance(inner := read(value.value), RunTimeSize)
         return inner if is_kept and _fits_32_bits(inner) else None
@@ -158,6 +162,12 @@ def smallest(size: int) -> int:
 def largest(size: int) -> int:
     """A number that a size never exceeds. Buffers and heuristics use it, since a range is tuned at its largest size."""
     return formulas.bounds_of(_formula(size))[1] if isinstance(size, RunTimeSize) else size
+
+
+def at_largest(size: int) -> int:
+    """The value of a size where every size variable is at its largest."""
+    highs = {symbol.name: symbol.high for symbol in formulas.symbols_in([_formula(size)])}
+    return int(formulas.substituted(_formula(size), highs))
 
 
 def lesser(a: int, b: int) -> int:

@@ -12,7 +12,7 @@ from threading import Lock
 from tunespace.api import Declined, Lowered
 from tunespace.errors import TunespaceError, summary
 from tunespace.graph.linking import RangeKernel
-from tunespace.graph.ranges import SizeRange
+from tunespace.graph.ranges import SizeRange, carriers_of
 from tunespace.graph.sources import Model
 from tunespace.graph.tasks import Function, Variant
 from tunespace.kit import ops
@@ -26,6 +26,9 @@ from tunespace.search.guessing import best_guess
 from tunespace.search.kinds import assign, families_for, serves_ranges
 from tunespace.search.options import SearchOptions
 from tunespace.search.range_lowering import lower_range
+
+NO_RANGE_KERNEL = "has no kernel that takes its sizes at run time"
+"""How the reason starts for a range that gets the default schedule."""
 
 _RECORDS_TRIED = 3  # of each family; if so many cannot serve a range, the others cannot either
 _MOST_HALVINGS = 3  # of a range whose kernel would have to be written differently at its two ends
@@ -47,7 +50,7 @@ def kernels_for_ranges(
 ) -> tuple[dict[str, list[RangeKernel]], list[Untuned]]:
     """The kernels by the key of their function, and the ranges that get none. `chosen` has the tasks' own results."""
     wanted = {
-        (function.key, *span.bounds.values()): _Job(function, variant, span)
+        (function.key, *span.sizes.values()): _Job(function, variant, span)
         for function in model.functions
         for variant in function.variants
         for span in variant.ranges
@@ -66,7 +69,7 @@ def kernels_for_ranges(
         outcomes = threads.map(_Maker(chosen, lookup, checks).kernels_for, in_order)
         for job, outcome in zip(in_order, outcomes, strict=True):
             if isinstance(outcome, Declined):
-                unserved.append(Untuned(job.name, f"has no kernel that takes its sizes at run time: {outcome.reason}"))
+                unserved.append(Untuned(job.name, f"{NO_RANGE_KERNEL}: {outcome.reason}"))
             else:
                 found.setdefault(job.function.key, []).extend(outcome)
     return found, unserved
@@ -124,9 +127,11 @@ class _Maker:
     def _pieces(self, job: _Job, configuration: Configuration, halvings: int) -> list[tuple[_Job, Lowered]]:
         """Kernels that cover a range between them. One is enough, unless the rule's code changes at some size."""
         function, span = job.function, job.span
-        top = function.at(span.top, job.name).func
+        top, sizes = function.at(span.top, job.name).func, list(carriers_of(span.sizes))
         try:
-            return [(job, lower_range(configuration.family, configuration.recipe, top, *function.within(span.bounds)))]
+            return [
+                (job, lower_range(configuration.family, configuration.recipe, top, function.within(span.sizes), sizes))
+            ]
         except ops.NeedsFixedSize:
             if halvings and not span.is_one_size:
                 with suppress(Exception):  # the reason for the whole range is the one to report
@@ -148,8 +153,8 @@ class _Maker:
 
     def _built(self, job: _Job, configuration: Configuration, lowered: Lowered) -> RangeKernel:
         """Compile a kernel, and check it across its range."""
-        function, bounds, (space, family, _) = job.function, job.span.bounds, configuration
-        identity = f"{function.key} {list(bounds.values())} {family.name} {configuration.recipe}"
+        function, sizes, (space, family, _) = job.function, job.span.sizes, configuration
+        identity = f"{function.key} {list(sizes.values())} {family.name} {configuration.recipe}"
         symbol = f"tunespace_range_{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
         named = lowered.named(symbol)
         module = space.backend.compile(named, family.context)
@@ -160,6 +165,6 @@ class _Maker:
             name = function.label + "".join(f"@{each.name}={size}" for each, size in values.items())
             with self._lock:
                 workload = function.at(values, name)
-            cases.append((workload, [values[each] for each, (low, high) in bounds.items() if low < high]))
+            cases.append((workload, [values[symbol] for symbol in carriers_of(sizes).values()]))
         self._checks.require(replace(binary, digest=digest, preparations=named.preparations), family.name, cases)
-        return RangeKernel(list(bounds.values()), Linkable(symbol, lambda: module, named.preparations))
+        return RangeKernel(list(sizes.values()), Linkable(symbol, lambda: module, named.preparations))

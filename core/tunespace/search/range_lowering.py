@@ -24,6 +24,9 @@ def lower_range(family: Family, recipe: str, top: tirx.PrimFunc, func: tirx.Prim
     if any(ir.sizes_in(each.func) for each in lowered.preparations):
         raise ValueError("a prepared operand depends on the sizes")
     functions = {name.name_hint: each for name, each in lowered.mod.functions_items()}
-    main = functions["main"]
-    functions["main"] = tirx.PrimFunc([*sizes, *main.params], main.body, main.ret_type, attrs=main.attrs)
+    main = functions["main"]  # it does not take the spare parameter that `func` may have
+    main = main.with_attr("tunespace.takes_sizes", bool(sizes))  # the back end reads this
+    functions["main"] = tirx.PrimFunc(
+        [*sizes, *list(main.params)[: len(top.params)]], main.body, main.ret_type, attrs=main.attrs
+    )
     return replace(lowered, mod=tvm.IRModule(functions, attrs=lowered.mod.attrs))
