@@ -1,13 +1,12 @@
 """Walking and rewriting TIR expressions. Nothing here changes the value of an expression."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
-import tvm
 import tvm_ffi
 from tvm import tirx
 from tvm.ir import Call, Expr, TensorLoad, Var
 
-from tunespace.kit import Axis, ir, place_values
+from tunespace.kit import Axis, analyzer_over, ir, place_values
 
 HALVES = ("float16", "bfloat16")
 COMPARISONS = (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE)
@@ -98,13 +97,6 @@ def cast(node: Expr, dtype: str) -> Expr:
     return node if ir.dtype_of(node) == dtype else node.astype("float32").astype(dtype)
 
 
-def analyzer_of(axes: Iterable[Axis]) -> tvm.sym.Analyzer:
-    analyzer = tvm.sym.Analyzer()
-    for axis in axes:
-        analyzer.bind(axis.var, tvm.ir.Range(0, axis.extent))
-    return analyzer
-
-
 def offset_of(load: TensorLoad, axes: Sequence[Axis]) -> Expr:
     """Where an element lies in its compact buffer, as an int32."""
     steps = zip(load.indices, place_values(ir.shape_of(load.source)), strict=True)
@@ -113,7 +105,7 @@ def offset_of(load: TensorLoad, axes: Sequence[Axis]) -> Expr:
 
 def narrowed(root: Expr, axes: Sequence[Axis]) -> Expr:
     """Do arithmetic on positions in 32 bits wherever it fits. Models ask for 64, which are several times slower."""
-    analyzer = analyzer_of(axes)
+    analyzer = analyzer_over(axes)
 
     def in_32_bits(node: Expr) -> Expr | None:
         if ir.dtype_of(node) != "int64":
@@ -121,7 +113,8 @@ def narrowed(root: Expr, axes: Sequence[Axis]) -> Expr:
         if isinstance(node, tirx.Cast) and ir.dtype_of(node.value) == "int32":
             return node.value
         value = ir.constant(node)
-        return tirx.const(value, "int32") if value is not None and abs(value) <= _INT32_LIMIT else None
+        fits = value is not None and -_INT32_LIMIT <= value <= _INT32_LIMIT
+        return ir.expression_of(value or 0) if fits else None
 
     def narrow(node: Expr) -> Expr:
         parts = operands(node)

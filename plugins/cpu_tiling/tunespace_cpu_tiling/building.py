@@ -11,7 +11,7 @@ from tvm import tirx
 from tvm.ir import Expr, Var
 
 from tunespace.api import Lowered, Preparation
-from tunespace.kit import TaskQueues, ir
+from tunespace.kit import RunTimeSize, TaskQueues, ir, largest
 
 Index: TypeAlias = Expr | int
 
@@ -53,7 +53,7 @@ def thread_share(tasks: int, cores: int) -> Iterator[tuple[Index, Index]]:
 
     Buffers that are allocated in it serve all the tasks of a run.
     """
-    if (shares := min(tasks, _SHARES_PER_CORE * cores)) == 1 or cores == 1:
+    if (shares := min(largest(tasks), _SHARES_PER_CORE * cores)) == 1 or cores == 1:
         yield 0, tasks
         return
     (whole, rest), queues = divmod(tasks, shares), TaskQueues(shares, cores)
@@ -63,12 +63,19 @@ def thread_share(tasks: int, cores: int) -> Iterator[tuple[Index, Index]]:
 
 
 def in_steps(size: int, step: int, write: Callable[[Index, int], None]) -> None:
-    """Call `write(start, length)` in a loop over the whole steps of `size`, and once more for what is left."""
-    if size >= step:
+    """Call `write(start, length)` in a loop over the whole steps of `size`, and once more for what is left.
+
+    What is left of a run-time size comes in several calls, whose lengths are powers of two.
+    """
+    if largest(size) >= step:
         with T.serial(size // step) as index:
             write(index * step, step)
-    if size % step:
-        write(size - size % step, size % step)
+    if isinstance(left := size % step, RunTimeSize):
+        for length in (1 << bit for bit in reversed(range(min(step - 1, largest(size)).bit_length()))):
+            with ir.where([tirx.EQ(ir.expression_of(left) // length % 2, 1)]):
+                write(T.Bind(size - ir.expression_of(left) % (2 * length)), length)
+    elif left:
+        write(ir.expression_of(size - left), left)
 
 
 @contextmanager

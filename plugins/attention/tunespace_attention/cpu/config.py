@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import ceil, gcd, log2
 
 from tunespace.api import Declined
-from tunespace.kit import Config
+from tunespace.kit import Config, RunTimeSize, largest
 from tunespace_attention.expressions import mentions
 from tunespace_attention.problem import Attention
 
@@ -66,9 +66,16 @@ class AttentionConfig(Config[Attention]):
         return ceil((self.rows - (self.strips - 1) * self.strip_rows) / self.lanes) * self.lanes
 
     @property
+    def lower_strips(self) -> list[int]:
+        """The numbers of rows that the last strip may compute, other than that of a whole strip."""
+        if isinstance(self.rows, RunTimeSize):
+            return list(range(self.lanes, min(self.strip_rows, largest(self.rows) + self.lanes), self.lanes))
+        return [self.last_strip_rows] if self.last_strip_rows < self.strip_rows else []
+
+    @property
     def keys_in_block(self) -> int:
         """The keys are shared evenly among the blocks, in whole tiles or vectors."""
-        keys, unit = self.problem.key.extent, self.height if self.lanes_along == "rows" else self.lanes
+        keys, unit = largest(self.problem.key.extent), self.height if self.lanes_along == "rows" else self.lanes
         return ceil(keys / ceil(keys / self.block) / unit) * unit
 
     @property

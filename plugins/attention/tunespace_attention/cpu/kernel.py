@@ -1,5 +1,6 @@
 """The function for one config: a parallel loop over tasks, each of which computes some rows of one batch."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 
 import tvm.tirx.script.builder as T
@@ -7,7 +8,7 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.script.ir_builder import IRBuilder
 
-from tunespace.kit import coordinates, ir
+from tunespace.kit import coordinates, ir, largest
 from tunespace_attention.cpu.config import AttentionConfig
 from tunespace_attention.cpu.key_lanes import KeyLanes
 from tunespace_attention.cpu.row_lanes import RowLanes
@@ -17,7 +18,7 @@ from tunespace_attention.cpu.task import Task
 def attention_function(config: AttentionConfig) -> tirx.PrimFunc:
     tasks = config.problem.batches * config.strips
     with IRBuilder() as builder:
-        with T.prim_func(s_tir=True), (T.parallel if tasks > 1 else T.serial)(tasks) as index:
+        with T.prim_func(s_tir=True), (T.parallel if tasks != 1 else T.serial)(tasks) as index:
             if config.lanes_along == "rows":
                 _write_row_lanes(config, _task_at(index, config), _task_at(tirx.min(index + 1, tasks - 1), config))
             else:
@@ -27,18 +28,18 @@ def attention_function(config: AttentionConfig) -> tirx.PrimFunc:
 
 def _write_row_lanes(config: AttentionConfig, task: Task, following: Task) -> None:
     """A last strip with fewer vectors than the others gets code of its own."""
-    # Both writers allocate their buffers before the branch. Inside it, TVM would let one side's buffers share memory
+    # The writers allocate their buffers before the branches. Inside, TVM would let one side's buffers share memory
     # with the other side's registers, which then could not be registers.
-    last = RowLanes(config, replace(task, rows=config.last_strip_rows), following)
-    if config.strips == 1 or config.last_strip_rows == config.strip_rows:
-        last.write()
-        return
-    whole = RowLanes(config, task, following)
-    with T.If(task.first_row < (config.strips - 1) * config.strip_rows):
-        with T.Then():
-            whole.write()
-        with T.Else():
-            last.write()
+    has_whole_strips = largest(config.rows) > max(config.lower_strips, default=0)
+    heights = [*config.lower_strips, *[config.strip_rows] * has_whole_strips]
+    *lower, highest = (RowLanes(config, replace(task, rows=rows), following) for rows in heights)
+    with ExitStack() as otherwise:
+        for writer in lower:
+            otherwise.enter_context(T.If(task.real_rows <= writer.rows))
+            with T.Then():
+                writer.write()
+            otherwise.enter_context(T.Else())
+        highest.write()
 
 
 def _task_at(index: Expr, config: AttentionConfig) -> Task:

@@ -39,6 +39,8 @@ class KeyLanes:
     def __init__(self, config: AttentionConfig, task: Task) -> None:
         self.config, self.task, self.problem = config, task, config.problem
         self.lanes, self.rows = task.lanes, task.rows
+        if self.problem.key.extent < self.lanes:
+            raise ValueError("lanes along the keys need a whole vector of keys")
         self.depth, self.columns, self.keys = (
             self.problem.depth.extent,
             self.problem.column.extent,

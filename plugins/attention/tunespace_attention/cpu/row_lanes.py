@@ -10,7 +10,7 @@ import tvm.tirx.script.builder as T
 from tvm import tirx
 from tvm.ir import Expr
 
-from tunespace.kit import ir
+from tunespace.kit import ir, smallest
 from tunespace_attention.cpu.config import AttentionConfig
 from tunespace_attention.cpu.prefetch import prefetch
 from tunespace_attention.cpu.seen_keys import SeenKeys
@@ -93,7 +93,7 @@ class RowLanes:
 
         A batch's first strip also asks for the values of the tile's keys. The later strips find those in the cache.
         """
-        problem, share = self.problem, pieces(self.rows, pieces(self.problem.key.extent, self.height))
+        problem, share = self.problem, pieces(self.rows, pieces(smallest(self.problem.key.extent), self.height))
         with T.serial(tirx.min(share, self.rows - tile * share)) as step:
             prefetch(problem.out, self.task.place_of(tile * share + step), problem.column)
             prefetch(problem.q, self.following.place_of(tile * share + step), problem.depth)

@@ -32,6 +32,7 @@ class CpuAttention(KernelRule[Attention]):
 
     promise = 50
     family_suffix = "cpu"
+    serves_ranges = True
 
     def __post_init__(self) -> None:
         require_positive(self, "heights", "vectors", "blocks")

@@ -62,4 +62,4 @@ class SeenKeys:
         return T.Bind(first_shown.value), T.Bind(end_shown.value)
 
     def _empty_range(self) -> tuple[Register, Register]:
-        return Register(tirx.const(self._key.extent, "int32")), Register(tirx.const(0, "int32"))
+        return Register(ir.expression_of(self._key.extent)), Register(tirx.const(0, "int32"))

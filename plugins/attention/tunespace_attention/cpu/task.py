@@ -16,13 +16,13 @@ Place = dict[Var, Expr]
 
 
 def flat(tensor: Tensor) -> Var:
-    return T.decl_buffer((prod(ir.shape_of(tensor.buffer)),), tensor.dtype, data=tensor.buffer.data)
+    return T.decl_buffer((ir.expression_of(prod(ir.shape_of(tensor.buffer))),), tensor.dtype, data=tensor.buffer.data)
 
 
 def offset_in(tensor: Tensor, place: Place) -> Expr:
     """Where an element lies. An axis that `place` leaves out counts as 0."""
     terms = (place[axis.var] * factor for axis, factor in tensor.layout.factors.items() if axis.var in place)
-    return sum(terms, tirx.const(tensor.layout.offset, "int32"))
+    return sum(terms, ir.expression_of(tensor.layout.offset))
 
 
 def value_at(expression: Expr, place: Place) -> Expr:

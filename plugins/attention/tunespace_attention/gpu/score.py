@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from tvm import tirx
 from tvm.ir import Expr, TensorLoad, Var
 
-from tunespace.kit import cuda, ir
+from tunespace.kit import analyzer_over, cuda, ir
 from tunespace_attention.expressions import (
-    analyzer_of,
     are_equal,
     from_the_leaves,
     from_the_top,
@@ -81,7 +80,7 @@ class ScoreChange:
         if self._problem.key.extent % 2 or _slope(offset, self._key) != 1:
             return None
         start = ir.substitute([offset], {self._key: tirx.const(0, "int32")})[0]
-        pattern = analyzer_of(self._problem.axes).modular_set(start)
+        pattern = analyzer_over(self._problem.axes).modular_set(start)
         return start if pattern.coeff % 2 == 0 and pattern.base % 2 == 0 else None
 
     def _with_steps_apart(self, node: Expr) -> Expr:

@@ -43,7 +43,7 @@ class Blocks:
         """The axes of the output."""
 
     def result(self) -> Expr:
-        at = [axis.var if axis.extent > 1 else tirx.const(0, "int32") for axis in self.axes]
+        at = [axis.var if axis.extent != 1 else tirx.const(0, "int32") for axis in self.axes]
         return self._inlined(tirx.BufferLoad(self.output, at))
 
     def reduced_loads(self, expression: Expr) -> list[TensorLoad]:
@@ -57,13 +57,13 @@ class Blocks:
     def reduction(self, load: TensorLoad) -> Reduction:
         block = self._writers[load.source]
         assert block.init is not None
-        return Reduction(type(block.body.value), block.init.value, int(ir.reduced_axes(block)[0].dom.extent))
+        return Reduction(type(block.body.value), block.init.value, ir.integer(ir.reduced_axes(block)[0].dom.extent))
 
     def term(self, load: TensorLoad, axis: Axis) -> Expr:
         """What a reduction combines into the element `load`, as `axis` runs."""
         block = self._writers[load.source]
         at = self._binding(block, load.indices)
-        at[ir.reduced_axes(block)[0].var] = axis.var if axis.extent > 1 else tirx.const(0, "int32")
+        at[ir.reduced_axes(block)[0].var] = axis.var if axis.extent != 1 else tirx.const(0, "int32")
         return self._inlined(ir.substitute_cast([_term_of(block)], at)[0])
 
     def _inlined(self, expression: Expr) -> Expr:
@@ -84,7 +84,7 @@ class Blocks:
     def _binding(block: s_tir.SBlock, indices: Sequence[Expr]) -> dict[Var, Expr]:
         at = {axis.var: tirx.const(0, "int32") for axis in ir.spatial_axes(block)}
         places = zip(block.body.indices, indices, ir.shape_of(block.body.buffer), strict=True)
-        return at | {own: index for own, index, size in places if size > 1}
+        return at | {own: index for own, index, size in places if size != 1}
 
 
 def _writers(func: tirx.PrimFunc) -> dict[Var, s_tir.SBlock]:

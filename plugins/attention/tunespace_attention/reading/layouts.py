@@ -7,13 +7,12 @@ and the head within its group, and a result of `heads * 64` columns splits into 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import gcd
-from operator import attrgetter
 
 from tvm import tirx
 from tvm.ir import Expr, TensorLoad, Var
 
-from tunespace.kit import Axes, Axis, Linear, ir
-from tunespace_attention.expressions import COMPARISONS, analyzer_of, from_the_leaves, mentions, narrowed, offset_of
+from tunespace.kit import Axes, Axis, Linear, analyzer_over, ir, largest
+from tunespace_attention.expressions import COMPARISONS, from_the_leaves, mentions, narrowed, offset_of
 from tunespace_attention.problem import Tensor
 from tunespace_attention.reading.blocks import NOT_IN_PLACE, Blocks, NotAttention
 from tunespace_attention.reading.softmax import Softmax
@@ -72,7 +71,7 @@ def find_layouts(blocks: Blocks, found: Softmax) -> Roles:
         q, k = k, q
     if q.layout[found.key] or v.layout[found.depth]:
         raise NotAttention("both factors of its scores move along the keys")
-    axes = [axis for axis in axes if axis.extent > 1]
+    axes = [axis for axis in axes if axis.extent != 1]
     return _with_roles(axes, found, (q, k, v, out), splits)
 
 
@@ -82,10 +81,12 @@ def _with_roles(
     q, k, v, _ = tensors
     score = _simplified(_after(splits, found.score), [*axes, found.key])
     columns = [axis for axis in axes if not (q.layout[axis] or k.layout[axis] or mentions(score, axis.var))]
-    column = min((axis for axis in columns if v.layout[axis]), key=lambda axis: abs(v.layout[axis]), default=_unit())
+    column = min(
+        (axis for axis in columns if v.layout[axis]), key=lambda axis: largest(abs(v.layout[axis])), default=_unit()
+    )
     batch = tuple(axis for axis in axes if axis is not column and (k.layout[axis] or v.layout[axis]))
     rows = [axis for axis in axes if axis is not column and axis not in batch]
-    position = max(rows, key=attrgetter("extent"), default=_unit())
+    position = max(rows, key=lambda axis: largest(axis.extent), default=_unit())
     heads = tuple(axis for axis in rows if axis is not position)
     return Roles(batch, heads, position, found.key, found.depth, column, tensors, splits)
 
@@ -102,7 +103,7 @@ def _after(splits: Sequence[tuple[Var, Expr]], expression: Expr) -> Expr:
 
 def _simplified(expression: Expr, axes: Sequence[Axis]) -> Expr:
     """Remove the divisions, clamps and tests of positions that their ranges make idle."""
-    analyzer = analyzer_of(axes)
+    analyzer = analyzer_over(axes)
 
     def simplify(node: Expr) -> Expr:
         if isinstance(node, tirx.Select) and (holds := ir.constant(node.condition)) is not None:
@@ -123,7 +124,7 @@ def _tensor(load: TensorLoad, splits: Sequence[tuple[Var, Expr]], axes: Sequence
     if load.source.strides or ir.constant(load.source.elem_offset) != 0:
         raise NotAttention(f"{name} is not a compact tensor")
     offset = offset_of(tirx.BufferLoad(load.source, indices), axes)
-    if (layout := _linear(analyzer_of(axes).simplify(offset), axes)) is None:
+    if (layout := _linear(analyzer_over(axes).simplify(offset), axes)) is None:
         raise NotAttention(f"{NOT_IN_PLACE}: the elements that it reads of {name} are unevenly spaced")
     return Tensor(load.source, layout)
 
@@ -132,7 +133,7 @@ def _linear(node: Expr, axes: Sequence[Axis]) -> Linear | None:
     if (constant := ir.constant(node)) is not None:
         return Linear({}, constant)
     if isinstance(node, Var):
-        return Linear({axis: 1 for axis in axes if axis.var.same_as(node) and axis.extent > 1}, 0)
+        return Linear({axis: 1 for axis in axes if axis.var.same_as(node) and axis.extent != 1}, 0)
     if not isinstance(node, tirx.Add | tirx.Sub | tirx.Mul | tirx.FloorDiv | tirx.FloorMod):
         return None
     a, b = _linear(node.a, axes), _linear(node.b, axes)

@@ -7,17 +7,8 @@ from math import inf
 from tvm import tirx
 from tvm.ir import Expr, Var
 
-from tunespace.kit import ir
-from tunespace_attention.expressions import (
-    COMPARISONS,
-    analyzer_of,
-    is_choice,
-    mentions,
-    narrowed,
-    number,
-    operands,
-    with_operands,
-)
+from tunespace.kit import analyzer_over, ir
+from tunespace_attention.expressions import COMPARISONS, is_choice, mentions, narrowed, number, operands, with_operands
 from tunespace_attention.problem import Mask
 from tunespace_attention.reading.constants import folded, negated
 from tunespace_attention.reading.layouts import Roles
@@ -77,10 +68,10 @@ def _unmasked(node: Expr, product: Var, roles: Roles, hidden: float) -> tuple[Ex
 
 def _stays_within_tensors(node: Expr, roles: Roles) -> bool:
     """Whether every load is sure to be of an element that exists, for any row and any key."""
-    analyzer = analyzer_of(roles.axes)
+    analyzer = analyzer_over(roles.axes)
     places = [place for load in ir.loads([node]) for place in zip(load.indices, ir.shape_of(load.source), strict=True)]
-    bounds = [(analyzer.const_int_bound(index), size) for index, size in places]
-    return all(bound.min_value >= 0 and bound.max_value < size for bound, size in bounds)
+    tests = (narrowed(tirx.all(index >= 0, index < size), roles.axes) for index, size in places)
+    return all(map(analyzer.can_prove, tests))
 
 
 def _conjuncts(condition: Expr) -> list[Expr]:
@@ -115,7 +106,7 @@ def _under_absolute(node: Expr) -> Expr | None:
     condition, yes, no = operands(node)
     if not isinstance(test := _without_not(condition), tirx.LT | tirx.LE) or ir.dtype_of(test.a) != ir.dtype_of(node):
         return None
-    analyzer = analyzer_of([])
+    analyzer = analyzer_over([])
     return yes if all(ir.is_zero(analyzer.simplify(rest)) for rest in (yes + no, test.b - test.a - yes)) else None
 
 
@@ -131,7 +122,7 @@ class _Span:
 
 def _span(condition: Expr, roles: Roles) -> _Span:
     if not mentions(condition, roles.key.var):
-        every, none = (tirx.const(count, "int64") for count in (roles.key.extent, 0))
+        every, none = (ir.expression_of(count, "int64") for count in (roles.key.extent, 0))
         return _Span(ends=(tirx.Select(condition, every, none),), is_exact=True)
     if len(parts := _conjuncts(condition)) > 1:
         spans = [_span(part, roles) for part in parts]
@@ -189,13 +180,13 @@ def _divisor_of_key(term: Expr, key: Var) -> int | None:
 def _leaves_a_key(spans: list[_Span], roles: Roles) -> bool:
     """Whether every row is sure to see some key."""
     firsts = [tirx.const(0, "int64"), *(bound for span in spans for bound in span.firsts)]
-    ends = [tirx.const(roles.key.extent, "int64"), *(bound for span in spans for bound in span.ends)]
-    analyzer = analyzer_of(roles.axes)
+    ends = [ir.expression_of(roles.key.extent, "int64"), *(bound for span in spans for bound in span.ends)]
+    analyzer = analyzer_over(roles.axes)
     return all(analyzer.can_prove(narrowed(tirx.LT(first, end), roles.axes)) for first in firsts for end in ends)
 
 
 def _clamped(bounds: list[Expr], roles: Roles, *, is_end: bool) -> Expr:
-    none, every = (tirx.const(count, "int64") for count in (0, roles.key.extent))
+    none, every = (ir.expression_of(count, "int64") for count in (0, roles.key.extent))
     if is_end:
         return tirx.max(reduce(tirx.min, bounds, every), none).astype("int32")
     return tirx.min(reduce(tirx.max, bounds, none), every).astype("int32")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import ceil, gcd, prod
 
-from tunespace.kit import Axes, Axis, Linear, place_values, size_of
+from tunespace.kit import Axes, Axis, Linear, RunTimeSize, largest, place_values, size_of, smallest
 from tunespace_cpu_tiling.conv.problem import Convolution
 
 _CONFLICTING_CHANNELS = 128  # pixels that lie a multiple of this apart compete for a few sets of the L1 cache
@@ -13,15 +13,30 @@ _CONFLICTING_CHANNELS = 128  # pixels that lie a multiple of this apart compete 
 def even_parts(extent: int, most: int) -> list[tuple[int, int]]:
     """Cut an extent into the fewest parts of at most `most`, as equal as can be. Returns each size with its count."""
     count = ceil(extent / most)
+    if isinstance(extent, RunTimeSize):  # the sizes of the parts have to be fixed, and only their counts can vary
+        if smallest(extent) >= (most - 1) ** 2:
+            larger = extent - count * (most - 1)
+            parts = [(most, larger), (most - 1, count - larger)]
+        else:
+            powers = (1 << bit for bit in reversed(range((most - 1).bit_length())))
+            parts = [(most, extent // most), *((size, extent % most // size % 2) for size in powers)]
+        return [(size, times) for size, times in parts if 0 < size <= largest(extent) and times]
     size, larger = divmod(extent, count)
     return [(length, times) for length, times in ((size + 1, larger), (size, count - larger)) if times]
 
 
 def cut_for(pixels: Axes, wanted: int) -> tuple[Axis, int]:
-    """The axis to cut, and the length of its spans, for tasks of at most about `wanted` pixels."""
-    position = next((i for i in range(len(pixels)) if size_of(pixels[i + 1 :]) <= wanted), len(pixels) - 1)
-    most = wanted // size_of(pixels[position + 1 :])
-    return pixels[position], ceil(pixels[position].extent / ceil(pixels[position].extent / most))
+    """The axis to cut, and the length of its spans, for tasks of at most about `wanted` pixels.
+
+    The axes within it have fixed extents. If its own is a run-time size, the spans are fixed in number, not in length.
+    """
+    inner = (size_of(pixels[position + 1 :]) for position in range(len(pixels)))
+    cut, inside = next(
+        (axis, size) for axis, size in zip(pixels, inner, strict=True) if smallest(size) == largest(size) <= wanted
+    )
+    longest = largest(cut.extent)
+    length = ceil(longest / ceil(longest / (wanted // inside)))
+    return cut, ceil(cut.extent / ceil(longest / length))
 
 
 @dataclass(frozen=True)
@@ -76,7 +91,7 @@ class Blocking:
 
     @property
     def spans(self) -> int:
-        return ceil(self.cut.extent / self.length)
+        return ceil(largest(self.cut.extent) / largest(self.length))
 
     @cached_property
     def outer(self) -> Axes:
@@ -102,12 +117,13 @@ class Blocking:
         """For each axis of the task's pixels: the tiles' sizes along it, with their counts. Short lines share tiles."""
         parts, room = {}, self.rows
         for axis, length in reversed(self.pixels.items()):
-            parts[axis], room = even_parts(length, room), max(1, room // length)
+            parts[axis], room = even_parts(length, room), max(1, room // largest(length))
         return dict(reversed(parts.items()))
 
     @property
     def tiles(self) -> int:
-        return prod(sum(times for _, times in parts) for parts in self.tile_parts.values())
+        counts = zip(self.pixels.values(), self.tile_parts.values(), strict=True)
+        return prod(ceil(largest(length) / parts[0][0]) for length, parts in counts)
 
     @cached_property
     def finishes_tiles(self) -> bool:
@@ -127,7 +143,7 @@ class Blocking:
         if not self.keeps_sums:
             return [*(parts[0][0] for parts in self.tile_parts.values()), self.width]
         columns = self.panels * self.width
-        return [*self.pixels.values(), columns + self.lanes * (columns % (8 * self.lanes) == 0)]
+        return [*map(largest, self.pixels.values()), columns + self.lanes * (columns % (8 * self.lanes) == 0)]
 
     @cached_property
     def sums_strides(self) -> dict[Axis, int]:
@@ -147,7 +163,7 @@ class Blocking:
 
     @cached_property
     def copy_shape(self) -> list[int]:
-        shape = [dimension.size for dimension in self.dimensions]
+        shape = [largest(dimension.size) for dimension in self.dimensions]
         if self.conv.has_inner_channels and shape[-1] % _CONFLICTING_CHANNELS == 0:
             shape[-1] += self.lanes
         return shape

@@ -8,7 +8,7 @@ from tvm import tirx
 from tvm.ir import Expr, Var
 
 from tunespace.api import Preparation, Target
-from tunespace.kit import coordinates, ir, place_values, size_of, unravel
+from tunespace.kit import RunTimeSize, coordinates, ir, place_values, size_of, unravel
 from tunespace_cpu_tiling.conv.blocking import Blocking
 from tunespace_cpu_tiling.conv.problem import Phases
 from tunespace_cpu_tiling.nests.flattening import flattened
@@ -32,7 +32,8 @@ def copy_image(blocking: Blocking, copy: Var, first: Place, memory: Mapping[Var,
             last = (blocking.cut.extent - blocking.length) * stride
             axes.append(axis := new_axis(last + dimension.size))
             start = T.Bind(first[blocking.cut.var] * stride)
-            span = Span(axis, dimension.size, start, [*range(0, last, blocking.length * stride), last])
+            every = [] if isinstance(axis.extent, RunTimeSize) else [*range(0, last, blocking.length * stride), last]
+            span = Span(axis, dimension.size, start, every)
             indices[position] = ir.substitute([indices[position]], {first[blocking.cut.var]: ZERO})[0]
             offset, at[blocking.cut.var] = offset + (axis.var - start) * step, axis.var
         else:

@@ -10,7 +10,7 @@ from tvm.ir import Expr, Var
 from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Lowered, Target
-from tunespace.kit import Axis, coordinates, ir, place_values, size_of
+from tunespace.kit import Axis, coordinates, ir, largest, place_values, size_of
 from tunespace_cpu_tiling.building import flat, lowered, thread_share
 from tunespace_cpu_tiling.conv.blocking import Blocking
 from tunespace_cpu_tiling.conv.copies import Place, copy_image, pack_weight, panel_shape, weight_preparation
@@ -70,7 +70,9 @@ class _Tasks:
         """
         blocking, conv = self.blocking, self.blocking.conv
         spans, blocks = Axis(blocking.cut.var, blocking.spans), Axis(conv.outputs.var, blocking.blocks)
-        axes = sorted((*blocking.outer, spans), key=lambda axis: -abs(stride_of(conv.finish.offset, axis) or 0))
+        axes = sorted(
+            (*blocking.outer, spans), key=lambda axis: -largest(abs(stride_of(conv.finish.offset, axis) or 0))
+        )
         at = coordinates((blocks, *axes), task, truncate=True)
         # The last span moves back to end at the edge. It writes some results again, with the same values.
         at[spans.var] = tirx.min(at[spans.var] * blocking.length, blocking.cut.extent - blocking.length)
@@ -92,16 +94,17 @@ class _Tasks:
         """Fetch what the task's epilogue touches, and the next task's image, wherever that is one run of memory."""
         blocking, conv, streams = self.blocking, self.blocking.conv, []
         steps = blocking.panels * blocking.tiles * size_of(conv.steps)
-        lengths = blocking.pixels | {conv.outputs: min(blocking.panels * blocking.width, conv.outputs.extent)}
+        pixels = {axis: largest(length) for axis, length in blocking.pixels.items()}
+        lengths = pixels | {conv.outputs: min(blocking.panels * blocking.width, conv.outputs.extent)}
         corner = {axis.var: first.get(axis.var, ZERO) for axis in conv.finish.axes}
         for number, (buffer, offset) in enumerate(conv.finish.accesses):
             strides = [conv.finish.strides[axis][number] or 0 for axis in lengths]
             reach = 1 + sum(stride * (length - 1) for stride, length in zip(strides, lengths.values(), strict=True))
             if reach == prod(lengths.values()) and min(strides) > 0:
                 streams.append(Stream(self.memory[buffer], ir.substitute([offset], corner)[0], reach, steps))
-        lengths = blocking.pixels | {axis: axis.extent for axis in conv.steps}
-        reach = 1 + sum(abs(conv.layout[axis]) * (length - 1) for axis, length in lengths.items())
-        if blocking.spans * size_of(blocking.outer) > 1 and reach <= 2 * blocking.chunks * prod(blocking.copy_shape):
+        lengths = pixels | {axis: axis.extent for axis in conv.steps}
+        reach = 1 + sum(largest(abs(conv.layout[axis])) * (length - 1) for axis, length in lengths.items())
+        if blocking.spans * size_of(blocking.outer) != 1 and reach <= 2 * blocking.chunks * prod(blocking.copy_shape):
             streams.append(Stream(self.memory[conv.image], self._in_image(following), reach, steps))
         return streams
 

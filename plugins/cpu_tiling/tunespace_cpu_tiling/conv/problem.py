@@ -9,9 +9,9 @@ from tvm_ffi import structural_equal, structural_map
 
 from tunespace import kit
 from tunespace.api import Declined
-from tunespace.kit import Axes, Axis, GemmProblem, Linear, ir
+from tunespace.kit import Axes, Axis, GemmProblem, Linear, RunTimeSize, analyzer_over, ir
 from tunespace_cpu_tiling.nests.flattening import FlatBuffers, check_buffers, flattened, narrowed
-from tunespace_cpu_tiling.nests.nest import Nest, analyzer_over, new_axis
+from tunespace_cpu_tiling.nests.nest import Nest, new_axis
 
 _MOST_PHASES = 16  # each is a kernel of its own to compile
 _LEAST_INNER_CHANNELS = 8
@@ -146,6 +146,8 @@ def _convolution_of(gemm: GemmProblem, flat: FlatBuffers) -> Convolution | Decli
     found = Convolution(
         stack, pixels, outputs, steps, gemm.a.buffer, places, element, pixel, weight, gemm.total, finish, dtype
     )
+    if isinstance(kit.size_of((*stack, outputs, *steps)), RunTimeSize):
+        return Declined("the size of its weight varies")
     if any(place[axis] < 0 for place in places for axis in pixels):
         return Declined("its image is read backwards")
     named = (axis for axis in pixels + steps if axis.var in ir.variables([pixel]))

@@ -27,6 +27,7 @@ class DirectConvolution(KernelRule[Phases]):
 
     promise = 45
     family_suffix = "conv"
+    serves_ranges = True
 
     def __post_init__(self) -> None:
         require_positive(self, "vectors", "pixels", "steps")

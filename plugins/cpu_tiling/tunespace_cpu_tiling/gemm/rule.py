@@ -6,7 +6,7 @@ from functools import partial
 from tvm import tirx
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
-from tunespace.kit import RunTimeSize
+from tunespace.kit import RunTimeSize, smallest
 from tunespace_cpu_tiling.gemm.config import GemmConfig
 from tunespace_cpu_tiling.gemm.kernel import lower_gemm
 from tunespace_cpu_tiling.gemm.problem import StackedProblem, find_stacked
@@ -53,7 +53,11 @@ class PackedGemm(KernelRule[StackedProblem]):
         )
 
     def lower(self, match: StackedProblem, knobs: Knobs, context: Context) -> Lowered:
-        config, k = GemmConfig.of(match, context.target, knobs), match.extents[3]
+        config, (_, _, n, k) = GemmConfig.of(match, context.target, knobs), match.extents
+        if isinstance(n, RunTimeSize):  # a block has to fit the narrowest B
+            vectors = max(1, min(config.vectors, smallest(n) // config.lanes))
+            panels = max(1, min(config.panels, smallest(n) // (vectors * config.lanes)))
+            config = replace(config, vectors=vectors, panels=panels)
         if isinstance(k, RunTimeSize):  # no fixed depth divides it
             config = replace(config, depth=k)
         return lower_gemm(config)

@@ -7,7 +7,7 @@ from tvm.ir import Expr, TensorLoad, Var
 from tvm_ffi import structural_equal, structural_map
 
 from tunespace.api import Declined
-from tunespace.kit import ir
+from tunespace.kit import ir, largest
 
 _MOST_BLOCKS = 64
 
@@ -67,7 +67,7 @@ def _reads(block: s_tir.SBlock, buffer: Var) -> bool:
 def _is_elementwise(block: s_tir.SBlock) -> bool:
     """Whether a block defines each element of its buffer by an expression of that element's indices."""
     store, axes = block.body, ir.spatial_axes(block)
-    is_whole = ir.shape_of(store.buffer) == tuple(int(axis.dom.extent) for axis in axes)
+    is_whole = ir.shape_of(store.buffer) == tuple(ir.integer(axis.dom.extent) for axis in axes)
     is_in_order = structural_equal(list(store.indices), [axis.var for axis in block.iter_vars])
     return is_whole and is_in_order and not _reads(block, store.buffer)
 
@@ -76,7 +76,7 @@ def _is_better_inlined(block: s_tir.SBlock, readers: list[s_tir.SBlock]) -> bool
     """Whether a block only moves elements, or has one reader that computes no element twice."""
 
     def points(of: s_tir.SBlock) -> int:
-        return prod(int(axis.dom.extent) for axis in of.iter_vars)
+        return largest(prod(ir.integer(axis.dom.extent) for axis in of.iter_vars))
 
     value = block.body.value
     while ir.is_branch(value) and isinstance(value.args[2], tirx.FloatImm | tirx.IntImm):

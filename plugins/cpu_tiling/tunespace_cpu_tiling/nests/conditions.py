@@ -10,7 +10,7 @@ from tvm import tirx
 from tvm.ir import Call, Expr, TensorLoad
 from tvm_ffi import structural_equal, structural_map
 
-from tunespace.kit import Axis, Linear, ir
+from tunespace.kit import Axis, Linear, RunTimeSize, ir
 from tunespace_cpu_tiling.nests.nest import COMPARISONS, ZERO, Nest, new_axis
 
 _MOST_BORDERS = 32
@@ -31,7 +31,9 @@ class _Test:
     @staticmethod
     def of(comparison: Expr, axis: Axis) -> "_Test | None":
         form = Linear.of(comparison.a - comparison.b, [axis]) if ir.dtype_of(comparison.a) == "int32" else None
-        return _Test(_OPERATORS[type(comparison)], form[axis], form.offset) if form and form[axis] else None
+        if form is None or any(isinstance(each, RunTimeSize) for each in (axis.extent, form[axis], form.offset)):
+            return None  # a border that moves from call to call is tested in each lane
+        return _Test(_OPERATORS[type(comparison)], form[axis], form.offset) if form[axis] else None
 
     def holds(self, position: int) -> bool:
         return self.compare(position * self.factor + self.offset, 0)

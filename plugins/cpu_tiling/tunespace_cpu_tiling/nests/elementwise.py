@@ -8,7 +8,7 @@ import tvm.tirx.script.builder as T
 from tvm import tirx
 from tvm.ir import Expr, TensorLoad
 
-from tunespace.kit import Axis, ir
+from tunespace.kit import Axis, ir, largest, smallest
 from tunespace_cpu_tiling.building import in_steps, load_vector, on_stack, overlapping_steps, transposed
 from tunespace_cpu_tiling.nests.conditions import has_branches, in_each_case, pieces
 from tunespace_cpu_tiling.nests.nest import Nest, distinct_loads, stride_of
@@ -30,7 +30,7 @@ def loops_over(nest: Nest, axes: list[Axis]) -> Iterator[Nest]:
     """Open a loop for each of some axes, the farthest-reaching outermost. It gives the nest of the other axes."""
 
     def reach(axis: Axis) -> int:
-        return sum(abs(stride or 0) for stride in nest.strides[axis])
+        return sum(largest(abs(stride or 0)) for stride in nest.strides[axis])
 
     with ExitStack() as loops:
         at = {axis.var: loops.enter_context(T.serial(axis.extent)) for axis in sorted(axes, key=reach, reverse=True)}
@@ -39,7 +39,7 @@ def loops_over(nest: Nest, axes: list[Axis]) -> Iterator[Nest]:
 
 
 def write_elementwise(nest: Nest, lanes: int) -> None:
-    along = min(nest.axes, key=lambda axis: abs(nest.strides[axis][0] or 0))
+    along = min(nest.axes, key=lambda axis: largest(abs(nest.strides[axis][0] or 0)))
     others = [axis for axis in nest.axes if axis is not along]
     across = next((axis for axis in others if _crossing_loads(nest.value, along, axis)), None)
     if across is None:
@@ -68,15 +68,15 @@ def _write_piece(nest: Nest, along: Axis, across: Axis | None, lanes: int) -> No
 
 def _crossing_loads(value: Expr, along: Axis, across: Axis) -> list[TensorLoad]:
     """The loads that are contiguous along `across`, and far apart along the output's rows."""
-    if min(along.extent, across.extent) < _SMALLEST_SQUARE:
+    if min(smallest(along.extent), smallest(across.extent)) < _SMALLEST_SQUARE:
         return []
     loads = [load for load in distinct_loads(value) if stride_of(load.indices[0], across) == 1]
-    loads = [load for load in loads if abs(stride_of(load.indices[0], along) or 0) >= NEAR_STRIDE]
+    loads = [load for load in loads if largest(abs(stride_of(load.indices[0], along) or 0)) >= NEAR_STRIDE]
     return [load for load in loads if ir.dtype_of(load) in SHUFFLED_TYPES][:_MOST_SQUARES]
 
 
 def _write_squares(nest: Nest, along: Axis, across: Axis, loads: list[TensorLoad], lanes: int) -> None:
-    side = width_for(min(along.extent, across.extent), min(lanes, 16))
+    side = width_for(along.extent, width_for(across.extent, min(lanes, 16)))
     with overlapping_steps(across.extent, side) as top, overlapping_steps(along.extent, side) as left:
         squares = {}
         for load in loads:

@@ -9,8 +9,8 @@ from tvm.ir import Expr, TensorLoad, Var
 from tvm_ffi import structural_map
 
 from tunespace.api import Declined
-from tunespace.kit import Axes, ir, place_values
-from tunespace_cpu_tiling.nests.nest import COMPARISONS, ZERO, analyzer_over, new_buffer
+from tunespace.kit import Axes, analyzer_over, ir, place_values
+from tunespace_cpu_tiling.nests.nest import COMPARISONS, ZERO, new_buffer
 
 _ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max)
 LARGEST = 2**30

@@ -5,7 +5,7 @@ from tvm import tirx
 from tvm.ir import Expr, Var
 from tvm.target import codegen
 
-from tunespace.kit import ir
+from tunespace.kit import ir, smallest
 
 _PERMUTATIONS = {16: ("avx512f", "llvm.x86.avx512.permvar.sf.512"), 8: ("avx2", "llvm.x86.avx2.permps")}
 """For each number of float32 lanes: the feature that permutes them by a vector of positions, and its intrinsic."""
@@ -40,7 +40,7 @@ declare {vector} @llvm.masked.gather({pointers}, i32, {mask}, {vector})
 
 def can_gather(source: Var, lanes: int) -> bool:
     """Whether `gather` serves a buffer on TVM's current target."""
-    is_suited = ir.dtype_of(source) == "float32" and int(source.shape[0]) >= lanes and lanes in _PERMUTATIONS
+    is_suited = ir.dtype_of(source) == "float32" and smallest(*ir.shape_of(source)) >= lanes and lanes in _PERMUTATIONS
     return is_suited and bool(codegen.target_has_features(_PERMUTATIONS[lanes][0]))
 
 
@@ -52,6 +52,6 @@ def gather(into: Var, source: Var, offsets: Expr) -> None:
     limits, truths = (", ".join([constant] * lanes) for constant in (f"i32 {lanes}", "i1 true"))
     parts = {"name": name, "lanes": lanes, "permute": _PERMUTATIONS[lanes][1], "limits": limits, "truths": truths}
     with T.attr(0, "pragma_import_llvm", _GATHER.format(**types, **parts)):
-        data, last_start = tirx.address_of(tirx.BufferLoad(source, [0])), int(source.shape[0]) - lanes
+        data, last_start = tirx.address_of(tirx.BufferLoad(source, [0])), source.shape[0] - lanes
         vector = tirx.call_extern(f"float32x{lanes}", name, data, offsets, last_start)
         T.buffer_store(into, vector, [tirx.Ramp(0, 1, lanes)])

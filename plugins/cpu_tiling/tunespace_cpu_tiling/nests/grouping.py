@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from tvm.ir import Expr, Var
 
-from tunespace.kit import Axes, Axis, size_of
-from tunespace_cpu_tiling.nests.nest import Nest, analyzer_over
+from tunespace.kit import Axes, Axis, analyzer_over, ir, largest, size_of
+from tunespace_cpu_tiling.nests.nest import Nest
 
 _MOST_GROWTH = 4  # a small nest should not decide how a much larger one is cut into tasks
 
@@ -20,18 +20,18 @@ class Group:
     @property
     def work(self) -> int:
         """The iterations of the largest nest. Those of a window count once for all its taps."""
-        return max(size_of(nest.axes) if nest.slides else nest.work for nest in self.nests)
+        return max(largest(size_of(nest.axes)) if nest.slides else nest.work for nest in self.nests)
 
     def nearest_stride(self, axis: Axis) -> int:
         """The smallest step in memory that an axis takes in a large tensor, which tells how far inside it belongs."""
         moves = [
-            (int(buffer.shape[0]), abs(stride))
+            (largest(*ir.shape_of(buffer)), largest(abs(stride)))
             for nest in self.nests
             for (buffer, _), stride in zip(nest.accesses, nest.strides[axis], strict=True)
             if stride
         ]
-        largest = max(size for size, _ in moves)
-        return min(stride for size, stride in moves if size * _MOST_GROWTH**2 > largest * 2)
+        most = max(size for size, _ in moves)
+        return min(stride for size, stride in moves if size * _MOST_GROWTH**2 > most * 2)
 
 
 def grouped(nests: Sequence[Nest], cores: int) -> list[Group]:
@@ -46,14 +46,14 @@ def grouped(nests: Sequence[Nest], cores: int) -> list[Group]:
 
 def _joined(group: Group, nest: Nest, cores: int) -> Group | None:
     """The group with one more nest, unless too few of its axes would remain shared."""
-    if size_of(nest.axes) > _MOST_GROWTH * group.work:
+    if largest(size_of(nest.axes)) > _MOST_GROWTH * group.work:
         return None
     sliding, partners = {slide.output for slide in nest.slides}, dict[Axis, Axis]()
     for shared in group.shared:
         free = (axis for axis in nest.axes if axis not in sliding and axis not in partners.values())
         if (partner := next((axis for axis in free if _walk_together(group, shared, nest, axis)), None)) is not None:
             partners[shared] = partner
-    if size_of(list(partners)) < max(2, min(cores, size_of(group.shared))):
+    if largest(size_of(list(partners))) < max(2, min(cores, largest(size_of(group.shared)))):
         return None
     fresh = {axis: Axis(Var("i", "int32"), axis.extent) for axis in partners}
 

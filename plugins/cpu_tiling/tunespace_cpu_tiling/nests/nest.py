@@ -10,7 +10,7 @@ from tvm import tirx
 from tvm.ir import Expr, TensorLoad, Var
 from tvm_ffi import StructuralKey, structural_map
 
-from tunespace.kit import Axes, Axis, ir, size_of
+from tunespace.kit import Axes, Axis, ir, largest, size_of
 
 COMPARISONS = (tirx.LT, tirx.LE, tirx.GT, tirx.GE, tirx.EQ, tirx.NE)
 ZERO = tirx.const(0, "int32")
@@ -51,7 +51,7 @@ class Nest:
 
     @property
     def work(self) -> int:
-        return size_of(self.axes + self.terms)
+        return largest(size_of(self.axes + self.terms))
 
     @cached_property
     def accesses(self) -> list[tuple[Var, Expr]]:
@@ -99,7 +99,7 @@ def new_axis(extent: int) -> Axis:
 
 def new_buffer(size: int, dtype: str) -> Var:
     """A flat buffer that stands for memory until a kernel is written."""
-    return tirx.decl_buffer([size], dtype, "flat", layout=None)
+    return tirx.decl_buffer([ir.expression_of(size)], dtype, "flat", layout=None)
 
 
 def key_of(value: Expr) -> Hashable:
@@ -136,10 +136,3 @@ def move_together(value: Expr, first: Axis, first_step: int, second: Axis, secon
 
     rest = structural_map([value], [(TensorLoad, without_load), (COMPARISONS, without_test)])
     return not {first.var, second.var} & set(ir.variables(rest))
-
-
-def analyzer_over(axes: Axes) -> tvm.sym.Analyzer:
-    analyzer = tvm.sym.Analyzer()
-    for axis in axes:
-        analyzer.bind(axis.var, tvm.ir.Range(tirx.const(axis.extent, "int32")))
-    return analyzer

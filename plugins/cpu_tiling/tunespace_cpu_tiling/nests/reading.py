@@ -9,11 +9,11 @@ from tvm.ir import Call, Expr, Var
 from tvm_ffi import structural_equal, structural_map
 
 from tunespace.api import Declined
-from tunespace.kit import Axes, Linear, ir
+from tunespace.kit import Axes, Linear, analyzer_over, ir, largest
 from tunespace_cpu_tiling.nests.blocks import plain_blocks
 from tunespace_cpu_tiling.nests.flattening import FlatBuffers, check_buffers, flattened, narrowed
 from tunespace_cpu_tiling.nests.grouping import Group
-from tunespace_cpu_tiling.nests.nest import ZERO, Fold, Nest, Slide, analyzer_over, new_axis
+from tunespace_cpu_tiling.nests.nest import ZERO, Fold, Nest, Slide, new_axis
 
 _NEUTRAL = {tirx.Add: 0, tirx.Mul: 1, tirx.Max: None, tirx.Min: None}  # a maximum may meet its start many times
 
@@ -56,7 +56,8 @@ def _nest_of(block: s_tir.SBlock, flat: FlatBuffers) -> Nest | Declined:
         return Declined("calls an external function")
     if isinstance(found := _term_and_fold(block), Declined):
         return found
-    own = {each.var: new_axis(int(each.dom.extent)) for each in block.iter_vars if int(each.dom.extent) > 1}
+    extents = {each.var: ir.integer(each.dom.extent) for each in block.iter_vars}
+    own = {variable: new_axis(extent) for variable, extent in extents.items() if extent != 1}
     values = {each.var: own[each.var].var if each.var in own else ZERO for each in block.iter_vars}
     axes, terms = (tuple(own[each.var] for each in some if each.var in own) for some in (spatial, reduced))
     target, value = ir.substitute_cast([tirx.BufferLoad(store.buffer, store.indices), found[0]], values)
@@ -93,7 +94,7 @@ def is_one_to_one(offset: Expr, axes: Axes) -> bool:
     if (form := Linear.of(offset, axes)) is None:
         return False
     reach = 0
-    for axis in sorted(axes, key=lambda axis: abs(form[axis])):
+    for axis in sorted(axes, key=lambda axis: largest(abs(form[axis]))):
         if abs(form[axis]) <= reach:
             return False
         reach += abs(form[axis]) * (axis.extent - 1)
@@ -118,7 +119,7 @@ def _without_divisions(nest: Nest) -> Nest:
         form, divisor = Linear.of(division.a, nest.axes + nest.terms), ir.constant(division.b) or 0
         if form is None or form[axis] <= 0 or divisor % form[axis]:
             continue
-        if 1 < (period := divisor // form[axis]) < axis.extent and axis.extent % period == 0:
+        if (period := divisor // form[axis]) not in (1, axis.extent) and period > 0 and axis.extent % period == 0:
             outer, inner = new_axis(axis.extent // period), new_axis(period)
             return _without_divisions(nest.with_axis(axis, (outer, inner), outer.var * period + inner.var))
     return nest

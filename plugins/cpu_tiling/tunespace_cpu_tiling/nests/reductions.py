@@ -7,7 +7,7 @@ import tvm.tirx.script.builder as T
 from tvm import tirx
 from tvm.ir import Expr, Var
 
-from tunespace.kit import Axis, ir, size_of
+from tunespace.kit import Axis, ir, largest, size_of, smallest
 from tunespace_cpu_tiling.building import Index, in_steps, on_stack, overlapping_steps
 from tunespace_cpu_tiling.nests.conditions import pieces
 from tunespace_cpu_tiling.nests.elementwise import loops_over, write_elementwise
@@ -30,7 +30,7 @@ class _Totals:
         fold, dtype = nest.fold, ir.dtype_of(nest.buffer)
         assert fold is not None
         dtype = "float32" if ir.is_float(dtype) and ir.bytes_of(dtype) < 4 else dtype
-        buffer = on_stack(count, dtype) if in_registers else T.alloc_buffer((count,), dtype)
+        buffer = on_stack(count, dtype) if in_registers else T.alloc_buffer((largest(count),), dtype)
 
         def start(first: Index, length: int) -> None:
             with T.vectorized(length) as lane:
@@ -60,12 +60,14 @@ def write_reduction(nest: Nest, lanes: int, vectors: int) -> None:
         _lanes_along_terms(nest, axis, lanes, vectors)
         return
     slides = [slide for slide in nest.slides if slide.output is not axis and slide.tap.extent <= _MOST_UNROLLED_TAPS]
-    slide = min(slides, key=lambda slide: abs(nest.strides[slide.output][0] or 0), default=None)
+    slide = min(slides, key=lambda slide: largest(abs(nest.strides[slide.output][0] or 0)), default=None)
     with loops_over(nest, [each for each in nest.axes if each not in (axis, slide and slide.output)]) as inner:
         for piece, along in pieces(inner, axis):
             if slide is not None:
                 _rows_in_registers(piece, along, slide, lanes, vectors)
-            elif nest.slides or size_of(nest.terms) <= _MOST_STREAMS or along.extent <= lanes * vectors:
+            elif (
+                nest.slides or largest(size_of(nest.terms)) <= _MOST_STREAMS or largest(along.extent) <= lanes * vectors
+            ):
                 _row_in_registers(piece, along, lanes, vectors)
             else:
                 _row_in_memory(piece, along, lanes)
@@ -94,7 +96,7 @@ def _lanes_along_terms(nest: Nest, axis: Axis, lanes: int, vectors: int) -> None
 def _row_in_registers(nest: Nest, axis: Axis, lanes: int, vectors: int) -> None:
     """Some neighbouring vectors of results stay in registers while all their terms go by."""
     width = width_for(axis.extent, lanes)
-    length = min(axis.extent, vectors * width)
+    length = min(smallest(axis.extent), vectors * width)
     starts = [min(start, length - width) for start in range(0, length, width)]
     with overlapping_steps(axis.extent, length) as first:
         totals = _Totals.of(nest, len(starts) * width, width)
@@ -109,7 +111,7 @@ def _row_in_registers(nest: Nest, axis: Axis, lanes: int, vectors: int) -> None:
 def _rows_in_registers(nest: Nest, axis: Axis, slide: Slide, lanes: int, vectors: int) -> None:
     """One vector of results from each of several rows, whose windows overlap and so share their loads."""
     width, extent = width_for(axis.extent, lanes), slide.output.extent
-    rows = -(-extent // -(-extent // vectors))
+    rows = -(-smallest(extent) // -(-smallest(extent) // vectors))
     steps = product(range(rows), range(slide.tap.extent))
     # In the order of the image's rows, a vector that is loaded is soon done with.
     in_order = sorted(steps, key=lambda step: step[0] * slide.stride + step[1] * slide.dilation)

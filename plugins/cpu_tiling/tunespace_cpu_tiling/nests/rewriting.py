@@ -7,7 +7,7 @@ from tvm import tirx
 from tvm.ir import Expr, Var
 
 from tunespace.api import Target
-from tunespace.kit import Axes, ir, place_values, size_of
+from tunespace.kit import Axes, ir, largest, place_values, size_of, smallest
 from tunespace_cpu_tiling.nests.nest import ZERO, Nest, Slide, move_together, new_axis, new_buffer
 from tunespace_cpu_tiling.nests.vectors import lane_axis, lanes_for
 
@@ -31,13 +31,14 @@ def in_parts(nest: Nest, target: Target) -> list[Nest]:
     """Give a reduction with too few results for the threads partial results, which further nests then combine."""
     if nest.fold is None or not nest.terms or target.cores == 1:
         return [nest]
-    lanes, longest = lanes_for(nest, target), max(nest.terms, key=lambda axis: axis.extent)
+    lanes, longest = lanes_for(nest, target), max(nest.terms, key=lambda axis: largest(axis.extent))
     along = lane_axis(nest, lanes)
-    tasks = size_of(nest.axes) // (min(along.extent, _LEAST_ROW) if along in nest.axes else 1)
-    wanted = min(-(-_PARTS_PER_CORE * target.cores // tasks), nest.work // tasks // _LEAST_PART, longest.extent // 2)
+    tasks = largest(size_of(nest.axes)) // (min(largest(along.extent), _LEAST_ROW) if along in nest.axes else 1)
+    fewest_terms = smallest(longest.extent)
+    wanted = min(-(-_PARTS_PER_CORE * target.cores // tasks), nest.work // tasks // _LEAST_PART, fewest_terms // 2)
     if tasks >= 2 * target.cores or tasks % target.cores == 0 or wanted < 2:
         return [nest]
-    length = longest.extent // wanted
+    length = fewest_terms // wanted
     length -= length % lanes if length > lanes else 0
 
     def folded(first: Expr, count: int, parts: Axes) -> Nest:
@@ -70,7 +71,7 @@ def image_of(nest: Nest) -> Expr | None:
 
 def strip_slide(nest: Nest) -> Slide:
     """The slide along which results are cut into strips: the outermost."""
-    return max(nest.slides, key=lambda slide: abs(nest.strides[slide.output][0] or 0))
+    return max(nest.slides, key=lambda slide: largest(abs(nest.strides[slide.output][0] or 0)))
 
 
 def with_image_copied(nest: Nest) -> list[Nest]:
@@ -82,7 +83,7 @@ def with_image_copied(nest: Nest) -> list[Nest]:
         return [nest]
     used, slides = set(ir.variables([image])), {slide.output: slide for slide in nest.slides}
     lone_terms = [axis for axis in nest.terms if all(slide.tap is not axis for slide in nest.slides)]
-    results = sorted(nest.axes, key=lambda axis: -abs(nest.strides[axis][0] or 0))
+    results = sorted(nest.axes, key=lambda axis: -largest(abs(nest.strides[axis][0] or 0)))
     first_slide = min(map(results.index, slides))
     axes, at, read_at = [], dict[Var, Expr](), {}
     for axis in (*results[:first_slide], *lone_terms, *results[first_slide:]):
@@ -106,6 +107,8 @@ def in_strips(nests: list[Nest], rows: int) -> list[Nest]:
     """Cut the results of a window into strips of `rows` rows, and those of the nests that follow it likewise."""
     window = next(nest for nest in nests if image_of(nest) is not None)
     slide, rewritten = strip_slide(window), []
+    if slide.output.extent % rows:  # no strip divides a run-time size
+        return nests
     strides = {window.buffer: window.strides[slide.output][0]}
     for nest in nests:
         moves = {axis: zip(nest.accesses, nest.strides[axis], strict=True) for axis in nest.axes}

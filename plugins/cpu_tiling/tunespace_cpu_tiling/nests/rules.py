@@ -9,7 +9,7 @@ from tvm import tirx
 from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
-from tunespace.kit import Config, ir, size_of
+from tunespace.kit import Config, ir, largest, size_of
 from tunespace_cpu_tiling.building import flat, lowered
 from tunespace_cpu_tiling.nests.grouping import Group, grouped
 from tunespace_cpu_tiling.nests.nest import Nest
@@ -58,7 +58,7 @@ class NestsConfig(Config[Nests]):
             with T.prim_func(s_tir=True):
                 memory = {buffer: flat(parameter) for buffer, parameter in self.problem.tensors.items()}
                 for buffer in (buffer for buffer in written if buffer not in memory and buffer not in private):
-                    memory[buffer] = T.alloc_buffer(ir.shape_of(buffer), ir.dtype_of(buffer))
+                    memory[buffer] = T.alloc_buffer((largest(*ir.shape_of(buffer)),), ir.dtype_of(buffer))
                 for tasks in self.tasks:
                     tasks.write(memory, self.target, self.vectors)
             return lowered(self.problem.parameters, builder.get().body)
@@ -94,7 +94,7 @@ def _is_a_matrix_product(nest: Nest) -> bool:
     if not nest.terms or not isinstance(nest.value, tirx.Mul):
         return False
     factors = (set(ir.variables([factor])) for factor in (nest.value.a, nest.value.b))
-    reuses = (size_of([axis for axis in nest.axes if axis.var not in used]) for used in factors)
+    reuses = (largest(size_of([axis for axis in nest.axes if axis.var not in used])) for used in factors)
     return min(reuses) >= (_LEAST_CONVOLUTION_SIDE if nest.slides else _LEAST_PRODUCT_SIDE)
 
 
@@ -110,6 +110,7 @@ class FusedNests(KernelRule[Nests]):
 
     promise = 30
     family_suffix = "fused"
+    serves_ranges = True
 
     def __post_init__(self) -> None:
         require_positive(self, "elements", "vectors")

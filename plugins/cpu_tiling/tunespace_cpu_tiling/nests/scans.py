@@ -3,17 +3,18 @@
 from dataclasses import dataclass, replace
 from math import ceil, log2
 
+import tvm
 import tvm.tirx.script.builder as T
 from tvm import s_tir, tirx
-from tvm.ir import Expr, Var
+from tvm.ir import Expr, TensorLoad, Var
 from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
-from tunespace.kit import Axis, Config, coordinates, ir, size_of
+from tunespace.kit import Axis, Config, Linear, analyzer_over, coordinates, ir, largest, size_of, smallest
 from tunespace_cpu_tiling.building import Index, flat, in_steps, lowered, on_stack, thread_share
 from tunespace_cpu_tiling.nests.blocks import block_in
 from tunespace_cpu_tiling.nests.flattening import FlatBuffers, check_buffers, flattened
-from tunespace_cpu_tiling.nests.nest import ZERO, Nest, analyzer_over, distinct_loads, new_axis
+from tunespace_cpu_tiling.nests.nest import ZERO, Nest, distinct_loads, new_axis
 from tunespace_cpu_tiling.nests.reading import is_one_to_one
 from tunespace_cpu_tiling.nests.vectors import SHUFFLED_TYPES, width_for, with_loads
 from tunespace_cpu_tiling.nests.writing import write_nest
@@ -40,7 +41,10 @@ class Scan:
     def across(self) -> Axis:
         """The axis of the rows that the lanes run along."""
         strides = self.result.strides
-        return max(self.result.axes[:-1], key=lambda x: (min(x.extent, _USUAL_ROWS), -abs(strides[x][0] or 0)))
+        return max(
+            self.result.axes[:-1],
+            key=lambda x: (min(smallest(x.extent), _USUAL_ROWS), -largest(abs(strides[x][0] or 0))),
+        )
 
 
 def find_scan(func: tirx.PrimFunc) -> Scan | Declined:
@@ -55,8 +59,10 @@ def find_scan(func: tirx.PrimFunc) -> Scan | Declined:
         return refusal
     if not {ir.dtype_of(buffer) for buffer in (local, *read, store.buffer)} <= set(SHUFFLED_TYPES):
         return Declined("TVM cannot transpose vectors of its types")
-    extents = {axis.var: int(axis.dom.extent) for axis in block.iter_vars} | {loop.loop_var: int(loop.extent)}
-    own = {variable: new_axis(extent) for variable, extent in extents.items() if extent > 1}
+    extents = {axis.var: ir.integer(axis.dom.extent) for axis in block.iter_vars} | {
+        loop.loop_var: ir.integer(loop.extent)
+    }
+    own = {variable: new_axis(extent) for variable, extent in extents.items() if extent != 1}
     if len(own) < 2 or loop.loop_var not in own:
         return Declined("has a single row, or a single step")
     values = {variable: own[variable].var if variable in own else ZERO for variable in extents}
@@ -84,8 +90,14 @@ def _has_the_form_of_a_scan(block: s_tir.SBlock) -> bool:
 def _has_guarded_loads(value: Expr, axes: tuple[Axis, ...]) -> bool:
     """Whether a load may be out of bounds where the branch that it stands in is not taken."""
     analyzer = analyzer_over(axes)
-    bounds = ((analyzer.const_int_bound(load.indices[0]), int(load.source.shape[0])) for load in ir.loads([value]))
-    return any(bound.min_value < 0 or bound.max_value >= size for bound, size in bounds)
+    return not all(_is_inside(load, axes, analyzer) for load in ir.loads([value]))
+
+
+def _is_inside(load: TensorLoad, axes: tuple[Axis, ...], analyzer: tvm.sym.Analyzer) -> bool:
+    (offset,), (size,) = load.indices, ir.shape_of(load.source)
+    form, bound = Linear.of(offset, axes), analyzer.const_int_bound(offset)
+    low, high = (bound.min_value, bound.max_value) if form is None else form.bounds
+    return smallest(low) >= 0 and smallest(size - high) > 0
 
 
 @dataclass(frozen=True)
@@ -156,6 +168,7 @@ class RowScans(KernelRule[Scan]):
 
     promise = 48
     family_suffix = "scan"
+    serves_ranges = True
 
     def __post_init__(self) -> None:
         require_positive(self, "rows", "steps")
@@ -172,4 +185,5 @@ class RowScans(KernelRule[Scan]):
         return ScanConfig.space(match, context.target, rows=sorted(rows), steps=sorted(steps))
 
     def lower(self, match: Scan, knobs: Knobs, context: Context) -> Lowered:
-        return ScanConfig.of(match, context.target, knobs).lowered()
+        config = ScanConfig.of(match, context.target, knobs)
+        return replace(config, rows=width_for(match.across.extent, config.rows)).lowered()

@@ -11,16 +11,17 @@ from tvm.ir import Expr, TensorLoad, Var
 from tvm_ffi import structural_map
 
 from tunespace.api import Target
-from tunespace.kit import Axes, Axis, coordinates, ir, size_of
+from tunespace.kit import Axes, Axis, RunTimeSize, analyzer_over, coordinates, ir, largest, size_of, smallest
 from tunespace_cpu_tiling.building import thread_share
 from tunespace_cpu_tiling.nests.grouping import Group
-from tunespace_cpu_tiling.nests.nest import ZERO, Nest, analyzer_over, new_axis
+from tunespace_cpu_tiling.nests.nest import ZERO, Nest, new_axis
 from tunespace_cpu_tiling.nests.vectors import lanes_for
 from tunespace_cpu_tiling.nests.writing import Span, write_nest, write_span
 
 _LEAST_PARALLEL_WORK = 1 << 14  # below this, waking the threads costs more than it saves
 _LEAST_TASK = 1 << 10
 _TASKS_PER_CORE = 4
+_FEWEST_SPANS = 8  # of a run-time size. They cannot be made even, and the last repeats part of the one before it
 _LONGEST_RUN = 512  # contiguous elements that a task reads at the least, if it reads many such runs
 
 
@@ -40,17 +41,20 @@ class Tasks:
         """Tasks whose largest nest has about `elements` iterations, or fewer if the threads need more tasks."""
         if target.cores > 1:
             elements = min(elements, max(_LEAST_TASK, group.work // (_TASKS_PER_CORE * target.cores)))
-        axes = sorted(group.shared, key=lambda axis: (group.nearest_stride(axis), axis.extent), reverse=True)
-        lanes, inside = max(lanes_for(nest, target) for nest in group.nests), group.work // size_of(axes)
+        axes = sorted(group.shared, key=lambda axis: (group.nearest_stride(axis), largest(axis.extent)), reverse=True)
+        lanes, inside = max(lanes_for(nest, target) for nest in group.nests), group.work // largest(size_of(axes))
         while axes:
             cut = axes.pop()
             length, unit = max(1, elements // inside), lanes if group.nearest_stride(cut) == 1 else 1
+            extent, around = largest(cut.extent), largest(size_of(axes))
             if unit > 1 and not any(nest.slides for nest in group.nests):
-                length = max(length, min(_LONGEST_RUN, cut.extent * size_of(axes) // target.cores, elements // 64))
-            even = ceil(cut.extent / ceil(cut.extent / max(length, unit)) / unit) * unit
-            if even < cut.extent:
+                length = max(length, min(_LONGEST_RUN, extent * around // target.cores, elements // 64))
+            even = ceil(extent / ceil(extent / max(length, unit)) / unit) * unit
+            if even < extent and isinstance(cut.extent, RunTimeSize):
+                even = min(even, ceil(smallest(cut.extent) / _FEWEST_SPANS / unit) * unit)
+            if even < extent and even <= smallest(cut.extent):
                 return Tasks(group, tuple(axes), cut, even, private)
-            inside *= cut.extent
+            inside *= extent
         return Tasks(group, (), None, 1, private)
 
     @property
@@ -76,7 +80,8 @@ class Tasks:
         """For each private buffer: the stride in it of each axis that tasks divide, the smallest first."""
         divided, digits = (*self.outer, *filter(None, [self.cut])), {}
         for nest in (nest for nest in self.group.nests if nest.buffer in self.private):
-            digits[nest.buffer] = sorted(((nest.strides[axis][0] or 0, axis) for axis in divided), key=lambda d: d[0])
+            strides = ((nest.strides[axis][0] or 0, axis) for axis in divided)
+            digits[nest.buffer] = sorted(strides, key=lambda digit: largest(digit[0]))
         return digits
 
     def write(self, memory: Mapping[Var, Var], target: Target, vectors: int) -> None:
@@ -100,11 +105,11 @@ class Tasks:
                     if self.cut is None:
                         write_nest(part, target, vectors)
                     else:
-                        starts = [*range(0, last, self.length), last]
+                        starts = [] if isinstance(last, RunTimeSize) else [*range(0, last, self.length), last]
                         write_span(part, Span(self.cut, self.length, start, starts), target, vectors)
 
     def _private_size(self, buffer: Var) -> int:
-        return int(buffer.shape[0]) // size_of([axis for _, axis in self._digits[buffer]]) * self.length
+        return largest(ir.shape_of(buffer)[0] // size_of([axis for _, axis in self._digits[buffer]])) * self.length
 
     def _in_private_parts(self, nest: Nest, start: Var) -> Nest:
         """The nest with its offsets into private buffers changed to those into one task's part."""
@@ -133,6 +138,6 @@ def private_buffers(group: Group, groups: list[Group], tensors: Mapping[Var, Var
     elsewhere = {
         buffer for other in groups if other is not group for nest in other.nests for buffer, _ in nest.accesses
     }
-    filled = (nest for nest in group.nests if size_of(nest.axes) == int(nest.buffer.shape[0]))
+    filled = (nest for nest in group.nests if size_of(nest.axes) == ir.shape_of(nest.buffer)[0])
     forwards = (nest.buffer for nest in filled if all((nest.strides[axis][0] or 0) > 0 for axis in nest.axes))
     return frozenset(forwards) - elsewhere - tensors.keys()

@@ -1,6 +1,7 @@
 """Which axis of a nest the lanes run along, and the statement that computes one vector."""
 
 from collections.abc import Mapping
+from typing import TypeGuard
 
 import tvm.tirx.script.builder as T
 from tvm import tirx
@@ -8,7 +9,7 @@ from tvm.ir import Expr, TensorLoad, Var
 from tvm_ffi import structural_map
 
 from tunespace.api import Target
-from tunespace.kit import Axis, ir
+from tunespace.kit import Axis, RunTimeSize, ir, largest, smallest
 from tunespace_cpu_tiling.building import Index, load_vector, on_stack
 from tunespace_cpu_tiling.nests.conditions import has_branches, in_each_case, with_selects
 from tunespace_cpu_tiling.nests.gathers import can_gather, gather
@@ -24,6 +25,11 @@ SHUFFLED_TYPES = ("float32", "float64", "float16", "int8", "uint8", "int16", "in
 _ARITHMETIC_COST = 2  # of one vector, where a contiguous load costs 1
 
 
+def is_near(stride: int | None) -> TypeGuard[int]:
+    """Whether a stride is a fixed number that is within `NEAR_STRIDE`."""
+    return stride is not None and not isinstance(stride, RunTimeSize) and abs(stride) <= NEAR_STRIDE
+
+
 def lanes_for(nest: Nest, target: Target) -> int:
     floats = filter(ir.is_float, ir.types_in([nest.value]))
     return min(lanes_of(dtype, target) for dtype in (ir.dtype_of(nest.buffer), *floats))
@@ -31,7 +37,7 @@ def lanes_for(nest: Nest, target: Target) -> int:
 
 def width_for(extent: int, lanes: int) -> int:
     """The widest vector that fits an extent, and has a power of two of lanes."""
-    return min(lanes, 1 << extent.bit_length() - 1)
+    return min(lanes, 1 << max(1, smallest(extent)).bit_length() - 1)
 
 
 def lane_axis(nest: Nest, lanes: int) -> Axis:
@@ -39,14 +45,12 @@ def lane_axis(nest: Nest, lanes: int) -> Axis:
 
     def cost(axis: Axis) -> float:
         width, (in_store, *in_loads) = width_for(axis.extent, lanes), nest.strides[axis]
-        loads = sum(
-            width if stride is None or abs(stride) > NEAR_STRIDE else max(abs(stride), 1) for stride in in_loads
-        )
+        loads, extent = sum(max(abs(step), 1) if is_near(step) else width for step in in_loads), largest(axis.extent)
         if axis in nest.terms:
-            store = 2 * width.bit_length() * width / axis.extent  # the lanes have to be folded
+            store = 2 * width.bit_length() * width / extent  # the lanes have to be folded
         else:
             store = 1 if in_store == 1 or nest.terms else 2 * width
-        return (_ARITHMETIC_COST + loads + store) * -(-axis.extent // width) / axis.extent
+        return (_ARITHMETIC_COST + loads + store) * -(-extent // width) / extent
 
     return min(nest.axes + nest.terms, key=cost)
 
@@ -93,7 +97,7 @@ def _fetched(load: TensorLoad, axis: Axis, start: Index, width: int, lane: Var, 
 
     if stride is None and can_gather(load.source, width):
         gather(lanes := on_stack(width, dtype), load.source, load_vector(on_the_stack(load.indices[0]), 0, width))
-    elif stride is not None and stride not in (0, 1) and abs(stride) <= NEAR_STRIDE and dtype in SHUFFLED_TYPES:
+    elif is_near(stride) and stride not in (0, 1) and dtype in SHUFFLED_TYPES:
         lanes = _picked(load, axis, start, width, stride)
     elif is_needed_first:
         lanes = on_the_stack(load)

@@ -13,7 +13,7 @@ from tunespace_cpu_tiling.nests.conditions import borders_of, tested_at
 from tunespace_cpu_tiling.nests.elementwise import write_elementwise
 from tunespace_cpu_tiling.nests.nest import ZERO, Nest, new_axis
 from tunespace_cpu_tiling.nests.reductions import write_reduction
-from tunespace_cpu_tiling.nests.vectors import NEAR_STRIDE, lanes_for
+from tunespace_cpu_tiling.nests.vectors import is_near, lanes_for
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Span:
     length: int
     start: Var
     starts: Sequence[int]
-    """All the values that `start` can have."""
+    """All the values that `start` can have, if the axis has a fixed extent."""
 
 
 def write_nest(nest: Nest, target: Target, vectors: int = 1) -> None:
@@ -61,7 +61,7 @@ def write_span(nest: Nest, span: Span, target: Target, vectors: int = 1) -> None
                 write_cases(special[1:])
 
     borders = borders_of(nest.value, span.axis)
-    if borders and any(stride and abs(stride) <= NEAR_STRIDE for stride in nest.strides[span.axis]):
+    if borders and any(stride and is_near(stride) for stride in nest.strides[span.axis]):
         write_cases([start for start in span.starts if any(start < each < start + span.length for each in borders)])
     else:
         write(nest.value, span.start)
