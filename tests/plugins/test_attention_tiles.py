@@ -11,7 +11,9 @@ PROGRAM = """
 #define DEVICE
 constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 template <int BATCHES, int SECTION, bool ZIGZAG> struct Tile {
-  static constexpr int PACKS = 2, PACKED = 3, ROW_TILES = 4, TILE_ROWS = 16, LAST_IS_LONGEST = true;
+  static constexpr int PACKS = 2, PACKED = 3, TILE_ROWS = 16, LAST_IS_LONGEST = true;
+  static int batch_count() { return BATCHES; }
+  static int row_tiles() { return 4; }
   int batch, first_head, first_row;
   LOCATE
 };

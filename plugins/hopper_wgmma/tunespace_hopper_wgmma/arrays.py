@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
-from tvm import tirx
 from tvm.ir import Expr, Var
 
-from tunespace.kit import Axes, Axis, Linear, View, ir, place_values, size_of
+from tunespace.kit import Axes, Axis, Linear, View, ir, largest, place_values, size_of, smallest
 
 VECTOR_BYTES = 16
 """TMA needs an array's start, and every stride but the innermost, to be a multiple of this."""
@@ -42,7 +41,7 @@ def weighted_sum(terms: Iterable[tuple[Linear, int]], offset: int = 0) -> Linear
 
 def expression_of(index: Linear) -> Expr:
     terms = (axis.var.astype("int32") * factor for axis, factor in index.factors.items())
-    return sum(terms, tirx.const(index.offset, "int32"))
+    return sum(terms, ir.expression_of(index.offset))
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +119,7 @@ class Array:
 
 
 def leaves(index: Linear, extent: int) -> bool:
-    return index.bounds[0] < 0 or index.bounds[1] >= extent
+    return smallest(index.bounds[0]) < 0 or largest(index.bounds[1] - extent) >= 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from math import prod
 
-from tunespace.kit import Axes
+from tunespace.kit import Axes, largest
 from tunespace_hopper_wgmma.arrays import ceil_div
 
 MAX_SIDE = 256
@@ -65,13 +65,13 @@ def lines(axes: Axes, length: int) -> Boxes:
 
 def fewest_boxes(axes: Axes, steps: tuple[int, ...], capacity: int) -> Boxes | None:
     """The fewest boxes whose sides are powers of two. `steps` says how far each axis moves in the tensor."""
-    sides = _best_sides(tuple(axis.extent for axis in axes), steps, capacity, with_long_runs=False)
+    sides = _best_sides(tuple(largest(axis.extent) for axis in axes), steps, capacity, with_long_runs=False)
     return None if sides is None else Boxes(axes, sides, capacity)
 
 
 def boxes_with_long_runs(axes: Axes, steps: tuple[int, ...], capacity: int) -> Boxes | None:
     """Boxes of any sides, which need not fill their capacity, for results that are contiguous along these axes."""
-    sides = _best_sides(tuple(axis.extent for axis in axes), steps, capacity, with_long_runs=True)
+    sides = _best_sides(tuple(largest(axis.extent) for axis in axes), steps, capacity, with_long_runs=True)
     return None if sides is None else Boxes(axes, sides, capacity)
 
 

@@ -11,7 +11,7 @@ import tvm_ffi
 from tvm import tirx
 from tvm.ir import Call, Expr, Range, TensorLoad, Var
 
-from tunespace.kit import coordinates, cuda, ir, size_of
+from tunespace.kit import Axis, analyzer_over, coordinates, cuda, ir, largest, size_of
 from tunespace_hopper_wgmma.instruction import Wgmma
 from tunespace_hopper_wgmma.product import Product
 
@@ -55,7 +55,7 @@ class Store:
     @property
     def is_along_m(self) -> bool:
         """Whether the next row lies nearer than the next column, as it does in a result with its channels first."""
-        return 0 < self.row_step < self.column_step
+        return 0 < largest(self.row_step) < largest(self.column_step)
 
 
 @dataclass(frozen=True)
@@ -89,10 +89,9 @@ def translate(product: Product, wgmma: Wgmma) -> Epilogue:
     """Translate a product's epilogue to CUDA. Raises Unsupported for an operation that has no translation."""
     batch, m, n = (Var(name, "int32") for name in ("batch", "m", "n"))
     total, gemm = Var("total", "int32" if wgmma.is_integer else "float32"), product.gemm
-    analyzer, places = tvm.sym.Analyzer(), dict[Var, Expr]()
-    for var, axes in ((batch, product.batch), (m, product.m), (n, product.n)):
-        analyzer.bind(var, Range(0, size_of(axes)))
-        places |= coordinates(axes, var)
+    roles = {batch: product.batch, m: product.m, n: product.n}
+    analyzer = analyzer_over(Axis(var, size_of(axes)) for var, axes in roles.items())
+    places = {name: value for var, axes in roles.items() for name, value in coordinates(axes, var).items()}
     values = dict(zip(product.values, ir.substitute_cast(list(product.values.values()), places), strict=True))
     offset = ir.flat_index(gemm.c.buffer, list(gemm.c.indices))
     value, offset = ir.substitute_cast([gemm.epilogue, offset], values | {gemm.total: total})

@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from math import prod
 
 from tunespace.api import Declined, Preparation
-from tunespace.kit import Axes, ir, size_of
+from tunespace.kit import Axes, ir, largest, size_of
 from tunespace_hopper_wgmma.arrays import Array, Packing, ceil_div
 from tunespace_hopper_wgmma.boxes import MAX_SIDE, Boxes, boxes_with_long_runs, fewest_boxes, lines
 from tunespace_hopper_wgmma.epilogue import Epilogue, translate
@@ -72,7 +72,7 @@ class Form:
     def parts(self) -> int:
         """The instructions for one stage. Where a line is short, those that would multiply only zeros are left out."""
         is_line = self.depth.sides[-1] == self.wgmma.k_tile
-        return min(PARTS, ceil_div(self.product.k[-1].extent * PARTS, self.wgmma.k_tile)) if is_line else PARTS
+        return min(PARTS, ceil_div(largest(self.product.k[-1].extent) * PARTS, self.wgmma.k_tile)) if is_line else PARTS
 
     @cached_property
     def copies(self) -> list[Packing]:
@@ -147,7 +147,7 @@ def form_of(product: Product, wgmma: Wgmma, *, sums_boxes: bool = False) -> Form
         return Declined("its window takes longer steps than a box can")
     form = Form(product, wgmma, a, b, depth)
     copied = [tensor for packing in form.copies for tensor in (packing.size, packing.original.layout.bounds[1])]
-    if max(copied, default=0) >= MAX_ELEMENTS:
+    if max(map(largest, copied), default=0) >= MAX_ELEMENTS:
         return Declined("a tensor has more elements than an index of 32 bits reaches")
     return form
 

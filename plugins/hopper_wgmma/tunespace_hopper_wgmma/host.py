@@ -8,7 +8,7 @@ from tvm.script import tirx as script
 from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Lowered
-from tunespace.kit import cuda_launch, cuda_main
+from tunespace.kit import cuda_launch, cuda_main, ir, largest
 from tunespace_hopper_wgmma import packing
 from tunespace_hopper_wgmma.arrays import Packing, ceil_div
 from tunespace_hopper_wgmma.shape import PIECE_BYTES, KernelShape
@@ -45,7 +45,7 @@ def lowered(config: KernelShape) -> Lowered:
 
 
 def _workspace(size: int) -> Expr:
-    return T.alloc_buffer((ceil_div(size, 8),), "uint64").data
+    return T.alloc_buffer((ceil_div(largest(size), 8),), "uint64").data
 
 
 def _pack(copies: list[Packing], values: Addresses) -> None:
@@ -74,10 +74,10 @@ def _encode(tensor_map: TensorMap, values: Addresses) -> Var:
     array, start = tensor_map.spans.array, tensor_map.spans.start
     address = values[array.source]
     if start:
-        address = tirx.handle_add_byte_offset(address, tirx.const(start * array.element_bytes, "int64"))
+        address = tirx.handle_add_byte_offset(address, ir.expression_of(start * array.element_bytes, "int64"))
     encoded = T.Bind(tirx.tvm_stack_alloca("tensormap", 1), script.handle("tensormap").ty)
     dtype, numbers = tensor_map.encoding()
-    wide = [tirx.const(number, "int64") for number in numbers]
+    wide = [ir.expression_of(number, "int64") for number in numbers]
     T.evaluate(
         tirx.call_packed("runtime.cuTensorMapEncodeTiled", encoded, dtype, len(tensor_map.sides), address, *wide)
     )

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import gcd
 
 from tvm import tirx
 from tvm.ir import Expr, Var
 
 from tunespace.api import Preparation
-from tunespace.kit import Axes, Axis, Linear, coordinates, even_run, ir, size_of, unravel
+from tunespace.kit import Axes, Axis, Linear, common_divisor, coordinates, even_run, ir, largest, size_of, unravel
 from tunespace_hopper_wgmma.arrays import Array, Dimension, Packing, along, ceil_div, expression_of, leaves, new_axis
 
 THREADS = 256
@@ -28,7 +27,7 @@ def gathered(array: Array, rows: Axes, columns: Axes) -> Array:
 
 
 def in_memory_order(array: Array, axes: Axes) -> Axes:
-    return tuple(sorted(axes, key=lambda axis: -abs(array.layout[axis])))
+    return tuple(sorted(axes, key=lambda axis: -largest(abs(array.layout[axis]))))
 
 
 def channels_last(image: Array, channels: Dimension, width: int = 0, padded: Dimension | None = None) -> Array:
@@ -100,29 +99,30 @@ class PackingJob:
 
     def _loaded_together(self, axes: Axes) -> int:
         original = self.packing.original
-        run = even_run(tuple(axis for axis in axes if axis.extent > 1), original.layout)
+        run = even_run(tuple(axis for axis in axes if axis.extent != 1), original.layout)
         while any(map(original.is_guarded_along, run)):
             run = run[1:]
         if not run or original.layout[run[-1]] != 1:
             return 1
-        others = [factor for axis, factor in original.layout.factors.items() if axis not in run and axis.extent > 1]
-        return gcd(original.lanes, size_of(run), original.layout.offset, *others)
+        others = [factor for axis, factor in original.layout.factors.items() if axis not in run and axis.extent != 1]
+        return common_divisor(original.lanes, size_of(run), original.layout.offset, *others)
 
     @cached_property
     def lanes_down(self) -> int:
         """How many neighbouring threads take neighbouring rows, so that a warp reads and writes whole sectors."""
         original, rows, columns = self.packing.original, self.packing.rows, self.packing.columns
-        next_vector = unravel(original.lanes, [axis.extent for axis in columns])
+        next_vector = unravel(original.lanes, [largest(axis.extent) for axis in columns])
         across = sum(original.layout[axis] * place for axis, place in zip(columns, next_vector, strict=True))
-        down = next((original.layout[axis] for axis in reversed(rows) if axis.extent > 1), None)
-        is_narrow = self.vectors <= _FEW_VECTORS and self.run == 1  # a warp then spans several rows anyway
-        if down is None or is_narrow or original.layout[columns[-1]] == 1 or abs(down) >= abs(across):
+        down = next((original.layout[axis] for axis in reversed(rows) if axis.extent != 1), None)
+        is_narrow = largest(self.vectors) <= _FEW_VECTORS and self.run == 1  # a warp then spans several rows anyway
+        is_across_nearer = down is None or largest(abs(down)) >= largest(abs(across))
+        if is_narrow or original.layout[columns[-1]] == 1 or is_across_nearer:
             return 1
         return min(16, max(4, _SECTOR_BYTES // (self.run * original.element_bytes)))
 
     @property
     def turns(self) -> int:
-        is_large = size_of(self.packing.rows) * self.vectors >= _TURNS * _ENOUGH_THREADS
+        is_large = largest(size_of(self.packing.rows) * self.vectors) >= _TURNS * _ENOUGH_THREADS
         return _TURNS if self.run == 1 and is_large else 1
 
     @property

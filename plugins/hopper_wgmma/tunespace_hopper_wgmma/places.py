@@ -52,7 +52,7 @@ class Places:
         rows = self._rows
         tests = [f"{digit('row', 1, rows.capacity)} < {rows.size}"] if rows.size < rows.capacity else []
         for axis, side in zip(rows.axes, rows.sides, strict=True):
-            overflows = axis is rows.axes[0] and self._covered > rows.count * rows.capacity
+            overflows = axis is rows.axes[0] and self._covered != rows.count * rows.capacity
             if axis.extent % side or overflows or axis in self._product.limits:
                 tests.append(f"{self._names[axis]} < {self._extent(axis)}")
         return " && ".join(tests) or "true"

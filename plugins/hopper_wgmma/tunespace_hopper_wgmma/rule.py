@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tvm import tirx
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
-from tunespace.kit import GemmProblem, can_prepare, cuda, even_run, find_gemm, ir
+from tunespace.kit import GemmProblem, can_prepare, cuda, even_run, find_gemm, ir, largest
 from tunespace_hopper_wgmma.arrays import ceil_div
 from tunespace_hopper_wgmma.config import HopperConfig
 from tunespace_hopper_wgmma.convolutions import convolution_forms
@@ -52,6 +52,7 @@ class HopperGemm(KernelRule[Forms]):
     """Also try the transposed product, where M is skinny."""
 
     promise = 50
+    serves_ranges = True
 
     def __post_init__(self) -> None:
         require_positive(self, "raster")
@@ -82,7 +83,7 @@ class HopperGemm(KernelRule[Forms]):
         forms = {name: form for name, form in found.items() if isinstance(form, Form)}
         if not forms:
             return next(reason for reason in found.values() if isinstance(reason, Declined))
-        if self.swap and "matrix" in forms and forms["matrix"].extents[1] <= _SKINNY:
+        if self.swap and "matrix" in forms and largest(forms["matrix"].extents[1]) <= _SKINNY:
             forms["swapped"] = forms["matrix"].swapped()
         try:
             return {name: form for name, form in forms.items() if form.epilogue}
@@ -108,7 +109,10 @@ class HopperGemm(KernelRule[Forms]):
         return knob_space(match, context.target, values)
 
     def lower(self, match: Forms, knobs: Knobs, context: Context) -> Lowered:
-        return lowered(HopperConfig.of(match, context.target, knobs))
+        config = HopperConfig.of(match, context.target, knobs)
+        if isinstance(refusal := config.check(), Declined):  # run-time sizes may have led to another form
+            raise ValueError(refusal.reason)
+        return lowered(config)
 
 
 def _has_a_window(gemm: GemmProblem) -> bool:

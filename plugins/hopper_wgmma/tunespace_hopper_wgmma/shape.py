@@ -5,7 +5,7 @@ from functools import cached_property
 from math import gcd, prod
 
 from tunespace.api import Declined
-from tunespace.kit import Config
+from tunespace.kit import Config, largest, smallest
 from tunespace_hopper_wgmma.arrays import ceil_div
 from tunespace_hopper_wgmma.boxes import Boxes
 from tunespace_hopper_wgmma.epilogue import Epilogue
@@ -101,7 +101,8 @@ class KernelShape(Config[Forms]):
         """How many blocks share one tile's sum."""
         if not self.splits_across_card:
             return self.split_k
-        return min(self._resident_clusters // self.unit_count, self.form.k_steps // _FEWEST_STEPS_OF_A_SHARE)
+        longest = smallest(self.form.k_steps) // _FEWEST_STEPS_OF_A_SHARE
+        return min(self._resident_clusters // largest(self.unit_count), longest)
 
     @property
     def cluster_size(self) -> int:
@@ -257,7 +258,7 @@ class KernelShape(Config[Forms]):
             return Declined("one instruction must fit the 128 registers that each of 512 threads starts with")
         if form.product.diagonal > 1 and self.tile_n != form.extents[2]:
             return Declined("a tile has to be as wide as the merged groups")
-        if self.tile_n % (8 * max(1, self.split_k)) or self.split_k > form.k_steps:
+        if self.tile_n % (8 * max(1, self.split_k)) or self.split_k > smallest(form.k_steps):
             return Declined("the tile cannot be split that many ways")
         if form.rows(self.tile_m) is None or not (self.cluster_n == 1 or self.rows.is_divisible):
             return Declined("no box of pixels suits the tile, or the blocks that share it")
@@ -265,7 +266,7 @@ class KernelShape(Config[Forms]):
             return Declined("the sum is too short or too uneven to be split, or the card is full without that")
         if self.spare_registers < self.epilogue.registers(self.chunk):
             return Declined("the tile and the epilogue's inputs do not fit the registers")
-        if form.out_elements >= MAX_ELEMENTS and not self.is_staged:
+        if largest(form.out_elements) >= MAX_ELEMENTS and not self.is_staged:
             return Declined("the output has more elements than an index of 32 bits reaches")
         return True
 

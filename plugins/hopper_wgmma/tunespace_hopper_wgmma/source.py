@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from tunespace.kit import cuda, size_of
+from tunespace.kit import common_divisor, cuda, size_of
 from tunespace_hopper_wgmma.packing import PackingJob
 from tunespace_hopper_wgmma.places import Places, linear_text
 from tunespace_hopper_wgmma.shape import KernelShape
@@ -21,6 +21,7 @@ def _templates() -> jinja2.Environment:
     loader = jinja2.PackageLoader("tunespace_hopper_wgmma", "cuda")
     options: dict[str, Any] = {"trim_blocks": True, "lstrip_blocks": True, "keep_trailing_newline": True}
     templates = jinja2.Environment(loader=loader, undefined=jinja2.StrictUndefined, **options)
+    templates.filters["sure_factor"] = common_divisor
     templates.globals["verbatim"] = lambda name: loader.get_source(templates, name)[0]
     return templates
 

@@ -1,10 +1,9 @@
 """An array as the dimensions of a tensor map, or the reason why TMA cannot address it."""
 
 from dataclasses import dataclass, replace
-from math import gcd
 
 from tunespace.api import Declined
-from tunespace.kit import Axes, Axis, Linear
+from tunespace.kit import Axes, Axis, Linear, common_divisor
 from tunespace_hopper_wgmma.arrays import VECTOR_BYTES, Array, along, leaves, weighted_sum
 from tunespace_hopper_wgmma.instruction import ROW_BYTES
 
@@ -72,13 +71,13 @@ def _exact_spans(array: Array, line: Axis, boxed: Axes) -> Spans | Declined:
     """
     guards = array.guards
     free = weighted_sum((each.index, each.stride) for each in array.dimensions if not each.is_guarded)
-    if (free[line] != 1 and line.extent > 1) or array.is_guarded_along(line):
+    if (free[line] != 1 and line.extent != 1) or array.is_guarded_along(line):
         return Declined("is contiguous along neither of its axes")
     spans = [Span(along(line), line.extent, 1, line)]
     for axis in reversed(boxed):
         holders = [guard for guard in guards if guard.index[axis]]
         if not holders:  # a single row is never stepped over, so any stride will do for it
-            spans.append(Span(along(axis), axis.extent, free[axis] if axis.extent > 1 else array.lanes, axis))
+            spans.append(Span(along(axis), axis.extent, free[axis] if axis.extent != 1 else array.lanes, axis))
             continue
         guard, *others = holders
         is_shared = sum(bool(guard.index[other]) for other in boxed) > 1
@@ -88,7 +87,7 @@ def _exact_spans(array: Array, line: Axis, boxed: Axes) -> Spans | Declined:
     spans += [Span(each.index, each.extent, each.stride) for each in guards if not any(each.index[x] for x in boxed)]
     rest = {axis: factor for axis, factor in free.factors.items() if axis is not line and axis not in boxed}
     start = free.offset
-    if unit := gcd(*rest.values()):
+    if unit := common_divisor(*rest.values()):
         index = Linear({axis: factor // unit for axis, factor in rest.items()}, start // unit)
         start %= unit
         spans.append(Span(index, index.bounds[1] + 1, unit))

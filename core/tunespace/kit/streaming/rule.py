@@ -9,6 +9,7 @@ from tvm.ir import Var
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target
 from tunespace.kit.cuda import Unsupported
+from tunespace.kit.run_time_sizes import largest
 from tunespace.kit.streaming.algebra.nodes import in_order, loads_in
 from tunespace.kit.streaming.layouts.accesses import bytes_moved
 from tunespace.kit.streaming.layouts.choices import (
@@ -22,6 +23,7 @@ from tunespace.kit.streaming.layouts.choices import (
 )
 from tunespace.kit.streaming.layouts.geometry import Layout
 from tunespace.kit.streaming.planning.gathering import gather_launches
+from tunespace.kit.streaming.planning.largest import at_its_largest
 from tunespace.kit.streaming.planning.launches import Launch
 from tunespace.kit.streaming.planning.precision import with_quick_operations
 from tunespace.kit.streaming.planning.stages import Stage, read_stages, size_of
@@ -72,6 +74,8 @@ class StreamingRule(KernelRule[Streams]):
     """The functions that the rule takes: `rows` have a scan or a long reduction, `filters` add up a few products for
     each result, and `moves` are the others, with poolings among them."""
 
+    serves_ranges = True
+
     def serves(self, target: Target) -> bool | Declined:
         return target.kind == "cuda" or Declined("needs a cuda target")
 
@@ -115,7 +119,8 @@ class StreamingRule(KernelRule[Streams]):
 
 
 def kernels_for(streams: Streams, knobs: Knobs, target: Target) -> list[Kernel]:
-    chosen = {streams.heaviest: _offered(streams.heaviest, target)[_setting(knobs)]}
+    # Run-time sizes may lead to other axes than the knobs name, and the launch then gets its best layout too.
+    chosen = {streams.heaviest: _offered(at_its_largest(streams.heaviest), target).get(_setting(knobs))}
     layouts = {launch: chosen.get(launch) or best_layout(launch, target) for launch in streams.launches}
     geometries = [geometry for launch, layout in layouts.items() for geometry in laid_out(launch, layout, target)]
     return [kernel_of(geometry, f"stream{number}") for number, geometry in enumerate(geometries)]
@@ -149,6 +154,6 @@ def _offered(launch: Launch, target: Target) -> dict[tuple[str, ...], Layout]:
 def _is_a_product(stage: Stage) -> bool:
     axes = {*stage.axes, *stage.reduced}
     swept = {node.detail for node in loads_in([stage.value]) if not node.variables.isdisjoint(stage.reduced)}
-    elements = sum(tensor.size for tensor in (*swept, stage.tensor))
-    most_reuse = _MOST_FILTER_REUSE if size_of(stage.reduced) <= LONGEST_OWN_ROW else _MOST_REUSE
-    return len(swept) > 1 and size_of(list(axes)) > most_reuse * elements
+    elements = sum(largest(tensor.size) for tensor in (*swept, stage.tensor))
+    most_reuse = _MOST_FILTER_REUSE if largest(size_of(stage.reduced)) <= LONGEST_OWN_ROW else _MOST_REUSE
+    return len(swept) > 1 and largest(size_of(list(axes))) > most_reuse * elements

@@ -8,6 +8,7 @@ from tvm import tirx
 from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target
+from tunespace.kit import largest
 from tunespace_attention.gpu.launch import main_function
 from tunespace_attention.gpu.problem import (
     ORDERS,
@@ -117,6 +118,7 @@ class MmaAttention(KernelRule[GpuAttention]):
     """Also try splitting the keys among thread blocks, where there are too few tiles for the card."""
 
     promise = 40
+    serves_ranges = True
 
     def __post_init__(self) -> None:
         require_among(
@@ -156,7 +158,7 @@ class MmaAttention(KernelRule[GpuAttention]):
         config, it = MmaConfig.of(match, context.target, knobs), match.attention
         with IRBuilder() as builder, main_function(config, context) as main:
             *operands, out = (main.arguments[tensor.buffer] for tensor in (it.q, it.k, it.v, it.out))
-            floats = config.rows * config.splits * (it.column.extent + 4)
+            floats = largest(config.rows) * config.splits * (it.column.extent + 4)
             sums = T.alloc_buffer((floats,), "float32").data if config.splits > 1 else out
             grid, parts = (config.tiles * config.splits, 32 * config.warps), ["partials.cuh", "copies.cuh", "mma.cuh"]
             main.launch("attention_mma", parts, grid, [*operands, sums], config.shared_bytes)

@@ -7,7 +7,7 @@ from functools import cached_property
 from tvm import tirx
 
 from tunespace.api import Declined
-from tunespace.kit import Config, cuda, ir
+from tunespace.kit import Config, common_divisor, cuda, ir, largest
 from tunespace_attention.expressions import HALVES
 from tunespace_attention.gpu.functions import Functions
 from tunespace_attention.problem import Attention
@@ -74,7 +74,7 @@ def find_gpu_attention(func: tirx.PrimFunc) -> GpuAttention | Declined:
         others = [stride for axis, stride in tensor.layout.factors.items() if axis is not along]
         if any(distance % PIECE for distance in (tensor.layout.offset, *others)):
             return Declined(f"{NOT_IN_PLACE}: the heads in {tensor.buffer.name} do not start at multiples of 16 bytes")
-    if max(found.batches * found.rows, found.key.extent) > _MOST_ROWS:
+    if max(largest(found.batches * found.rows), largest(found.key.extent)) > _MOST_ROWS:
         return Declined(f"it has more than {_MOST_ROWS} rows or keys")
     try:
         cuda.storage_type(found.out.dtype)
@@ -115,12 +115,12 @@ class TiledConfig(Config[GpuAttention]):
     def key_bytes(self) -> int:
         """The size of one batch's keys and values."""
         sizes = self.attention.depth.extent + self.attention.column.extent
-        return self.attention.key.extent * sizes * ir.bytes_of(self.attention.k.dtype)
+        return largest(self.attention.key.extent) * sizes * ir.bytes_of(self.attention.k.dtype)
 
     def section_of(self, order: str) -> int:
         """The number of batches whose tiles are sorted together."""
         cache = int(self.target.attributes.get("l2_cache_size_bytes") or _USUAL_CACHE_BYTES)
-        batches, fitting = self.attention.batches, max(1, cache // _SECTION_SHARE // self.key_bytes)
+        batches, fitting = largest(self.attention.batches), max(1, cache // _SECTION_SHARE // self.key_bytes)
         return {"batches": 1, "sections": ceil_div(batches, ceil_div(batches, fitting)), "longest": batches}[order]
 
     @property
@@ -130,9 +130,13 @@ class TiledConfig(Config[GpuAttention]):
 
     @property
     def constants(self) -> dict[str, int | bool]:
-        """The constants of the CUDA source that follow from the knobs."""
+        """The constants of the CUDA source that are fixed when it is compiled."""
         first_moves, end_moves = self.attention.row_bounds
         return {
+            "GROUP": int(self.attention.group),
+            "OUT_STRIDE": int(self.attention.out.layout[self.attention.column]),
+            "POSITIONS_FACTOR": common_divisor(self.attention.position.extent),
+            "KEYS_FACTOR": common_divisor(self.attention.key.extent),
             "TILE_ROWS": self.tile_rows,
             "TILE_KEYS": self.tile_keys,
             "PACKED": self.packed,

@@ -1,14 +1,13 @@
 """The descriptors through which TMA reads the queries, keys and values where they lie."""
 
 from dataclasses import dataclass
-from math import gcd
 
 import tvm.tirx.script.builder as T
 from tvm import tirx
 from tvm.ir import Expr
 from tvm.script import tirx as script
 
-from tunespace.kit import Axis, Linear, ir
+from tunespace.kit import Axis, Linear, common_divisor, ir
 from tunespace_attention.gpu.problem import PIECE
 from tunespace_attention.problem import Tensor
 
@@ -41,14 +40,14 @@ class TensorMap:
 
     @property
     def unit(self) -> int:
-        return gcd(self._rest.offset, *self._rest.factors.values()) or PIECE
+        return common_divisor(self._rest.offset, *self._rest.factors.values()) or PIECE
 
     def _stride(self, axis: Axis | None, extent: int) -> int:
-        return self.tensor.layout[axis] if axis is not None and extent > 1 else PIECE
+        return self.tensor.layout[axis] if axis is not None and extent != 1 else PIECE
 
     @property
     def is_possible(self) -> bool:
-        return min(self._stride(self.head, self.box_heads), self._stride(self.row, self.row.extent)) > 0
+        return self._stride(self.head, self.box_heads) > 0 and self._stride(self.row, self.row.extent) > 0
 
     def encode(self, address: Expr) -> Expr:
         """In TVM's IR builder: encode the map on the host, and return what the kernel takes for it."""
@@ -58,6 +57,6 @@ class TensorMap:
         numbers += [PANEL_COLUMNS, self.box_heads, self.box_rows, 1, *[1] * len(extents)]
         numbers += [_NO_INTERLEAVE, _SWIZZLE_128B, _L2_PROMOTION_128B, _FILL_WITH_ZEROS]
         encoded = T.Bind(tirx.tvm_stack_alloca("tensormap", 1), script.handle("tensormap").ty)
-        wide = [tirx.const(number, "int64") for number in numbers]
+        wide = [ir.expression_of(number, "int64") for number in numbers]
         T.evaluate(tirx.call_packed("runtime.cuTensorMapEncodeTiled", encoded, "uint16", len(extents), address, *wide))
         return tirx.address_of(encoded)

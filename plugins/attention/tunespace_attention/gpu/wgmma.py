@@ -8,6 +8,7 @@ from tvm import tirx
 from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target
+from tunespace.kit import lesser
 from tunespace_attention.gpu.launch import main_function
 from tunespace_attention.gpu.problem import (
     ORDERS,
@@ -74,7 +75,7 @@ class WgmmaConfig(TiledConfig):
 
     @property
     def blocks(self) -> int:
-        return min(self.tiles, self.target.cores)
+        return lesser(self.tiles, self.target.cores)
 
     @property
     def spare_registers(self) -> int:
@@ -84,7 +85,7 @@ class WgmmaConfig(TiledConfig):
 
     @property
     def constants(self) -> dict[str, int | bool]:
-        own = {"CONSUMERS": self.consumers, "STAGES": self.stages, "Q_STAGES": self.query_stages, "BLOCKS": self.blocks}
+        own = {"CONSUMERS": self.consumers, "STAGES": self.stages, "Q_STAGES": self.query_stages}
         own |= {
             "TAKES_TURNS": self.turns != "any",
             "PASSES_EARLY": self.turns == "scores",
@@ -138,6 +139,7 @@ class WgmmaAttention(KernelRule[GpuAttention]):
     """How tiles of different lengths are sorted: batch by batch, in sections that fit in the cache, or all together."""
 
     promise = 50
+    serves_ranges = True
 
     def __post_init__(self) -> None:
         require_among(self, consumers=_REGISTERS, tile_keys=range(16, 257, 16), stages=range(2, 9), orders=ORDERS)
@@ -178,6 +180,8 @@ class WgmmaAttention(KernelRule[GpuAttention]):
 
     def lower(self, match: GpuAttention, knobs: Knobs, context: Context) -> Lowered:
         config = WgmmaConfig.of(match, context.target, knobs)
+        if isinstance(refusal := config.check(), Declined):  # run-time sizes may have led to other layouts
+            raise ValueError(refusal.reason)
         with IRBuilder() as builder, main_function(config, context) as main:
             maps = [each.encode(main.arguments[each.tensor.buffer]) for each in config.maps]
             grid = config.blocks, _WARPGROUP_THREADS * (1 + config.consumers)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import ceil, log2
 
 from tunespace.api import Declined
-from tunespace.kit import Config, ir
+from tunespace.kit import Config, ir, largest
 from tunespace_cross_thread_reduce.registers.problem import RowProblem, Stream
 
 BUSY_THREADS = 1024  # on each multiprocessor, for enough loads to be in flight
@@ -38,7 +38,7 @@ class RowsConfig(Config[RowProblem]):
     @property
     def steps(self) -> int:
         """How many vectors of a row one thread has."""
-        return ceil(self.problem.length / (self.splits * self.threads * self.problem.lanes))
+        return ceil(largest(self.problem.length) / (self.splits * self.threads * self.problem.lanes))
 
     @property
     def launches(self) -> int:

@@ -9,7 +9,7 @@ from tvm import tirx
 from tvm.ir import Expr, Var
 from tvm.script.ir_builder import IRBuilder
 
-from tunespace.kit import ir
+from tunespace.kit import ir, largest
 from tunespace_cross_thread_reduce.registers.cluster import share_in_cluster
 from tunespace_cross_thread_reduce.registers.config import RowsConfig
 from tunespace_cross_thread_reduce.registers.pieces import accumulator, share
@@ -36,7 +36,7 @@ def row_function(config: RowsConfig) -> tirx.PrimFunc:
 def _in_parts(config: RowsConfig) -> None:
     """One launch for each reduction, which leaves a part for each block, and a last launch for the output."""
     problem = config.problem
-    shape = problem.rows, config.splits
+    shape = largest(problem.rows), config.splits
     parts = {reduction: T.alloc_buffer(shape, ir.dtype_of(reduction.result)) for reduction in problem.reductions}
     for index, reduction in enumerate(problem.reductions):
         with _launch(config, config.splits) as thread:
@@ -51,13 +51,18 @@ def _in_parts(config: RowsConfig) -> None:
 
 @contextmanager
 def _launch(config: RowsConfig, splits: int) -> Iterator["_Thread"]:
+    rows = config.problem.rows
     with (
         T.launch_thread("clusterCtaIdx.x", splits) if config.cluster else nullcontext(),
-        T.thread_binding(config.problem.rows // config.stacked * splits, thread="blockIdx.x") as block,
+        T.thread_binding(-(-rows // config.stacked) * splits, thread="blockIdx.x") as block,
         T.thread_binding(config.stacked, thread="threadIdx.y") as place,
         T.thread_binding(config.threads, thread="threadIdx.x") as lane,
     ):
-        yield _Thread(config, block // splits * config.stacked + place, block % splits, lane)
+        row = block // splits * config.stacked + place
+        if rows % config.stacked:  # threads past the last row repeat it, since they have to take part in the barriers
+            yield _Thread(config, tirx.min(row, rows - 1), block % splits, lane, row < rows)
+        else:
+            yield _Thread(config, row, block % splits, lane)
 
 
 @dataclass
@@ -68,6 +73,8 @@ class _Thread:
     row: Expr
     split: Expr
     lane: Var
+    has_own_row: Expr | None = None
+    """The condition under which the thread writes results, unless it always does."""
     values: dict[Var, Expr] = field(default_factory=dict)
     registers: dict[Stream, Var] = field(default_factory=dict)
 
@@ -100,6 +107,10 @@ class _Thread:
             self.values[reduction.result] = tirx.BufferLoad(own, [0])
 
     def write(self) -> None:
+        with nullcontext() if self.has_own_row is None else ir.where([self.has_own_row]):
+            self._write()
+
+    def _write(self) -> None:
         problem, output = self.config.problem, self.config.problem.output
         if not problem.writes_rows:
             with ir.where([tirx.EQ(self.lane, 0), tirx.EQ(self.split, 0)]):

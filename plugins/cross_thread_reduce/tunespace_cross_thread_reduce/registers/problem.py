@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from math import gcd, prod
+from math import prod
 
 import tvm
 import tvm_ffi
@@ -10,7 +10,7 @@ from tvm import s_tir, tirx
 from tvm.ir import Call, Expr, TensorLoad, Var
 
 from tunespace.api import Declined
-from tunespace.kit import inlined_blocks, ir, unravel
+from tunespace.kit import Axis, analyzer_over, common_divisor, inlined_blocks, ir, unravel
 
 _VECTOR_BYTES = 16
 _FOLDS = (tirx.Add, tirx.Max, tirx.Min)
@@ -64,7 +64,7 @@ def find_rows(func: tirx.PrimFunc) -> RowProblem | Declined:
     accesses += [(problem.output.buffer, problem.output.indices)] if problem.writes_rows else []
     if not problem.streams or not all(_runs_along(access, problem.column, problem.length) for access in accesses):
         return Declined("its rows are not contiguous in memory")
-    return replace(problem, lanes=gcd(problem.length, _widest(tensor for tensor, _ in accesses)))
+    return replace(problem, lanes=common_divisor(problem.length, _widest(tensor for tensor, _ in accesses)))
 
 
 def find_strided(func: tirx.PrimFunc) -> RowProblem | Declined:
@@ -79,7 +79,7 @@ def find_strided(func: tirx.PrimFunc) -> RowProblem | Declined:
     if not loads or not all(_runs_across(load, problem) for load in loads):
         return Declined("the axis that it keeps is not the last in memory")
     widths = (ir.shape_of(load.source)[-1] for load in loads)
-    return replace(problem, lanes=gcd(_widest(load.source for load in loads), *widths))
+    return replace(problem, lanes=common_divisor(_widest(load.source for load in loads), *widths))
 
 
 def _read(func: tirx.PrimFunc) -> RowProblem | Declined:
@@ -88,10 +88,10 @@ def _read(func: tirx.PrimFunc) -> RowProblem | Declined:
     sums = [block for block in blocks if any(a.iter_type == tirx.IterVar.CommReduce for a in block.iter_vars)]
     if not sums:
         return Declined("has no reduction")
-    row_extents, (length, *more) = ([int(a.dom.extent) for a in group] or [1] for group in _axes(sums[0]))
+    row_extents, (length, *more) = ([ir.integer(a.dom.extent) for a in group] or [1] for group in _axes(sums[0]))
     if more or length == 1:
         return Declined("does not reduce along exactly one axis")
-    reader = _Reader([extent for extent in row_extents if extent > 1], length, func)
+    reader = _Reader([extent for extent in row_extents if extent != 1], length, func)
     for block in sums:
         if (declined := reader.add_reduction(block)) is not None:
             return declined
@@ -108,7 +108,7 @@ def _widest(buffers: Iterable[Var]) -> int:
 
 def _axes(block: s_tir.SBlock) -> tuple[list[tirx.IterVar], list[tirx.IterVar]]:
     """The axes that a block keeps and those that it reduces, without any of extent 1."""
-    moving = [axis for axis in block.iter_vars if int(axis.dom.extent) > 1]
+    moving = [axis for axis in block.iter_vars if ir.integer(axis.dom.extent) != 1]
     kept = [axis for axis in moving if axis.iter_type == axis.DataPar]
     return kept, [axis for axis in moving if axis.iter_type != axis.DataPar]
 
@@ -121,12 +121,11 @@ def _runs_along(access: tuple[Var, Sequence[Expr]], column: Var, length: int) ->
 
 
 def _runs_across(load: TensorLoad, problem: RowProblem) -> bool:
-    width, analyzer = ir.shape_of(load.source)[-1], tvm.sym.Analyzer()
+    width = ir.shape_of(load.source)[-1]
     if problem.rows % width or load.source.strides or ir.loads(list(load.indices)):
         return False
     run, place = Var("run", "int32"), Var("place", "int32")
-    analyzer.bind(run, tvm.ir.Range(problem.rows // width))
-    analyzer.bind(place, tvm.ir.Range(width))
+    analyzer = analyzer_over([Axis(run, problem.rows // width), Axis(place, width)])
     *outer, last = map(analyzer.simplify, ir.substitute(list(load.indices), {problem.row: run * width + place}))
     return analyzer.can_prove_equal(last, place.astype(ir.dtype_of(last))) and place not in ir.variables(outer)
 
@@ -169,7 +168,7 @@ class _Reader:
     def _renamed(
         self, block: s_tir.SBlock, rows: list[tirx.IterVar], columns: list[tirx.IterVar], parts: list[Expr]
     ) -> list[Expr] | Declined:
-        shape = [int(row.dom.extent) for row in rows], [int(axis.dom.extent) for axis in columns]
+        shape = [ir.integer(row.dom.extent) for row in rows], [ir.integer(axis.dom.extent) for axis in columns]
         if shape[0] != self._extents or shape[1] not in ([self._length], []):
             return Declined(f"block {block.name_hint} has other rows than the first reduction")
         values = {axis.var: tirx.const(0, "int32") for axis in block.iter_vars}

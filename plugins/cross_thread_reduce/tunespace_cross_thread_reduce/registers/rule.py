@@ -26,6 +26,7 @@ class RegisterRows(KernelRule[RowProblem]):
     promise = 25
     may_use_matrix_units = False
     family_suffix = "registers"
+    serves_ranges = True
 
     def __post_init__(self) -> None:
         require_positive(self, "threads", "stacked", "splits")

@@ -14,7 +14,7 @@ from tvm.ir import Var
 from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
-from tunespace.kit import Config, ir
+from tunespace.kit import Config, ir, largest
 from tunespace_cross_thread_reduce.registers.config import BUSY_THREADS
 from tunespace_cross_thread_reduce.registers.pieces import accumulator, share
 from tunespace_cross_thread_reduce.registers.problem import RowProblem, find_strided
@@ -60,6 +60,7 @@ class StridedReduce(KernelRule[RowProblem]):
     promise = 25
     may_use_matrix_units = False
     family_suffix = "strided"
+    serves_ranges = True
 
     def __post_init__(self) -> None:
         require_positive(self, "threads", "slices", "unroll")
@@ -77,7 +78,7 @@ class StridedReduce(KernelRule[RowProblem]):
         config = StridedConfig.of(match, context.target, knobs)
         with IRBuilder() as builder:
             with T.prim_func(s_tir=True):
-                parts = T.alloc_buffer((config.slices, match.rows), ir.dtype_of(match.reductions[0].result))
+                parts = T.alloc_buffer((config.slices, largest(match.rows)), ir.dtype_of(match.reductions[0].result))
                 _fold_each_slice(match, parts, config.threads, config.slices, config.unroll)
                 _fold_the_slices(match, parts, config.slices)
             return Lowered(tvm.IRModule({"main": ir.main_function(match.parameters, builder.get().body)}))

@@ -9,15 +9,16 @@ DEVICE void consume(const Shared& shared, int consumer, int warp, void* destinat
   Output output(destination, shared.staging(4 * consumer + warp));
   Cursor at;
   if (PINGPONG && consumer == 1) at.skip(steps_of(tile_of(first_unit())));
-  for (int unit = first_unit() + (PINGPONG ? consumer * CLUSTERS : 0); unit < UNITS; unit += (1 + PINGPONG) * CLUSTERS) {
+  const int first = first_unit() + (PINGPONG ? consumer * cluster_count() : 0);
+  for (int unit = first; unit < unit_count(); unit += (1 + PINGPONG) * cluster_count()) {
     const Tile tile = tile_of(unit);
     Epilogue epilogue(inputs, {tile.batch, tile.row + 64 * first_slab + 16 * warp, tile.column});
-    if (PINGPONG && unit >= CLUSTERS) await_signal(TURN + consumer);
+    if (PINGPONG && unit >= cluster_count()) await_signal(TURN + consumer);
     Slab sums[SLABS];
     sum_tile(sums, shared, at, first_slab, steps_of(tile), [&] {
-      if (PINGPONG && unit + CLUSTERS < UNITS) send_signal(TURN + 1 - consumer);
+      if (PINGPONG && unit + cluster_count() < unit_count()) send_signal(TURN + 1 - consumer);
     });
-    if (PINGPONG) at.skip(steps_of(tile_of(unit + CLUSTERS)));
+    if (PINGPONG) at.skip(steps_of(tile_of(unit + cluster_count())));
     epilogue.write(sums, output);
   }
   output.close();

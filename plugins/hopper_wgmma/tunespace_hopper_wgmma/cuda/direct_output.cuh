@@ -18,7 +18,9 @@ struct Output {
       write_as_held(pairs, batch, row, column);
   }
 
-  static DEVICE bool is_inside(int m, int n) { return m >= 0 && (N % (TILE_N * CLUSTER_N) == 0 || n < N); }
+  static DEVICE bool is_inside(int m, int n) {
+    return m >= 0 && (N_FACTOR % (TILE_N * CLUSTER_N) == 0 || n < column_count());
+  }
 
   // Four threads hold 16 neighbours, as a pair each of the first 8 and of the second. Each gets four in a row.
   DEVICE uint2 traded(unsigned first, unsigned second) const {

@@ -22,8 +22,8 @@ struct Epilogue {
   }
   DEVICE int n(int chunk, int g, int side) const {
     const int exact = column(chunk) + 8 * g + threadIdx.x % 4 * 2 + side;
-    if constexpr (N % (TILE_N * CLUSTER_N) == 0) return exact;
-    return min(exact, N % 2 ? N - 1 : N - 2 + side);
+    if constexpr (N_FACTOR % (TILE_N * CLUSTER_N) == 0) return exact;
+    return min(exact, N_FACTOR % 2 ? column_count() - 1 : column_count() - 2 + side);
   }
 
   DEVICE void fetch_chunk(int chunk, Fetched (&loaded)[GROUPS][2]) const {

@@ -20,7 +20,7 @@ DEVICE void produce(const Shared& shared, const void* a, const void* b) {
   const int a_mask = ROW_MASK << cluster_row(), b_mask = COLUMN_MASK << cluster_column() * CLUSTER_M;
   Cursor at;
   bool is_first_lap = true;
-  for (int unit = first_unit(); unit < UNITS; unit += CLUSTERS) {
+  for (int unit = first_unit(); unit < unit_count(); unit += cluster_count()) {
     const Tile tile = tile_of(unit);
 #pragma unroll 1
     for (int step = first_step(); step < end_step(); ++step) {

@@ -25,7 +25,7 @@ struct Output {
 #pragma unroll
       for (int half = 0; half < CHUNK / 32; ++half) {
         const int n = column + 32 * half + lane;
-        if (m >= 0 && n < N) data[output_offset(batch, m, n)] = same_bits<Out>(results[down][half]);
+        if (m >= 0 && n < column_count()) data[output_offset(batch, m, n)] = same_bits<Out>(results[down][half]);
       }
     }
   }

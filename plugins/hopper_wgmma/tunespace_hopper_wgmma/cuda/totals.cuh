@@ -2,12 +2,12 @@
 // same order, and takes the totals through the epilogue.
 
 DEVICE void run(void* workspace, void* destination, Inputs inputs) {
-  const int piece = (blockIdx.x * blockDim.x + threadIdx.x) / 32, down = piece / PIECES_ACROSS;
+  const int piece = (blockIdx.x * blockDim.x + threadIdx.x) / 32, down = piece / pieces_across();
   admit_later_kernels();
   await_earlier_kernels();
-  if (piece >= PIECES) return;
+  if (piece >= piece_count()) return;
   inputs.become_readable();
-  Epilogue epilogue(inputs, {down / PIECES_DOWN, down % PIECES_DOWN * 16, piece % PIECES_ACROSS * 8});
+  Epilogue epilogue(inputs, {down / pieces_down(), down % pieces_down() * 16, piece % pieces_across() * 8});
   Sum totals[1][4] = {};
 #pragma unroll 24
   for (int share = 0; share < SHARES; ++share) {

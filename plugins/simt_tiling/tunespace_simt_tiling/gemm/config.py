@@ -5,7 +5,7 @@ from functools import cached_property
 from math import ceil, prod
 
 from tunespace.api import Declined
-from tunespace.kit import Config, GemmProblem, ir, resident_blocks
+from tunespace.kit import Config, GemmProblem, ir, largest, resident_blocks
 
 LANES = 4  # float32 values in a 128-bit vector
 WARP_ROWS, WARP_COLUMNS = 4, 8
@@ -40,7 +40,7 @@ class GemmConfig(Config[GemmProblem]):
         fits = resident_blocks(self.target, 2 * self.team_threads, self._registers(2)) >= self._blocks_of_a_core
         exchange = self.team_threads * self.thread_columns * ir.bytes_of("float32")
         has_room = self._tile_bytes + exchange <= self.target.max_static_shared_bytes
-        return 2 if not busy and fits and has_room and self.depth % 8 == 0 and self.steps >= _LONG_SUM else 1
+        return 2 if not busy and fits and has_room and self.depth % 8 == 0 and largest(self.steps) >= _LONG_SUM else 1
 
     @property
     def threads(self) -> int:
@@ -48,7 +48,7 @@ class GemmConfig(Config[GemmProblem]):
 
     @property
     def _blocks_of_a_core(self) -> int:
-        return ceil(prod(self.problem.tile_grid(self.rows, self.columns)) / self.target.cores)
+        return ceil(largest(prod(self.problem.tile_grid(self.rows, self.columns))) / self.target.cores)
 
     @property
     def _tile_bytes(self) -> int:

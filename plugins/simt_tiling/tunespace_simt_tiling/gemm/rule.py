@@ -26,6 +26,7 @@ class RegisterGemm(KernelRule[list[GemmProblem]]):
     promise = 32
     may_use_matrix_units = False
     family_suffix = "gemm"
+    serves_ranges = True
 
     def __post_init__(self) -> None:
         require_positive(self, "tiles", "depths", "thread_tiles")

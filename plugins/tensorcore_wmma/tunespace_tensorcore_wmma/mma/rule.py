@@ -29,6 +29,7 @@ class PipelinedMma(KernelRule[GemmProblem]):
 
     promise = 45
     family_suffix = "mma"
+    serves_ranges = True
 
     def __post_init__(self) -> None:
         for name, least in (("tiles", ptx.FRAGMENT), ("warp_tiles", ptx.FRAGMENT), ("depth_bytes", 64)):

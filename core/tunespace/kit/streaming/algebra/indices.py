@@ -3,11 +3,13 @@
 An index is a constant plus multiples of *atoms*: axes, quotients, remainders, and positions that come from data.
 Bounds and common factors cancel what they can. With `i = 8 * v + 3`, for example, `i // 64` becomes `v // 8`, so the
 eight elements of a vector share one division.
+
+Any of the numbers may be a run-time size. A simplification is then made only if it holds for the whole range.
 """
 
 from collections.abc import Iterable, Sequence
-from math import gcd
 
+from tunespace.kit.run_time_sizes import common_divisor, constant_term, greater, is_at_least, largest, lesser
 from tunespace.kit.streaming.algebra.nodes import FALSE, INDEX, TRUE, Node, make
 
 Terms = dict[Node, int]
@@ -35,7 +37,7 @@ def linear(parts: Iterable[tuple[Node, int]], offset: int = 0) -> Node:
     factors = tuple(terms[atom] for atom in atoms)
     if (factors, offset) == ((1,), 0):
         return atoms[0]
-    ends = [sorted((atom.low * terms[atom], atom.high * terms[atom])) for atom in atoms]
+    ends = [(atom.low * terms[atom], atom.high * terms[atom])[:: 1 if terms[atom] >= 0 else -1] for atom in atoms]
     low, high = (offset + sum(pair[side] for pair in ends) for side in (0, 1))
     return make("sum", INDEX, atoms, (factors, offset), low, high)
 
@@ -46,6 +48,21 @@ def number(value: int) -> Node:
 
 def plus(index: Node, offset: int) -> Node:
     return linear([(index, 1)], offset)
+
+
+def base_and_offset(index: Node) -> tuple[Node, int]:
+    """An index without its constant, and that constant. Whatever depends on a run-time size stays in the first."""
+    terms, offset = terms_of(index)
+    return linear(terms.items(), offset - constant_term(offset)), constant_term(offset)
+
+
+def _is_below(index: Node, limit: int) -> bool:
+    return is_at_least(limit - 1, index.high)
+
+
+def _common_unit(a: int, b: int) -> int:
+    """A large factor of two numbers, of which only the second may be 0. It may be a run-time size."""
+    return abs(a) if b % a == 0 else b if a % b == 0 else common_divisor(a, b)
 
 
 def _in_units(index: Node, unit: int) -> tuple[Node, Node]:
@@ -59,9 +76,10 @@ def _in_units(index: Node, unit: int) -> tuple[Node, Node]:
 
 def _largest_unit(index: Node, multiple: int) -> tuple[int, Node, Node]:
     """The largest factor of `multiple` by which `index` divides with no work, with that quotient and remainder."""
-    for unit in sorted({gcd(factor, multiple) for factor in terms_of(index)[0].values()} - {1}, reverse=True):
+    units = dict.fromkeys(_common_unit(factor, multiple) for factor in terms_of(index)[0].values())
+    for unit in sorted((unit for unit in units if unit != 1), key=largest, reverse=True):
         whole, rest = _in_units(index, unit)
-        if rest.high < unit:
+        if _is_below(rest, unit):
             return unit, whole, rest
     return 1, index, number(0)
 
@@ -69,10 +87,10 @@ def _largest_unit(index: Node, multiple: int) -> tuple[int, Node, Node]:
 def quotient(index: Node, divisor: int) -> Node:
     """`index // divisor`, for a positive divisor."""
     whole, rest = _in_units(index, divisor)
-    if rest.high < divisor:
+    if _is_below(rest, divisor):
         return whole
     unit, coarse, _ = _largest_unit(rest, divisor)
-    if unit > 1:
+    if unit != 1:
         part = quotient(coarse, divisor // unit)
     elif rest.operation == "quotient":
         part = quotient(rest.operands[0], rest.detail * divisor)
@@ -86,10 +104,10 @@ def quotient(index: Node, divisor: int) -> Node:
 def remainder(index: Node, divisor: int) -> Node:
     """`index % divisor`, for a positive divisor."""
     _, rest = _in_units(index, divisor)
-    if rest.high < divisor:
+    if _is_below(rest, divisor):
         return rest
     unit, coarse, fine = _largest_unit(rest, divisor)
-    if unit > 1:
+    if unit != 1:
         return linear([(remainder(coarse, divisor // unit), unit), (fine, 1)])
     if rest.operation == "remainder" and rest.detail % divisor == 0:
         return remainder(rest.operands[0], divisor)
@@ -116,7 +134,8 @@ def flattened(coordinates: Sequence[Node], extents: Sequence[int]) -> Node:
 
 def alignment(index: Node, most: int) -> int:
     """The largest factor of `most` that divides all of an index except its constant."""
-    return gcd(most, *terms_of(index)[0].values())
+    terms, offset = terms_of(index)
+    return common_divisor(most, *terms.values(), offset - constant_term(offset))
 
 
 def recombined(index: Node) -> Node:
@@ -143,9 +162,9 @@ def position(value: Node, extent: int) -> Node:
 
 def extreme(operation: str, a: Node, b: Node) -> Node:
     """The `Min` or the `Max` of two indices."""
-    gap, pick = linear([(a, 1), (b, -1)]), min if operation == "Min" else max
-    if gap.low >= 0 or gap.high <= 0:
-        return a if (gap.low >= 0) == (operation == "Max") else b
+    gap, pick = linear([(a, 1), (b, -1)]), lesser if operation == "Min" else greater
+    if (a_is_greater := is_at_least(gap.low, 0)) or _is_below(gap, 1):
+        return a if a_is_greater == (operation == "Max") else b
     return make(operation, INDEX, [a, b], None, pick(a.low, b.low), pick(a.high, b.high))
 
 
@@ -162,10 +181,10 @@ def unclamped(index: Node) -> Node:
 
 def nonnegative(index: Node) -> Node:
     """The condition `index >= 0`."""
-    if index.low >= 0 or index.high < 0:
-        return TRUE if index.low >= 0 else FALSE
+    if (holds := is_at_least(index.low, 0)) or _is_below(index, 0):
+        return TRUE if holds else FALSE
     unit, coarse, _ = _largest_unit(index, 0)
-    return nonnegative(coarse) if unit > 1 else make("nonnegative", "bool", [index])
+    return nonnegative(coarse) if unit != 1 else make("nonnegative", "bool", [index])
 
 
 def below(index: Node, limit: int) -> Node:
@@ -185,8 +204,8 @@ def _thresholds(conditions: Iterable[Node]) -> dict[Node, int | None]:
     found: dict[Node, int | None] = {}
     for condition in conditions:
         if condition.operation == "nonnegative":
-            terms, offset = terms_of(condition.operands[0])
-            earlier = found.get(atoms := linear(terms.items()))
+            atoms, offset = base_and_offset(condition.operands[0])
+            earlier = found.get(atoms)
             found[atoms] = offset if earlier is None else min(offset, earlier)
         else:
             found[condition] = None

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from math import prod
 
 from tunespace.kit import ir
+from tunespace.kit.run_time_sizes import largest, smallest
 from tunespace.kit.streaming.algebra import indices
 from tunespace.kit.streaming.algebra.nodes import FALSE, INDEX, TRUE, Node, constant, in_order, make
 
@@ -34,7 +35,7 @@ def load(tensor: Tensor, address: Node, guard: Node = TRUE) -> Node:
     if guard is FALSE:
         return constant(0, tensor.dtype)
     address = indices.recombined(address)
-    if guard.load_depth and not address.load_depth and address.low >= 0 and address.high < tensor.size:
+    if guard.load_depth and not address.load_depth and indices.within(address, tensor.size) is TRUE:
         # The load is safe anywhere, so it need not wait for other data.
         guard = indices.all_of(part for part in indices.conjuncts(guard) if not part.load_depth)
     return make("load", tensor.dtype, [address, guard], tensor)
@@ -48,8 +49,8 @@ def cast(value: Node, dtype: str) -> Node:
     """A conversion. Floats of under 32 bits convert only to and from float32, so others go through that."""
     if value.dtype == dtype:
         return value
-    if value.dtype == INDEX and value.low == value.high and dtype in ("int32", "int64"):
-        return constant(value.low, dtype)
+    if value.dtype == INDEX and smallest(value.low) == largest(value.high) and dtype in ("int32", "int64"):
+        return constant(smallest(value.low), dtype)
     if "float32" not in (value.dtype, dtype) and (is_narrow_float(value.dtype) or is_narrow_float(dtype)):
         value = cast(value, "float32")
     return make("Cast", dtype, [value])

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
+from tunespace.kit.run_time_sizes import largest
 from tunespace.kit.streaming.algebra import indices
 from tunespace.kit.streaming.algebra.nodes import Node, loads_in
 from tunespace.kit.streaming.algebra.values import Tensor
@@ -37,11 +38,11 @@ class Access:
 
     @cached_property
     def points(self) -> int:
-        return size_of(list(self.strides))
+        return largest(size_of(list(self.strides)))
 
     @cached_property
     def bytes(self) -> int:
-        return min(self.points, self.tensor.size) * self.tensor.element_bytes
+        return min(self.points, largest(self.tensor.size)) * self.tensor.element_bytes
 
 
 @lru_cache(maxsize=256)
@@ -72,4 +73,4 @@ def bytes_moved(launch: Launch) -> int:
     sums: dict[Tensor, dict[Node, int]] = {}
     for access in largest_first(launch):
         sums.setdefault(access.tensor, {})[access.address] = access.bytes
-    return sum(min(sum(each.values()), tensor.size * tensor.element_bytes) for tensor, each in sums.items())
+    return sum(min(sum(each.values()), largest(tensor.size) * tensor.element_bytes) for tensor, each in sums.items())

@@ -8,10 +8,12 @@ from math import gcd
 
 from tunespace.api import Target
 from tunespace.kit import ir
+from tunespace.kit.run_time_sizes import largest
 from tunespace.kit.streaming.algebra.nodes import Node, loads_in
 from tunespace.kit.streaming.layouts.accesses import VECTOR_BYTES, Access, axis_order, bytes_moved, largest_first
 from tunespace.kit.streaming.layouts.cost import cycles, small_launch_cycles
 from tunespace.kit.streaming.layouts.geometry import WARP, Geometry, Layout, Tile, tiling_of
+from tunespace.kit.streaming.planning.largest import at_its_largest
 from tunespace.kit.streaming.planning.launches import Launch, Pass
 from tunespace.kit.streaming.planning.parts import axis_to_cut, in_parts
 from tunespace.kit.streaming.planning.stages import size_of
@@ -26,7 +28,7 @@ _POWERS = tuple(2**n for n in range(11))
 
 
 def longest_row(launch: Launch) -> int:
-    return max(size_of(each.columns) for each in launch.passes)
+    return max(largest(size_of(each.columns)) for each in launch.passes)
 
 
 def is_filter(launch: Launch) -> bool:
@@ -45,7 +47,8 @@ def layouts_for(launch: Launch, target: Target) -> list[Layout]:
 
 @lru_cache(maxsize=64)
 def best_layout(launch: Launch, target: Target) -> Layout:
-    return min(layouts_for(launch, target), key=lambda layout: estimate(launch, layout, target))
+    fixed = at_its_largest(launch)
+    return min(layouts_for(fixed, target), key=lambda layout: estimate(fixed, layout, target))
 
 
 def laid_out(launch: Launch, layout: Layout, target: Target) -> list[Geometry]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from math import prod
 
+from tunespace.kit.run_time_sizes import largest
 from tunespace.kit.streaming.algebra import indices
 from tunespace.kit.streaming.algebra.nodes import Node
 from tunespace.kit.streaming.layouts.accesses import Access, axis_order, largest_first
@@ -70,7 +71,8 @@ class Tiling:
     @cached_property
     def _tiled(self) -> list[tuple[Node, int]]:
         named = {each.detail: each for each in self.launch.axes}
-        return [(named[name], min(size, named[name].extent)) for name, size in self.tile.sizes if name in named]
+        tiled = ((named[name], size) for name, size in self.tile.sizes if name in named)
+        return [(each, min(size, largest(each.extent))) for each, size in tiled]
 
     @cached_property
     def sizes(self) -> dict[Node, int]:
@@ -98,7 +100,7 @@ class Tiling:
             return indices.number(0)
         size, is_row = self.sizes[self.main], self.main in self.launch.rows
         shift = indices.remainder(indices.linear([(self.lead.address, 1), (self.main, -1)]), size)
-        is_vector = size < self.main.extent and size.bit_count() == 1
+        is_vector = size < largest(self.main.extent) and size.bit_count() == 1
         return (
             shift
             if is_vector and shift.variables <= set(self.launch.rows if is_row else self.launch.axes)
@@ -109,7 +111,8 @@ class Tiling:
     def counts(self) -> dict[Node, int]:
         """The tiles along each axis."""
         return {
-            each: -(-(each.extent + self.shift.high * (each is self.main)) // size) for each, size in self.sizes.items()
+            each: -(-(each.extent + largest(self.shift.high) * (each is self.main)) // size)
+            for each, size in self.sizes.items()
         }
 
     @cached_property
@@ -129,13 +132,13 @@ class Tiling:
     @cached_property
     def columns_are_fastest(self) -> bool:
         """Whether neighbouring threads should share a row, because their tiles are then neighbours in memory."""
-        return next((each not in self.launch.rows for each in reversed(self.order) if self.counts[each] > 1), False)
+        return next((each not in self.launch.rows for each in reversed(self.order) if self.counts[each] != 1), False)
 
     def columns_of(self, work: Pass) -> list[Node]:
         return [each for each in self.order if each in work.columns]
 
     def column_tiles(self, work: Pass) -> int:
-        return prod(self.counts[each] for each in work.columns)
+        return largest(prod(self.counts[each] for each in work.columns))
 
 
 tiling_of = lru_cache(maxsize=1024)(Tiling)

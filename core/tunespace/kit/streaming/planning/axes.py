@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import permutations
 
+from tunespace.kit.run_time_sizes import largest
 from tunespace.kit.streaming.algebra import indices
 from tunespace.kit.streaming.algebra.nodes import INDEX, Node, axis, in_order
 from tunespace.kit.streaming.algebra.values import substituted
@@ -18,12 +19,12 @@ def strides_in(address: Node) -> dict[Node, float]:
     strides: dict[Node, float] = {}
     for atom, factor in indices.terms_of(indices.unclamped(address))[0].items():
         if atom.operation in ("quotient", "remainder"):
-            scale = atom.detail if atom.operation == "quotient" else 1
+            scale = largest(atom.detail) if atom.operation == "quotient" else 1
             inner = {each: stride / scale for each, stride in strides_in(atom.operands[0]).items()}
         else:
             inner = {each: 1 for each in atom.variables if each.dtype == INDEX}
         for each, stride in inner.items():
-            strides[each] = strides.get(each, 0) + abs(factor) * stride
+            strides[each] = strides.get(each, 0) + largest(abs(factor)) * stride
     return strides
 
 
@@ -39,7 +40,7 @@ def next_cut(axes: Sequence[Node], expressions: Sequence[Node]) -> tuple[Node, A
         if node.operation in ("quotient", "remainder"):
             for atom, factor in indices.terms_of(node.operands[0])[0].items():
                 inner, excess = divmod(node.detail, abs(factor))
-                if atom in axes and not excess and 1 < inner < atom.extent and atom.extent % inner == 0:
+                if atom in axes and not excess and inner not in (1, atom.extent) and atom.extent % inner == 0:
                     parts = axis(f"{atom.detail}_high", atom.extent // inner), axis(f"{atom.detail}_low", inner)
                     return atom, parts, indices.linear(zip(parts, (inner, 1), strict=True))
     return None

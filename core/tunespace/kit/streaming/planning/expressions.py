@@ -7,6 +7,7 @@ from tvm import tirx
 from tvm.ir import Call, Expr, TensorLoad, Var
 
 from tunespace.kit import cuda, ir
+from tunespace.kit.run_time_sizes import is_at_least, largest, smallest
 from tunespace.kit.streaming.algebra import indices
 from tunespace.kit.streaming.algebra.nodes import INDEX, Node, constant, make
 from tunespace.kit.streaming.algebra.values import cast, guarded, is_narrow_float, negation, select, with_operands
@@ -45,6 +46,8 @@ class Reader:
         if isinstance(expr, tirx.IntImm | tirx.FloatImm):
             is_index = may_be_index and abs(expr.value) <= LARGEST_INDEX
             return indices.number(expr.value) if is_index else constant(expr.value, dtype)
+        if isinstance(expr, Var) and (size := ir.constant(expr)) is not None:
+            return indices.number(size)
         if isinstance(expr, TensorLoad):
             return self._element(expr.source, self.coordinates(expr.source, expr.indices))
         if isinstance(expr, tirx.Cast):
@@ -64,7 +67,7 @@ class Reader:
         inner_nodes = [self.index(operand) for operand in operands]
         if len(operands) == 2 and all(node.dtype == INDEX for node in inner_nodes):
             result = _on_indices(operation, *inner_nodes)
-            if result is not None and max(-result.low, result.high) <= LARGEST_INDEX:
+            if result is not None and max(-smallest(result.low), largest(result.high)) <= LARGEST_INDEX:
                 return result
         return _on_values(operation, dtype, [self.value(operand) for operand in operands])
 
@@ -111,8 +114,8 @@ def _on_indices(operation: str, a: Node, b: Node) -> Node | None:
         return indices.linear([(a, 1), (b, 1 if operation == "Add" else -1)])
     if operation == "Mul" and (fixed is not None or a.low == a.high):
         return indices.linear([(b, a.low) if fixed is None else (a, fixed)])
-    if operation in ("FloorDiv", "FloorMod", *("Div", "Mod") * (a.low >= 0)) and fixed is not None and fixed > 0:
-        return (indices.quotient if operation.endswith("Div") else indices.remainder)(a, fixed)
+    if operation in ("FloorDiv", "FloorMod", *("Div", "Mod") * is_at_least(a.low, 0)) and smallest(fixed or 0) > 0:
+        return (indices.quotient if operation.endswith("Div") else indices.remainder)(a, b.low)
     if operation in ("Min", "Max"):
         return indices.extreme(operation, a, b)
     if operation in _ORDERINGS:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from tunespace.kit.cuda import Unsupported
+from tunespace.kit.run_time_sizes import largest
 from tunespace.kit.streaming.algebra import folds, indices
 from tunespace.kit.streaming.algebra.nodes import Node, axis, loads_in, variable
 from tunespace.kit.streaming.algebra.values import Tensor, cast, rewritten, substituted
@@ -68,7 +69,7 @@ def _with_cut_axes(stage: Stage) -> Stage:
 
 def _is_one_to_one(address: Node, axes: Axes) -> bool:
     terms, reach = indices.terms_of(address)[0], 0
-    for atom, factor in sorted(terms.items(), key=lambda term: abs(term[1])):
+    for atom, factor in sorted(terms.items(), key=lambda term: largest(abs(term[1]))):
         if abs(factor) <= reach:
             return False
         reach += abs(factor) * atom.high
@@ -79,7 +80,7 @@ def _addresses(stage: Stage) -> list[Node]:
     """The addresses that a stage uses, from the one that covers most points."""
     addresses = [*(node.operands[0] for node in loads_in([stage.value])), stage.address]
     own = {*stage.axes, *stage.reduced}
-    return sorted(addresses, key=lambda address: -size_of(list(address.variables & own)))
+    return sorted(addresses, key=lambda address: -largest(size_of(list(address.variables & own))))
 
 
 def _spread(axes: Axes, position: Node) -> dict[Node, Node]:
@@ -121,14 +122,14 @@ def _join(group: _Group, stage: Stage) -> bool:
         columns = {each for place in places.values() for each in place.variables} - {group.row}
         # With one row, a launch has few threads. Work on other columns than its own is better off in another launch.
         has_columns = not columns or any(set(each.columns) == columns for each in group.passes)
-        if has_columns or (own and not stage.reduced and size_of(list(columns)) <= _longest(group)):
+        if has_columns or (own and not stage.reduced and largest(size_of(list(columns))) <= _longest(group)):
             _add(group, stage, places)
             return True
     return False
 
 
 def _longest(group: _Group) -> int:
-    return max(size_of(each.columns) for each in group.passes)
+    return max(largest(size_of(each.columns)) for each in group.passes)
 
 
 def _add(group: _Group, stage: Stage, places: dict[Node, Node]) -> None:
@@ -165,4 +166,4 @@ def _completed(group: _Group, loaded: set[Tensor]) -> Launch:
             passes.append(work)
         else:
             passes[host] = Pass(work.columns, passes[host].folds + work.folds, passes[host].stores + work.stores)
-    return with_best_axes(Launch((group.row,) * (group.row.extent > 1), tuple(passes)))
+    return with_best_axes(Launch((group.row,) * (group.row.extent != 1), tuple(passes)))

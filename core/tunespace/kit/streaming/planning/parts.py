@@ -8,6 +8,7 @@ a plain elementwise launch.
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from tunespace.kit.run_time_sizes import largest
 from tunespace.kit.streaming.algebra import folds, indices
 from tunespace.kit.streaming.algebra.nodes import Node, axis
 from tunespace.kit.streaming.algebra.values import Tensor, apply, cast, load, select, substituted
@@ -30,7 +31,7 @@ class Parts:
 def axis_to_cut(launch: Launch) -> Node | None:
     """The longest of the columns, if all passes have the same ones."""
     columns = {each.columns for each in launch.passes if each.columns}
-    return max(columns.pop(), key=lambda each: each.extent) if len(columns) == 1 else None
+    return max(columns.pop(), key=lambda each: largest(each.extent)) if len(columns) == 1 else None
 
 
 @lru_cache(maxsize=256)
@@ -77,7 +78,7 @@ class _Cutting:
     def __init__(self, launch: Launch, parts: int) -> None:
         whole = axis_to_cut(launch)
         assert whole is not None
-        length = -(-whole.extent // parts)
+        length = -(-largest(whole.extent) // parts)
         length = -(-length // _GRAIN) * _GRAIN if length > _GRAIN else length
         self._launch, self._whole = launch, whole
         self._inner = axis(whole.detail, length)  # with the same name, so that a layout's tile applies to it

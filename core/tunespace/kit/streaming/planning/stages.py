@@ -10,6 +10,7 @@ from tvm.ir import Var
 
 from tunespace.kit import ir
 from tunespace.kit.cuda import Unsupported
+from tunespace.kit.run_time_sizes import greater, is_at_least, largest, lesser
 from tunespace.kit.streaming.algebra import folds, indices
 from tunespace.kit.streaming.algebra.nodes import Node, axis, variable
 from tunespace.kit.streaming.algebra.values import Tensor, apply, cast, is_narrow_float, load, substituted
@@ -97,12 +98,12 @@ class _Function:
         return element(at)
 
     def add(self, block: s_tir.SBlock) -> None:
-        axes = {each.var: axis(f"axis{n}", int(each.dom.extent)) for n, each in enumerate(block.iter_vars)}
+        axes = {each.var: axis(f"axis{n}", ir.integer(each.dom.extent)) for n, each in enumerate(block.iter_vars)}
         kept, reduced = (
-            tuple(axes[each.var] for each in group if axes[each.var].extent > 1)
+            tuple(axes[each.var] for each in group if axes[each.var].extent != 1)
             for group in (ir.spatial_axes(block), ir.reduced_axes(block))
         )
-        if max(size_of(kept), size_of(reduced)) > LARGEST_INDEX:
+        if max(largest(size_of(kept)), largest(size_of(reduced))) > LARGEST_INDEX:
             raise Unsupported(f"a block with more than {LARGEST_INDEX} points")
         variables = self._scalars | {var: indices.plus(each, 0) for var, each in axes.items()}
         if isinstance(block.body, tirx.For):
@@ -199,7 +200,8 @@ def _written_element(
     for written, size, place in zip(written_at, shape, at, strict=True):
         terms, offset = indices.terms_of(written)
         is_axis = all(atom in axes and atom not in places and factor == 1 for atom, factor in terms.items())
-        is_covered = written.low <= max(place.low, 0) and min(place.high, size - 1) <= written.high
+        first, last = greater(place.low, 0), lesser(place.high, size - 1)
+        is_covered = is_at_least(first, written.low) and is_at_least(written.high, last)
         if len(terms) > 1 or not is_axis or not is_covered:
             raise Unsupported("a block that reads what another writes in part, or at computed places")
         places |= dict.fromkeys(terms, indices.plus(place, -offset))

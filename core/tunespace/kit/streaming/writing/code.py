@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import reduce
 from itertools import count
 
+from tunespace.kit.run_time_sizes import is_at_least
 from tunespace.kit.streaming.algebra import indices
 from tunespace.kit.streaming.algebra.nodes import FALSE, TRUE, Node, axis, constant, in_order, make, variable
 from tunespace.kit.streaming.algebra.values import Tensor
@@ -15,11 +16,6 @@ from tunespace.kit.streaming.writing.operations import literal, spelling, type_n
 
 _WORD_BYTES = 4
 _LEAST_SHIFTED = 6  # elements for which two vectors and a shift are cheaper than a load of each
-
-
-def _base_and_offset(address: Node) -> tuple[Node, int]:
-    terms, offset = indices.terms_of(address)
-    return indices.linear(terms.items()), offset
 
 
 class Code:
@@ -101,7 +97,7 @@ class Code:
         runs = defaultdict[tuple[int, Tensor, Node], dict[Node, int]](dict)
         for node in in_order(roots, self._names):
             if node.operation == "load":
-                base, offset = _base_and_offset(node.operands[0])
+                base, offset = indices.base_and_offset(node.operands[0])
                 runs[node.load_depth, node.detail, base][node] = offset
         for (_, tensor, base), offsets in sorted(runs.items(), key=lambda run: run[0][0]):
             self._load_run(tensor, base, offsets)
@@ -121,13 +117,10 @@ class Code:
                 start = first // length * length
             address = indices.plus(base, start)
             guard = _guard_for(list(members), address, tensor, checks_bounds=not is_shifted)
-            is_ragged = tensor.size % length and (guard is not TRUE or address.high + length > tensor.size)
-            kind = (
-                f"load_shifted<{tensor.size}>"
-                if is_shifted
-                else f"load_vector<{length}, {tensor.size if is_ragged else 0}>"
-            )
-            arguments, name = ", ".join([tensor.name, *self.values([address, guard])]), self.new_name("loaded")
+            is_inside = guard is TRUE and is_at_least(tensor.size, address.high + length)
+            size = tensor.size if is_shifted or (tensor.size % length and not is_inside) else 0
+            kind, name = "load_shifted" if is_shifted else f"load_vector<{length}>", self.new_name("loaded")
+            arguments = ", ".join([tensor.name, str(size), *self.values([address, guard])])
             self.line(f"const auto {name} = {kind}({arguments});")
             self._guards[name] = guard
             for node, offset in members.items():
@@ -139,7 +132,7 @@ class Code:
         self.load([store.value for store in stores])
         runs = defaultdict[tuple[Tensor, Node, int], dict[int, Store]](dict)
         for store in stores:
-            base, offset = _base_and_offset(indices.recombined(store.address))
+            base, offset = indices.base_and_offset(indices.recombined(store.address))
             # Two points share an address only if one of them lies outside its axis, and is guarded off.
             next(run for copy in count() if offset not in (run := runs[store.tensor, base, copy]))[offset] = store
         for (tensor, base, _), waiting in runs.items():

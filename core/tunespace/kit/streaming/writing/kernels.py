@@ -12,6 +12,7 @@ from tvm.script.ir_builder import IRBuilder
 from tunespace.api import Target
 from tunespace.kit import cuda
 from tunespace.kit.launching import cuda_launch, cuda_main
+from tunespace.kit.run_time_sizes import largest
 from tunespace.kit.streaming.algebra.nodes import in_order
 from tunespace.kit.streaming.algebra.values import Tensor
 from tunespace.kit.streaming.layouts.accesses import VECTOR_BYTES
@@ -91,7 +92,7 @@ def host_function(parameters: Sequence[Var], kernels: Sequence[Kernel], target: 
         for tensor in (tensor for kernel in kernels for tensor in kernel.tensors):
             if tensor.name not in values:
                 # TVM would put a small array on the host's stack.
-                words = max(tensor.size * tensor.element_bytes // 8 + 1, 256)
+                words = max(largest(tensor.size) * tensor.element_bytes // 8 + 1, 256)
                 values[tensor.name] = T.alloc_buffer((words,), "uint64").data
         for kernel in kernels:
             cuda_launch(

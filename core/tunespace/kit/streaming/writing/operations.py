@@ -39,7 +39,9 @@ def spelling(node: Node, operands: Sequence[str]) -> str:
             ]
             return " + ".join([*terms, *[str(offset)] * bool(offset or not terms)])
         case "quotient" | "remainder":  # `indices` leaves only dividends that are not negative
-            return f"int(unsigned({operands[0]}) {'/' if node.operation == 'quotient' else '%'} {node.detail}u)"
+            return (
+                f"int(unsigned({operands[0]}) {'/' if node.operation == 'quotient' else '%'} unsigned({node.detail}))"
+            )
         case "nonnegative":
             return f"{operands[0]} >= 0"
         case "all":

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from tunespace.kit import ir
+from tunespace.kit.run_time_sizes import largest
 from tunespace.kit.streaming.algebra import folds, indices
 from tunespace.kit.streaming.algebra.nodes import TRUE, Node, axis, loads_in, variable
 from tunespace.kit.streaming.algebra.values import apply, select, substituted
@@ -117,7 +118,7 @@ class PassWriter:
                     terms = [reduce(partial(apply, "Add"), terms)]  # in a chain, each term is one multiply-add
                 elif self._layout.has_own_rows and len(work.columns) > 1:
                     # Neighbouring windows then share the totals of the lines of taps that they have in common.
-                    width = self._geometry.tiling.columns_of(work)[-1].extent
+                    width = largest(self._geometry.tiling.columns_of(work)[-1].extent)
                     terms = [folds.combined(fold.combine, terms[tap::width]) for tap in range(width)]
                 new[total] = folds.combined(fold.combine, terms if self._layout.hold else [total, *terms])
         self._update(new, stores)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import product
 from math import prod
 
+from tunespace.kit.run_time_sizes import largest, smallest
 from tunespace.kit.streaming.algebra import indices
 from tunespace.kit.streaming.algebra.nodes import TRUE, Node, axis
 from tunespace.kit.streaming.algebra.values import substituted
@@ -58,11 +59,11 @@ class Points:
         """The steps in which no thread is near an end of its row, so that none needs a mask for that."""
         tiling, layout = self._tiling, self._geometry.layout
         outermost, *inner = tiling.columns_of(work)
-        is_shifted = outermost is tiling.main and tiling.shift.high > 0
+        is_shifted = outermost is tiling.main and tiling.shift.high != 0
         inner_tiles, threads = prod(tiling.counts[each] for each in inner), layout.along * layout.cluster
         return range(
-            -(-is_shifted * inner_tiles // threads),
-            outermost.extent // tiling.sizes[outermost] * inner_tiles // threads,
+            -(-is_shifted * largest(inner_tiles) // threads),
+            smallest(outermost.extent) // tiling.sizes[outermost] * smallest(inner_tiles) // threads,
         )
 
     def _in_tile(self, outer: Point, tiles: dict[Node, Node]) -> list[Point]:

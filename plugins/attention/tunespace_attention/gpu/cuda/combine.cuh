@@ -6,8 +6,8 @@ DEVICE void run(void* workspace, void* out, Inputs in) {
   admit_later_kernels();
   in.await_earlier_kernels();
   const int warp = blockIdx.x * (blockDim.x / 32) + threadIdx.x / 32, lane = threadIdx.x % 32;
-  if (warp >= BATCHES * GROUP * POSITIONS * PIECES) return;
-  const int batch = warp / PIECES / (GROUP * POSITIONS), row = warp / PIECES % (GROUP * POSITIONS);
+  if (warp >= batch_count() * GROUP * position_count() * PIECES) return;
+  const int batch = warp / PIECES / (GROUP * position_count()), row = warp / PIECES % (GROUP * position_count());
   const int column = warp % PIECES * 16 + lane % 4 * 4;
 
   float4 parts[OWN_SPLITS];

@@ -81,7 +81,7 @@ struct Consumer {
 
   // A warp past the last row leaves the arithmetic units to the others.
   DEVICE bool weigh(const Inputs& in, const Tile& tile, int key) {
-    if (PACKED_ROWS % TILE_ROWS != 0 && !__any_sync(ALL_LANES, tile.has_row(16 * warp))) return false;
+    if (!ROWS_FILL_TILES && !__any_sync(ALL_LANES, tile.has_row(16 * warp))) return false;
     const bool has_risen = softmax.score(in, tile, key, scores, factors);
     softmax.weigh<!TOTALS_BY_PRODUCT>(scores);
     return has_risen;

@@ -38,12 +38,12 @@ struct Ring {
   unsigned loading = 0, reading = 0;
 
   template <bool OF_VALUES> DEVICE void load() {
-    constexpr int STRIDE = OF_VALUES ? V_STRIDE : K_STRIDE;
+    const int stride = OF_VALUES ? value_stride() : key_stride();
     if (next_key < end) {
-      const Element* const block = (OF_VALUES ? values : keys) + next_key * STRIDE;
+      const Element* const block = (OF_VALUES ? values : keys) + next_key * stride;
       copy_rows<TILE_KEYS, OF_VALUES ? COLUMNS : DEPTH, OF_VALUES ? V_PITCH : Q_PITCH>(
           memory + loading * SLOT_BYTES, end - next_key,
-          [&](int own, int row) { return block + own * STRIDE + ptrdiff_t(row) * STRIDE; });
+          [&](int own, int row) { return block + own * stride + ptrdiff_t(row) * stride; });
     }
     asm volatile("cp.async.commit_group;" ::: "memory");
     loading = loading + 1 == SLOTS ? 0 : loading + 1;

@@ -146,7 +146,7 @@ DEVICE void run(void* shared, const void* q, const void* k, const void* v, void*
   tile.locate(blockIdx.x / SPLITS);
   admit_later_kernels();
   in.await_earlier_kernels();
-  copy_rows<TILE_ROWS, DEPTH, Q_PITCH>(memory, PACKED_ROWS - tile.first_row, [&](int own, int row) {
+  copy_rows<TILE_ROWS, DEPTH, Q_PITCH>(memory, packed_rows() - tile.first_row, [&](int own, int row) {
     return static_cast<const Element*>(q) + q_offset(tile.place(own + row));
   });
   tile.find_keys(in);

@@ -4,5 +4,6 @@ constexpr int PARTIAL_FLOATS = COLUMNS + 4;
 
 // `row` counts the rows of a batch as its tiles do.
 DEVICE float* partial_of(void* workspace, int batch, int row, int split) {
-  return static_cast<float*>(workspace) + size_t((batch * GROUP * POSITIONS + row) * SPLITS + split) * PARTIAL_FLOATS;
+  const size_t number = (batch * GROUP * position_count() + row) * SPLITS + split;
+  return static_cast<float*>(workspace) + number * PARTIAL_FLOATS;
 }

@@ -11,9 +11,9 @@ DEVICE bool is_elected() {
 // Blocks take tiles in waves, forwards and backwards in turn, so that each gets long and short ones alike.
 DEVICE void plan_tiles(Queues& queues, const Inputs& in) {
   for (int wave = 0;; ++wave) {
-    const int index = wave * BLOCKS + (wave % 2 ? BLOCKS - 1 - blockIdx.x : blockIdx.x);
+    const int index = wave * int(gridDim.x) + (wave % 2 ? int(gridDim.x) - 1 - blockIdx.x : blockIdx.x);
     Tile tile = {-1};
-    if (index < TILES) {
+    if (index < tile_count()) {
       tile.locate(index);
       tile.find_keys(in);
       tile.trim_keys(in);
@@ -24,7 +24,7 @@ DEVICE void plan_tiles(Queues& queues, const Inputs& in) {
       queues.tiles.announce_stored();
     }
     queues.tiles.advance();
-    if (index >= TILES) return;
+    if (index >= tile_count()) return;
   }
 }
 

@@ -91,7 +91,7 @@ struct Queues {
     tiles.await_contents();
     Tile tile = tile_slot();
     tile.batch = uniform(tile.batch), tile.first = HAS_FIRST ? uniform(tile.first) : 0;
-    tile.end = HAS_FIRST || HAS_END ? uniform(tile.end) : KEYS;
+    tile.end = HAS_FIRST || HAS_END ? uniform(tile.end) : key_count();
     if (HAS_KEY_MASK) tile.has_holes = uniform(tile.has_holes);
     __syncwarp();
     tiles.release();

@@ -31,7 +31,7 @@ template <int COUNT> DEVICE void rescale(float (&sums)[COUNT], const float (&fac
 }
 
 // Whether a block can pass the last key.
-constexpr bool CAN_OVERHANG = KEYS % TILE_KEYS != 0 || HAS_FIRST || SPLITS > 1;
+constexpr bool CAN_OVERHANG = KEYS_FACTOR % TILE_KEYS != 0 || HAS_FIRST || SPLITS > 1;
 
 // A warp's branches here are all uniform. Each costs as much as ten scores, so the usual block meets as few as it can.
 struct Softmax {
@@ -115,10 +115,10 @@ struct Softmax {
   template <int COUNT>
   DEVICE void change_and_mask(const Inputs& in, const Tile& tile, int key, float (&scores)[COUNT]) const {
     const int own = key + own_column();
-    if (SCORE_LOADS && CAN_OVERHANG && key + 2 * COUNT > KEYS) {  // keys past the end load what the last ones do
+    if (SCORE_LOADS && CAN_OVERHANG && key + 2 * COUNT > key_count()) {  // keys past the end load what the last ones do
 #pragma unroll
       for (int i = 0; i < COUNT; ++i) {
-        const int step = KEYS % 2 ? 0 : i % 2, last = KEYS % 2 ? KEYS - 1 : KEYS - 2;
+        const int step = KEYS_FACTOR % 2 ? 0 : i % 2, last = KEYS_FACTOR % 2 ? key_count() - 1 : key_count() - 2;
         scores[i] = change[half_of(i)](in, scores[i], min(own + column_of(i) - step, last), step);
       }
     } else {
@@ -142,7 +142,7 @@ struct Softmax {
     if (has_holes) {
 #pragma unroll
       for (int i = 0; i < COUNT; ++i)
-        if (!is_seen(in, tile.place(0), min(own + column_of(i), KEYS - 1))) scores[i] = -INFINITY;
+        if (!is_seen(in, tile.place(0), min(own + column_of(i), key_count() - 1))) scores[i] = -INFINITY;
     }
   }
 

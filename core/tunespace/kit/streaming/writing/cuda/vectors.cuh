@@ -37,28 +37,29 @@ DEVICE Vector either_vector(bool condition, Vector chosen, const Vector& otherwi
   return chosen;
 }
 
-// Loads LENGTH elements from an aligned place. Unless SIZE is 0, the tensor's SIZE elements may end within them.
-template <int LENGTH, int SIZE, class T> DEVICE Vector load_vector(const T* tensor, int start, bool is_wanted) {
-  constexpr int REST = SIZE % LENGTH;
+// Loads LENGTH elements from an aligned place. Unless `size` is 0, the tensor's elements may end within them.
+template <int LENGTH, class T> DEVICE Vector load_vector(const T* tensor, unsigned size, int start, bool is_wanted) {
+  const int rest = size % LENGTH;
   using Whole = typename Unit<LENGTH * sizeof(T)>::Type;
   Whole whole = {};
-  const bool is_last = REST && start == SIZE - REST;
+  const bool is_last = rest && start == int(size) - rest;
   if (is_wanted && !is_last) whole = *reinterpret_cast<const Whole*>(tensor + start);
   Vector vector = {};
   put(vector, 0, whole);
   if (is_wanted && is_last) {
 #pragma unroll
-    for (int i = 0; i < REST; ++i) put(vector, i, tensor[SIZE - REST + i]);
+    for (int i = 0; i < LENGTH - 1; ++i)
+      if (i < rest) put(vector, i, tensor[size - rest + i]);
   }
   return vector;
 }
 
 // Loads 16 bytes from any place, as two aligned vectors shifted together. It reads nothing outside the tensor.
-template <int SIZE, class T> DEVICE Vector load_shifted(const T* tensor, int start, bool is_wanted) {
+template <class T> DEVICE Vector load_shifted(const T* tensor, unsigned size, int start, bool is_wanted) {
   constexpr int LENGTH = 16 / sizeof(T);
   const int first = start & -LENGTH, bytes = (start - first) * sizeof(T);
-  const Vector low = load_vector<LENGTH, SIZE>(tensor, first, is_wanted && unsigned(first) < SIZE);
-  const Vector high = load_vector<LENGTH, SIZE>(tensor, first + LENGTH, is_wanted && unsigned(first + LENGTH) < SIZE);
+  const Vector low = load_vector<LENGTH>(tensor, size, first, is_wanted && unsigned(first) < size);
+  const Vector high = load_vector<LENGTH>(tensor, size, first + LENGTH, is_wanted && unsigned(first + LENGTH) < size);
   uint32_t words[8];
   Vector vector;
 #pragma unroll
