@@ -13,8 +13,8 @@ def compiled(torch, db, tmp_path, monkeypatch):
     monkeypatch.setenv("TUNESPACE_CACHE", str(tmp_path / "cache"))
     torch._dynamo.reset()
     with torch.no_grad():
-        yield lambda function, **options: torch.compile(
-            function, backend="tunespace", options={"db": db, "trials": 0, **options}
+        yield lambda function, dynamic=None, **options: torch.compile(
+            function, backend="tunespace", dynamic=dynamic, options={"db": db, "trials": 0, **options}
         )
 
 
@@ -25,7 +25,7 @@ def libraries(tmp_path):
 @pytest.mark.slow
 def test_torch_compile_tunes_and_agrees_with_eager_at_each_shape(torch, compiled, db):
     layer = attention_block(torch, width=8)
-    run = compiled(layer, trials=2, tasks="*gelu*")
+    run = compiled(layer, dynamic=False, trials=2, tasks="*gelu*")
     for x in (torch.randn(2, 4, 8), torch.randn(3, 2, 8).transpose(0, 1)):
         torch.testing.assert_close(run(x), layer(x), atol=1e-5, rtol=1e-4)
     with Store(db) as store:
@@ -117,3 +117,36 @@ def test_autocast_is_compiled_with_its_conversions(torch, compiled, tmp_path):
     x = torch.randn(4, 4)
     torch.testing.assert_close(compiled(function)(x), function(x))
     assert len(libraries(tmp_path)) == 2
+
+
+def test_symbolic_sizes_are_compiled_once_for_their_range(torch, compiled, tmp_path):
+    def function(x):
+        return (x.T * torch.arange(len(x)) / len(x)).relu()
+
+    run = compiled(function, dynamic=True)
+    for rows, count in ((5, 1), (16, 1), (2, 1), (17, 2)):
+        torch.testing.assert_close(run(x := torch.randn(rows, 3)), function(x), check_stride=True)
+        assert len(libraries(tmp_path)) == count
+
+
+@pytest.mark.slow
+def test_a_marked_range_is_one_library_with_kernels_for_it(torch, compiled, tmp_path):
+    layer, x = torch.nn.Linear(32, 32), torch.randn(50, 32)
+    torch._dynamo.mark_dynamic(x, 0, min=40, max=70)
+    run = compiled(layer)
+    for rows in (x, torch.randn(41, 32), torch.randn(70, 32)):
+        torch.testing.assert_close(run(rows), layer(rows), atol=1e-5, rtol=1e-4)
+    assert [b"tunespace_range_" in path.read_bytes() for path in libraries(tmp_path)] == [True]
+
+
+@pytest.mark.slow
+def test_sizes_that_a_library_cannot_follow_are_fixed_and_stretches_are_told_the_others(torch, compiled, tmp_path):
+    def function(x):
+        columns = (x.sum(1) * len(x) ** 0.5).digamma()
+        return columns[:, None] * torch.arange(x.shape[1])
+
+    run = compiled(function, dynamic=True)
+    with pytest.warns(UserWarning, match="cannot convert node digamma"):
+        for shape, count in (((3, 5), 2), ((3, 9), 2), ((4, 9), 4)):
+            torch.testing.assert_close(run(x := torch.rand(shape) + 1), function(x))
+            assert len(libraries(tmp_path)) == count

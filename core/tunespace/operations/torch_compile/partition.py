@@ -19,27 +19,33 @@ from torch.utils import _pytree as pytree
 from tunespace.errors import TunespaceError, summary
 from tunespace.kit.ops import DTYPES, NodeRefused
 from tunespace.operations.torch_compile.libraries import Settings, compiled_stretch
+from tunespace.operations.torch_compile.size_nodes import SizeNodes
+from tunespace.operations.torch_compile.varying import VaryingSizes, symbols_of
 
 
 def partitioned(
-    graph: GraphModule, inputs: Sequence[Any], frozen: Collection[int], settings: Settings
+    graph: GraphModule, inputs: Sequence[Any], frozen: Collection[int], settings: Settings, sizes: VaryingSizes | None
 ) -> Callable[..., Any]:
-    positions = [position for position, value in enumerate(inputs) if torch.is_tensor(value)]
+    """A function that computes the graph: for inputs of these shapes, or for the whole range of `sizes`."""
+    positions = [*(sizes.sizes if sizes else ()), *(n for n, value in enumerate(inputs) if torch.is_tensor(value))]
 
-    def with_numbers(*tensors: Any) -> Any:
-        return graph(*(dict(enumerate(inputs)) | dict(zip(positions, tensors, strict=True))).values())
+    def with_numbers(*given: Any) -> Any:
+        return graph(*(dict(enumerate(inputs)) | dict(zip(positions, given, strict=True))).values())
 
-    tensors, is_grad_enabled = [inputs[position] for position in positions], torch.is_grad_enabled()
+    examples = sizes.traced_inputs(inputs) if sizes else inputs
     # A trace before dispatch keeps operators such as `linear` whole, but lacks the conversions that autocast adds.
     autocasts = torch._C._is_any_autocast_enabled() or any(map(_turns_autocast_on, graph.graph.nodes))
-    with torch.set_grad_enabled(is_grad_enabled):  # the graph may change the mode, and tracing it must not
-        traced = make_fx(with_numbers, tracing_mode="fake", pre_dispatch=not autocasts, _allow_non_fake_inputs=True)(
-            *tensors
-        )
-    placeholders = [node for node in traced.graph.nodes if node.op == "placeholder"]
-    given = dict(zip(placeholders, tensors, strict=True))
-    constants = {node for node, position in zip(placeholders, positions, strict=True) if position in frozen}
-    _Partition(traced, given, constants, settings).apply()
+    trace = make_fx(
+        with_numbers,
+        tracing_mode="symbolic" if sizes else "fake",
+        pre_dispatch=not autocasts,
+        _allow_non_fake_inputs=True,
+    )
+    with torch.set_grad_enabled(torch.is_grad_enabled()):  # the graph may change the mode, and tracing it must not
+        traced = trace(*(examples[position] for position in positions))
+    placeholders = dict(zip(positions, (node for node in traced.graph.nodes if node.op == "placeholder"), strict=True))
+    constants = {node: inputs[position] for position, node in placeholders.items() if position in frozen}
+    _Partition(traced, constants, settings, SizeNodes(traced.graph, placeholders, sizes)).apply()
 
     def run(*values: Any) -> Any:
         with torch._C._DisableAutocast() if autocasts else nullcontext():
@@ -65,8 +71,8 @@ def _is_mutable(node: Node) -> bool:
 
 
 class _Partition:
-    def __init__(self, module: GraphModule, given: dict[Node, Any], frozen: set[Node], settings: Settings) -> None:
-        self._module, self._settings = module, settings
+    def __init__(self, module: GraphModule, frozen: dict[Node, Any], settings: Settings, sizes: SizeNodes) -> None:
+        self._module, self._settings, self._sizes = module, settings, sizes
         self._order = {node: position for position, node in enumerate(module.graph.nodes)}
         self._sharers = defaultdict[int, list[Node]](list)
         for node in module.graph.nodes:
@@ -75,7 +81,7 @@ class _Partition:
         self._pure = {node: self._pure_form(node) for node in module.graph.nodes}
         effects = [node for node, form in self._pure.items() if form is None and node.op == "call_function"]
         written = {storage for node in effects for operand in node.all_input_nodes for storage in _storages(operand)}
-        self._constants = {node: given[node] for node in frozen if not _storages(node) & written}
+        self._constants = {node: tensor for node, tensor in frozen.items() if not _storages(node) & written}
         self._refusals: list[str] = []
 
     def apply(self) -> None:
@@ -97,7 +103,7 @@ class _Partition:
         if node.target is operator.getitem:
             return node.target
         results = pytree.tree_leaves(node.meta.get("val"))
-        tensors = [*results, *(operand.meta.get("val") for operand in node.all_input_nodes)]
+        tensors = [*results, *(each.meta.get("val") for each in node.all_input_nodes if each not in self._sizes)]
         if not isinstance(node.target, torch._ops.OpOverload) or not results or not all(map(self._is_ours, tensors)):
             return None
         named = dict(zip((argument.name for argument in node.target._schema.arguments), node.args, strict=False))
@@ -127,8 +133,8 @@ class _Partition:
             return False
         if str(example.dtype).removeprefix("torch.") not in DTYPES:
             return False
-        is_static = all(isinstance(size, int) for size in (*example.shape, *example.stride()))
-        return is_static and example.device == self._settings.device and "Fake" in type(example).__name__
+        is_known = symbols_of(example) <= self._sizes.inputs.keys()  # or else the data decides some size
+        return is_known and example.device == self._settings.device and "Fake" in type(example).__name__
 
     def _compile(self, nodes: list[Node]) -> None:
         while nodes:
@@ -163,13 +169,14 @@ class _Partition:
                     results.insert(0, node)
         if not results:
             return
-        stretch, operands = self._extracted(nodes, results)
-        call = compiled_stretch(stretch, [node.meta["val"] for node in results], self._settings)
+        stretch, operands, unshown = self._extracted(nodes, results)
+        call = compiled_stretch(stretch, [node.meta["val"] for node in results], self._settings, self._sizes.points)
         graph = self._module.graph
         for operand in (operand for operand in operands if operand.op == "get_attr"):
             nodes[0].prepend(operand)  # a tensor that the program itself holds may be fetched in mid-stretch
         with graph.inserting_before(nodes[0]):
-            called = graph.call_function(call, tuple(operands))
+            sizes = tuple(self._sizes.inputs.values())
+            called = graph.call_function(call, (sizes, *operands, *map(self._sizes.tensor_with, unshown)))
             for position, node in enumerate(results):
                 replacement = graph.call_function(operator.getitem, (called, position))
                 replacement.meta["val"] = node.meta["val"]
@@ -178,13 +185,19 @@ class _Partition:
             if node not in stays:
                 graph.erase_node(node)
 
-    def _extracted(self, nodes: Sequence[Node], results: Sequence[Node]) -> tuple[GraphModule, list[Node]]:
-        """The nodes as a module of their own, and the nodes outside whose values it takes as inputs."""
+    def _extracted(self, nodes: Sequence[Node], results: Sequence[Node]) -> tuple[GraphModule, list[Node], list[Any]]:
+        """The nodes as a module of their own, and the nodes outside whose values it takes as inputs.
+
+        A library learns its sizes from its inputs. The last result has the symbols for which it takes a further tensor.
+        """
         graph, copies, inside = Graph(), {}, set(nodes)
         outside = list(dict.fromkeys(x for node in nodes for x in node.all_input_nodes if x not in inside))
+        numbers, outside = [x for x in outside if x in self._sizes], [x for x in outside if x not in self._sizes]
         for number, operand in enumerate(outside):
             copies[operand] = graph.placeholder(f"operand_{number}")
             copies[operand].meta["val"] = operand.meta["val"]
+        unshown, inner = self._sizes.within(graph, numbers)
+        copies |= inner
         for node in nodes:
             copies[node] = graph.node_copy(node, copies.__getitem__)
             copies[node].name, copies[node].target = node.name, self._pure[node]
@@ -194,4 +207,4 @@ class _Partition:
             copies[x].name: (copies[x].name, self._constants[x]) for x in outside if x in self._constants
         }
         module.meta["example_inputs"] = []
-        return module, [operand for operand in outside if operand not in self._constants]
+        return module, [operand for operand in outside if operand not in self._constants], unshown
