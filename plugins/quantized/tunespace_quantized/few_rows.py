@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
+from math import prod
 from typing import ClassVar
 
 import tvm
@@ -14,15 +16,15 @@ from tunespace_quantized.problem import HALVES, PIECE_BYTES, Problem, ceil_div, 
 from tunespace_quantized.source import source_of, translatable
 
 _FIRST_SM_WITH_MMA = 80
-_MOST_STAGED_BYTES = 72 << 10  # of activations and terms, which leaves room for the ring and for a second block
+_MOST_HELD = 8  # vectors of activations in a thread's registers; half as many if it multiplies meanwhile
 _MOST_SUMS = 128  # of one thread
-_MOST_NORMALISED_ROWS = 8  # a thread keeps each row's totals in registers
+_MOST_NORMALISED_ROWS = 8  # every block computes each row's totals
 _MOST_GEMV_ROWS = 8  # each row reads the weights again, though from the cache
 _FEWEST_WARPS, _MOST_WARPS = 4, 16
 
 # What the cost model counts, in cycles and for one multiprocessor.
 _MEMORY_BYTES, _MOST_OWN_BYTES, _CACHE_BYTES = 13, 24, 40  # each cycle: its share of memory, at most, and from L2
-_MEMORY_WAIT, _CHUNK_WAIT, _CLUSTER_WAIT, _LAUNCH_WAIT = 2200, 600, 2000, 2000
+_MEMORY_WAIT, _CHUNK_WAIT, _CLUSTER_WAIT, _LAUNCH_WAIT = 2200, 150, 2000, 2000
 _FRAGMENT_WAIT, _SLOT_WAIT, _USUAL_SLOTS = 400, 150, 4  # measured: small rings and small tiles of a warp tend to win
 
 
@@ -37,8 +39,8 @@ class FewRowsConfig(Config[Problem]):
     """Blocks of a cluster that share the depth."""
     slots: int
     """Steps of codes that each warp has in flight."""
-    admits_late: bool
-    """Whether the next kernel may start only once this one has waited for the one before it."""
+    admits: str
+    """When the next kernel may start: at this one's `start`, after its `wait` for the one before, or near its `end`."""
     spreads: bool
     """Whether the columns are cut into a few more tiles, so that every multiprocessor gets as many."""
 
@@ -66,77 +68,73 @@ class FewRowsConfig(Config[Problem]):
         """How many steps of four pieces the whole depth has."""
         return ceil_div(self.problem.gemm.depth.extent, 4 * self.problem.piece_codes)
 
+    def _held(self, run: int) -> int:
+        """How many vectors of eight activations a thread holds of a chunk in which a warp takes `run` steps."""
+        return ceil_div(self.tile_rows * run * self.depth_warps * self.problem.piece_codes // 2, self.threads)
+
     @cached_property
     def chunks(self) -> tuple[int, int]:
-        """In how many chunks a block stages its part of the depth, and how many steps a warp takes in each."""
+        """In how many chunks a block stages its activations, and how many steps a warp takes in each."""
         own = ceil_div(self.steps, self.splits * self.depth_warps)
-        room = min(_MOST_STAGED_BYTES, self.target.max_shared_bytes // 2)
-        count = next((count for count in range(1, own) if sum(self._staged_bytes(ceil_div(own, count))) <= room), own)
-        return count, ceil_div(own, count)
+        if self._held(own) <= _MOST_HELD:
+            return 1, own
+        longest = max(1, _MOST_HELD // 2 * self.threads * 2 // (self.tile_rows * self.depth_warps * self.problem.piece_codes))
+        return (count := ceil_div(own, longest)), ceil_div(own, count)
 
-    def _groups_in(self, run: int) -> int:
-        codes, gemm = run * self.depth_warps * 4 * self.problem.piece_codes, self.problem.gemm
+    @property
+    def block_groups(self) -> int:
+        """The groups that a block's part of the depth touches."""
+        codes, gemm = prod(self.chunks) * self.depth_warps * 4 * self.problem.piece_codes, self.problem.gemm
         is_aligned = codes % gemm.group_size == 0 or gemm.group_size % codes == 0
         return ceil_div(codes, gemm.group_size) + (not is_aligned) if gemm.weight.group.extent > 1 else 1
 
-    def _term_pitch(self, run: int) -> int:
+    @property
+    def term_pitch(self) -> int:
         """From one column's terms to the next column's: an odd number of pairs, which spreads them over the banks."""
-        return 2 * (ceil_div(self._groups_in(run), 2) | 1)
+        return 2 * (ceil_div(self.block_groups, 2) | 1)
 
-    def _staged_bytes(self, run: int) -> tuple[int, int]:
-        vectors = run * self.depth_warps * self.problem.piece_codes // 2 | 4
-        terms = self.tile_columns * self._term_pitch(run) * self.problem.term_bytes
-        return self.tile_rows * vectors * 8 * ir.bytes_of(self.problem.dtype), terms
+    @property
+    def row_vectors(self) -> int:
+        """From one row's staged activations to the next row's, so that the rows of one read fill all the banks."""
+        return self.chunks[1] * self.depth_warps * self.problem.piece_codes // 2 | (1 if self.problem.is_dealt else 4)
 
     @property
     def ring_bytes(self) -> int:
         return self.slots * 2 * self.fragments * self.threads * PIECE_BYTES
 
     @cached_property
+    def shared_layout(self) -> list[int]:
+        """Where the activations, the terms and the rows' sums start in shared memory, and where they all end."""
+        activations = min(2, self.chunks[0]) * self.tile_rows * self.row_vectors * 8 * ir.bytes_of(self.problem.dtype)
+        terms = self.tile_columns * self.term_pitch * self.problem.term_bytes
+        row_sums = len(self.problem.gemm.row_sums) * self.tile_rows * (1 + 32) * 4
+        return list(accumulate((self.ring_bytes, activations, terms, row_sums)))
+
+    @property
     def shared_bytes(self) -> int:
-        row_sums = len(self.problem.gemm.row_sums) * self.tile_rows * 32 * 4
-        parts = self.depth_warps * self.tile_rows * (self.tile_columns + 4) * 4
-        return max(self.ring_bytes + sum(self._staged_bytes(self.chunks[1])) + row_sums, parts)
+        return max(self.shared_layout[-1], self.depth_warps * self.tile_rows * (self.tile_columns + 4) * 4)
 
     @property
     def registers(self) -> int:
         """About how many a thread needs."""
-        row_tiles = ceil_div(self.tile_rows, 8)
-        return 40 + self.fragments * (4 * row_tiles + 16) + 4 * row_tiles
+        row_tiles, (chunks, run) = ceil_div(self.tile_rows, 8), self.chunks
+        return 28 + self.fragments * (4 * row_tiles + 16) + 4 * row_tiles + 4 * self._held(run) * (chunks > 1)
 
     @property
     def constants(self) -> dict[str, int | bool]:
-        chunks, run = self.chunks
-        activations, terms = self._staged_bytes(run)
-        names = (
-            "tile_rows",
-            "fragments",
-            "column_warps",
-            "depth_warps",
-            "splits",
-            "slots",
-            "uses_mma",
-            "admits_late",
-            "column_tiles",
-        )
-        terms_at = self.ring_bytes + activations
-        return {
-            **{name.upper(): getattr(self, name) for name in names},
-            "CHUNKS": chunks,
-            "RUN": run,
-            "CHUNK_GROUPS": self._groups_in(run),
-            "TERM_PITCH": self._term_pitch(run),
-            "ACTIVATIONS_AT": self.ring_bytes,
-            "TERMS_AT": terms_at,
-            "ROW_SUMS_AT": terms_at + terms,
-        }
+        names = """tile_rows fragments column_warps depth_warps splits slots uses_mma column_tiles block_groups
+            term_pitch row_vectors"""
+        places = zip(("ACTIVATIONS_AT", "TERMS_AT", "ROW_SUMS_AT"), self.shared_layout, strict=False)
+        own = {"CHUNKS": self.chunks[0], "RUN": self.chunks[1], "ADMITS_AT_THE_START": self.admits == "start"}
+        own["ADMITS_NEAR_THE_END"] = {"end": 1, "end2": 3, "end4": 5}.get(self.admits, 0)
+        return {name.upper(): getattr(self, name) for name in names.split()} | dict(places) | own
 
     def check(self) -> bool | Declined:
         if not _FEWEST_WARPS <= self.threads // 32 <= _MOST_WARPS:
             return Declined(f"a block has from {_FEWEST_WARPS} to {_MOST_WARPS} warps")
         if self.splits > self.target.max_cluster_blocks:
             return Declined("the card has no clusters of that size")
-        if self.fragments * ceil_div(self.tile_rows, 8) * 4 > _MOST_SUMS:
+        if self.fragments * ceil_div(self.tile_rows, 8) * 4 > _MOST_SUMS or self._held(self.chunks[1]) > _MOST_HELD:
             return Declined("a thread would run out of registers")
         fits = resident_blocks(self.target, self.threads, self.registers, self.shared_bytes)
         return bool(fits) or Declined("it needs more shared memory or registers than a multiprocessor has")
@@ -147,6 +145,8 @@ class FewRowsConfig(Config[Problem]):
             return Declined("some warps would have no part of the depth")
         if self.tile_columns > 2 * self.problem.gemm.column.extent and not is_smallest:
             return Declined("most of a tile would be empty")
+        if self.admits.startswith("end") and own <= self.slots + 4:
+            return Declined("all the codes are asked for at the start")
         if not self.spreads and replace(self, spreads=True).column_tiles == self.column_tiles:
             return Declined("spreading changes nothing")
         if self.splits > 1 and self.blocks > 4 * self.target.cores:
@@ -168,7 +168,7 @@ class FewRowsConfig(Config[Problem]):
         multiplying = row_tiles * (0.4 + 0.5 / self.fragments) if self.uses_mma else 2.5
         warps = together * self.threads // 32
         computing = weights * (self.problem.decoding.instructions + multiplying) / 128 * (1 + 4 / warps)
-        staging = most * (self.tile_rows * depth * 2 / _CACHE_BYTES + chunks * _CHUNK_WAIT / together)
+        staging = most * (self.tile_rows * depth / _CACHE_BYTES + chunks * _CHUNK_WAIT / together)
         # The next kernel can start early, and fill its ring, only if there is room for it beside this one.
         start = _LAUNCH_WAIT * (2 if resident <= together else 1) + _CLUSTER_WAIT * (self.splits > 1)
         start += _FRAGMENT_WAIT * (self.fragments - 1) + _SLOT_WAIT * abs(self.slots - _USUAL_SLOTS)
@@ -188,7 +188,7 @@ class _FewRows(KernelRule[Problem]):
     depth_warps: tuple[int, ...] = (1, 2, 4, 8, 16)
     splits: tuple[int, ...] = (1, 2, 4, 8)
     """Blocks of a cluster that share the depth, from sm_90 on."""
-    slots: tuple[int, ...] = (2, 4, 6, 8, 12)
+    slots: tuple[int, ...] = (2, 3, 4, 6, 8)
     """Steps of codes that each warp has in flight."""
 
     computes_operands = serves_ranges = True
@@ -203,7 +203,7 @@ class _FewRows(KernelRule[Problem]):
     def knobs(self, match: Problem, context: Context) -> KnobSpace:
         names = ("fragments", "column_warps", "depth_warps", "splits", "slots")
         values = {"tile_rows": self.tile_rows(match.gemm.row.extent), **{name: getattr(self, name) for name in names}}
-        values |= {"admits_late": (False, True), "spreads": (True, False)}
+        values |= {"admits": ("start", "wait", "end", "end2", "end4"), "spreads": (True, False)}
         return self.config.space(match, context.target, FewRowsConfig.is_worth_trying, **values)
 
     def lower(self, match: Problem, knobs: Knobs, context: Context) -> Lowered:

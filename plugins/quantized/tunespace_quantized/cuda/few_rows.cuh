@@ -102,8 +102,7 @@ DEVICE void add_step(
   for (int vector = 0; vector < PIECE_VECTORS; ++vector) {
     Vector<Pair, 4> activations[ROW_TILES];
 #pragma unroll
-    for (int tile = 0; tile < ROW_TILES; ++tile)
-      activations[tile] = reinterpret_cast<const Vector<Pair, 4>&>(staged[tile][4 * vector]);
+    for (int tile = 0; tile < ROW_TILES; ++tile) activations[tile] = staged_pairs(staged[tile] + 4 * vector);
 #pragma unroll
     for (int half = 0; half < 2; ++half)
 #pragma unroll
@@ -128,13 +127,10 @@ DEVICE void add_chunk(
     const Terms* terms) {
   constexpr int turn_codes = DEPTH_WARPS * STEP_CODES;
   constexpr bool has_whole_groups = GROUPS > 1 && turn_codes % GROUP == 0;  // in a turn, so that a pointer can follow them
-  const unsigned start = place.chunk_start(chunk), first = start + place.depth_warp * STEP_CODES;
+  const unsigned start = place.chunk_start(0), first = place.chunk_start(chunk) + place.depth_warp * STEP_CODES;
   const Activations* staged[ROW_TILES];
 #pragma unroll
-  for (int tile = 0; tile < ROW_TILES; ++tile) {
-    const int row = min(8 * tile + int(threadIdx.x % 32 / 4), TILE_ROWS - 1);
-    staged[tile] = activations + kept(row * ROW_VECTORS + place.depth_warp * 4 * PIECE_VECTORS + place.piece);
-  }
+  for (int tile = 0; tile < ROW_TILES; ++tile) staged[tile] = activations + kept(first_vector(tile, place.depth_warp));
   unsigned depth = first + (IS_DEALT ? 0 : place.piece * PIECE_CODES);
   terms += kept(place.column * TERM_PITCH + (has_whole_groups ? (depth - start) / GROUP : 0));
   const int turns = min(RUN, place.turns_before(STEPS) - chunk * RUN);
@@ -155,6 +151,7 @@ DEVICE void add_chunk(
     }
     add_step(sums, decoder, pieces, own, staged, DEPTH % STEP_CODES == 0 || depth < DEPTH);
     ring.fetch();
+    if (ADMITS_NEAR_THE_END && ring.unfetched == ADMITS_NEAR_THE_END - 1) admit_later_kernels();
     terms += has_whole_groups ? turn_codes / GROUP : 0;
 #pragma unroll
     for (int tile = 0; tile < ROW_TILES; ++tile) staged[tile] += turn_codes / 8;
@@ -200,27 +197,31 @@ template <class Addresses> DEVICE void run(char* shared, int rows, Addresses add
   const Place place(rows);
   const Tensors early = addresses();
   Ring ring(shared, early, place);
-  if (!ADMITS_LATE) admit_later_kernels();
+  if (ADMITS_AT_THE_START) admit_later_kernels();
   WEIGHTS_ARE_CONSTANT ? ring.fill() : ring.prefetch(place);
   prefetch_small_constants(early);
   if (WEIGHTS_ARE_CONSTANT) stage_terms(terms, early, place.first_column, place.chunk_start(0));
 
   await_earlier_kernels();
-  if (ADMITS_LATE) admit_later_kernels();
+  if (!ADMITS_AT_THE_START && !ADMITS_NEAR_THE_END) admit_later_kernels();
   const Tensors tensors = addresses();
-  if (!WEIGHTS_ARE_CONSTANT) ring.fill();
+  if (!WEIGHTS_ARE_CONSTANT) ring.fill(), stage_terms(terms, tensors, place.first_column, place.chunk_start(0));
   const Decoder decoder(tensors);
-  RowTotals totals;
-  totals.compute(tensors, place.first_row, rows, reinterpret_cast<float*>(shared + ROW_SUMS_AT));
+  const RowTotals totals = {reinterpret_cast<float*>(shared + ROW_SUMS_AT)};
+  totals.compute(tensors, place.first_row, rows);
 
+  // Two chunks alternate in shared memory, and the next is in registers while one is multiplied.
   Sums sums = {};
+  Held held;
+  held.load(tensors, totals, place.first_row, rows, place.chunk_start(0));
 #pragma unroll 1
   for (int chunk = 0; chunk < CHUNKS; ++chunk) {
-    if (chunk) __syncthreads();
-    if (chunk || !WEIGHTS_ARE_CONSTANT) stage_terms(terms, tensors, place.first_column, place.chunk_start(chunk));
-    stage_activations(activations, tensors, totals, place.first_row, rows, place.chunk_start(chunk));
+    Activations* staged = activations + chunk % 2 * TILE_ROWS * ROW_VECTORS;
+    held.store(staged, place.chunk_start(chunk));
     __syncthreads();
-    add_chunk(sums, decoder, ring, place, chunk, activations, terms);
+    if (chunk + 1 < CHUNKS) held.load(tensors, totals, place.first_row, rows, place.chunk_start(chunk + 1));
+    add_chunk(sums, decoder, ring, place, chunk, staged, terms);
   }
+  if (ADMITS_NEAR_THE_END) admit_later_kernels();
   finish(reinterpret_cast<float*>(shared), sums, tensors, place, rows);
 }

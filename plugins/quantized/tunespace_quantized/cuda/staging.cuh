@@ -1,101 +1,121 @@
-// What a block of the kernel for few rows keeps in shared memory for one chunk of the depth: activations and terms.
+// What a block of the kernel for few rows keeps in shared memory: its terms, and its activations chunk by chunk.
 //
 // A *piece* is 16 bytes of one column's codes, and a *step* is four pieces, one for each of four neighbouring lanes.
 // A sum may take its terms in any order, so the activations are laid out to suit the order in which codes decode.
 constexpr int THREADS = 32 * COLUMN_WARPS * DEPTH_WARPS, TILE_COLUMNS = 16 * FRAGMENTS * COLUMN_WARPS;
 constexpr int WORD_CODES = 32 / BITS, PIECE_CODES = 4 * WORD_CODES, STEP_CODES = 4 * PIECE_CODES;
-constexpr int CHUNK_CODES = RUN * DEPTH_WARPS * STEP_CODES;
-constexpr int PIECE_VECTORS = PIECE_CODES / 8;  // of eight activations
-constexpr int ROW_VECTORS = CHUNK_CODES / 8 | 4;  // an odd multiple of four, so that two rows fill all the banks
+constexpr int CHUNK_CODES = RUN * DEPTH_WARPS * STEP_CODES, CHUNK_VECTORS = CHUNK_CODES / 8;  // of eight activations
+constexpr int PIECE_VECTORS = PIECE_CODES / 8;
 using Activations = Vector<Element, 8>;
 
-// The totals of each row's sums, such as a norm's. The whole block computes each, and every thread gets it.
+// The totals of each row's sums, such as a norm's. The whole block computes each.
 struct RowTotals {
-  float of[ROW_SUMS ? TILE_ROWS : 1][ROW_SUMS + 1];
+  float* memory;  // for each row its totals, and after all those the warps' parts
 
-  DEVICE void compute(const Tensors& tensors, int first_row, int rows, float* scratch) {
+  DEVICE const float* of(int row) const { return memory + row * ROW_SUMS; }
+
+  DEVICE void compute(const Tensors& tensors, int first_row, int rows) const {
 #pragma unroll
     for (int number = 0; number < ROW_SUMS; ++number) {
-      float* parts = scratch + number * TILE_ROWS * 32;
+      float* parts = memory + TILE_ROWS * (ROW_SUMS + number * 32);
 #pragma unroll
       for (int row = 0; row < TILE_ROWS; ++row) {
         float part = 0;
 #pragma unroll 2
         for (int vector = threadIdx.x; vector < DEPTH / 8; vector += THREADS)
-          part += row_terms(tensors, number, min(first_row + row, rows - 1), 8 * vector, of[row]);
+          part += row_terms(tensors, number, min(first_row + row, rows - 1), 8 * vector, of(row));
 #pragma unroll
         for (int apart = 16; apart; apart /= 2) part += __shfl_xor_sync(~0u, part, apart);
         parts[row * 32 + threadIdx.x / 32] = part;
       }
       __syncthreads();
+      // Every warp stores the same totals, so none has to wait for another again.
+      if (const int row = threadIdx.x % 32; row < TILE_ROWS) {
+        float total = 0;
 #pragma unroll
-      for (int row = 0; row < TILE_ROWS; ++row) {
-        of[row][number] = 0;
-#pragma unroll
-        for (int warp = 0; warp < THREADS / 32; ++warp) of[row][number] += parts[row * 32 + warp];
+        for (int warp = 0; warp < THREADS / 32; ++warp) total += parts[row * 32 + warp];
+        memory[row * ROW_SUMS + number] = total;
       }
+      __syncwarp();
     }
   }
 };
 
-// The four lanes of a step read the same vector of their pieces from neighbouring addresses.
-DEVICE void stage_vector(Activations* staged, const Activations& given, int vector, bool is_inside) {
-  if (IS_DEALT) {  // each lane has one of these four pairs
+// A thread's share of a chunk's activations, on their way through its registers.
+struct Held {
+  static constexpr int COUNT = TILE_ROWS * CHUNK_VECTORS, TURNS = (COUNT + THREADS - 1) / THREADS;
+  Activations vectors[TURNS];
+
+  DEVICE void load(const Tensors& tensors, const RowTotals& totals, int first_row, int rows, int first_depth) {
 #pragma unroll
-    for (int lane = 0; lane < 4; ++lane)
-      reinterpret_cast<Pair*>(staged + vector / 4 * 4 + lane)[vector % 4] = reinterpret_cast<const Pair*>(&given)[lane];
-    return;
+    for (int turn = 0; turn < TURNS; ++turn)
+      if (const unsigned index = turn * THREADS + threadIdx.x; COUNT % THREADS == 0 || index < COUNT) {
+        const int row = index / CHUNK_VECTORS, vector = min(first_depth / 8 + int(index % CHUNK_VECTORS), DEPTH / 8 - 1);
+        vectors[turn] = activations_at(tensors, min(first_row + row, rows - 1), 8 * vector, totals.of(row));
+      }
   }
+
+  DEVICE void store(Activations* staged, int first_depth) const {
+#pragma unroll
+    for (int turn = 0; turn < TURNS; ++turn)
+      if (const unsigned index = turn * THREADS + threadIdx.x; COUNT % THREADS == 0 || index < COUNT) {
+        const unsigned vector = index % CHUNK_VECTORS;
+        Activations* row = staged + index / CHUNK_VECTORS * ROW_VECTORS;
+        if (IS_DEALT) row[vector] = vectors[turn];
+        else row[place_of(vector)] = paired(vectors[turn], DEPTH % STEP_CODES == 0 || first_depth + 8 * vector < DEPTH);
+      }
+  }
+
+  // The four lanes of a step read the same vector of their pieces from neighbouring addresses.
+  static DEVICE unsigned place_of(unsigned vector) {
+    return (vector / (4 * PIECE_VECTORS) * PIECE_VECTORS + vector % PIECE_VECTORS) * 4 + vector / PIECE_VECTORS % 4;
+  }
+
   // Shifting a word brings the codes `j` and `j + WORD_CODES / 2` to the bottom of its halves.
-  Activations paired;
+  static DEVICE Activations paired(const Activations& given, bool is_inside) {
+    Activations result;
 #pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    const int within = i % WORD_CODES;
-    paired.at[i] = is_inside ? given.at[i - within + within / 2 + within % 2 * (WORD_CODES / 2)] : Element(0.0f);
+    for (int i = 0; i < 8; ++i) {
+      const int within = i % WORD_CODES;
+      result.at[i] = is_inside ? given.at[i - within + within / 2 + within % 2 * (WORD_CODES / 2)] : Element(0.0f);
+    }
+    return result;
   }
-  const int step = vector / (4 * PIECE_VECTORS), piece = vector / PIECE_VECTORS % 4;
-  staged[(step * PIECE_VECTORS + vector % PIECE_VECTORS) * 4 + piece] = paired;
+};
+
+// Where a lane starts to read the staged activations of eight rows.
+DEVICE unsigned first_vector(int row_tile, int step) {
+  const unsigned lane = threadIdx.x % 32, row = min(8 * row_tile + (IS_DEALT ? lane % 8 : lane / 4), TILE_ROWS - 1);
+  return row * ROW_VECTORS + step * 4 * PIECE_VECTORS + (IS_DEALT ? lane / 8 : lane % 4);
 }
 
-// Calls `store(index, load(index))` for each index below COUNT, with several of a thread's loads in flight.
-template <int COUNT, int AT_ONCE, class Load, class Store> DEVICE void spread(Load load, Store store) {
-  constexpr int turns = (COUNT + THREADS - 1) / THREADS, batch = turns < AT_ONCE ? turns : AT_ONCE;
-#pragma unroll 1
-  for (int first = threadIdx.x; first < COUNT; first += batch * THREADS) {
-    decltype(load(0)) loaded[batch];
-#pragma unroll
-    for (int i = 0; i < batch; ++i) loaded[i] = load(min(first + i * THREADS, COUNT - 1));
-#pragma unroll
-    for (int i = 0; i < batch; ++i)
-      if (first + i * THREADS < COUNT) store(first + i * THREADS, loaded[i]);
+// The four pairs of activations that go with a lane's next four pairs of codes.
+DEVICE Vector<Pair, 4> staged_pairs(const Activations* at) {
+  if constexpr (IS_DEALT) {
+    Vector<Pair, 4> pairs;
+    unsigned* bits = reinterpret_cast<unsigned*>(&pairs);
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(bits[0]), "=r"(bits[1]), "=r"(bits[2]), "=r"(bits[3]) : "r"(shared_address(at)));
+    return pairs;
   }
-}
-
-DEVICE void stage_activations(
-    Activations* staged, const Tensors& tensors, const RowTotals& totals, int first_row, int rows, int first_depth) {
-  constexpr int vectors = CHUNK_CODES / 8;
-  constexpr int together = ROW_SUMS ? 1 : TILE_ROWS;  // the totals are registers, so their rows have to be constants
-#pragma unroll
-  for (int start = 0; start < TILE_ROWS; start += together) {
-    const auto load = [&](int index) {
-      const int row = min(first_row + start + index / vectors, rows - 1);
-      return activations_at(tensors, row, 8 * min(first_depth / 8 + index % vectors, DEPTH / 8 - 1), totals.of[start]);
-    };
-    const auto store = [&](int index, const Activations& given) {
-      const bool is_inside = DEPTH % STEP_CODES == 0 || first_depth + 8 * (index % vectors) < DEPTH;
-      stage_vector(staged + (start + index / vectors) * ROW_VECTORS, given, index % vectors, is_inside);
-    };
-    spread<together * vectors, 8>(load, store);
-  }
+  return *reinterpret_cast<const Vector<Pair, 4>*>(at);
 }
 
 DEVICE void stage_terms(Terms* staged, const Tensors& tensors, int first_column, int first_depth) {
-  const auto load = [&](int index) {
-    const int column = min(first_column + index / CHUNK_GROUPS, COLUMNS - 1);
-    return terms_of(tensors, column, min(first_depth / GROUP + index % CHUNK_GROUPS, GROUPS - 1));
-  };
-  const auto store = [&](int index, const Terms& terms) {
-    staged[index / CHUNK_GROUPS * TERM_PITCH + index % CHUNK_GROUPS] = terms;
-  };
-  if (HAS_TERMS) spread<TILE_COLUMNS * CHUNK_GROUPS, 16>(load, store);
+  constexpr int count = HAS_TERMS * TILE_COLUMNS * BLOCK_GROUPS, turns = (count + THREADS - 1) / THREADS;
+  constexpr int batch = turns < 1 ? 1 : turns < 16 ? turns : 16;  // loads that are in flight together
+#pragma unroll 1
+  for (int first = threadIdx.x; first < count; first += batch * THREADS) {
+    Terms loaded[batch];
+#pragma unroll
+    for (int i = 0; i < batch; ++i) {
+      const unsigned index = min(first + i * THREADS, count - 1);
+      const int column = first_column + index / BLOCK_GROUPS, group = first_depth / GROUP + index % BLOCK_GROUPS;
+      loaded[i] = terms_of(tensors, min(column, COLUMNS - 1), min(group, GROUPS - 1));
+    }
+#pragma unroll
+    for (int i = 0; i < batch; ++i)
+      if (const unsigned index = first + i * THREADS; index < count)
+        staged[index / BLOCK_GROUPS * TERM_PITCH + index % BLOCK_GROUPS] = loaded[i];
+  }
 }
