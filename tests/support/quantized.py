@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from tvm import te, tirx
 
 from tests.support.values import arguments_for
 
@@ -111,23 +110,6 @@ def exported_layer(name, rows, n, k, group, dtype):
     torch.manual_seed(0)
     layer, x = LAYERS[name](n, k, group, dtype), torch.randn(1, rows, k).to(dtype)
     return layer, x, torch.export.export(layer, (x,))
-
-
-def mlc_product(rows, n, k):
-    """A product in the form of MLC-LLM's `q4f16_1`. `rows` may be a variable."""
-    words, scales = te.placeholder((n, k // 8), "uint32", "words"), te.placeholder((n, k // 32), "float16", "scales")
-    x, r = te.placeholder((1, rows, k), "float16", "x"), te.reduce_axis((0, k), "k")
-
-    def code(i, j):
-        shifted = tirx.shift_right(words[i, j // 8].asobject(), (j % 8 * 4).astype("uint32"))
-        return tirx.bitwise_and(shifted, tirx.const(15, "uint32")).astype("float16")
-
-    codes = te.compute((n, k), code, "compute")
-    weight = te.compute(
-        (n, k), lambda i, j: (codes[i, j] - tirx.const(7, "float16")) * scales[i, j // 32], "dequantize"
-    )
-    y = te.compute((1, rows, n), lambda b, i, j: te.sum(x[b, i, r] * weight[j, r], axis=r), "NT_matmul")
-    return te.create_prim_func([words, scales, x, y])
 
 
 def spec_arguments(workload, bits, seed=0):

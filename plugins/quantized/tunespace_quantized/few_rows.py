@@ -78,7 +78,9 @@ class FewRowsConfig(Config[Problem]):
         own = ceil_div(self.steps, self.splits * self.depth_warps)
         if self._held(own) <= _MOST_HELD:
             return 1, own
-        longest = max(1, _MOST_HELD // 2 * self.threads * 2 // (self.tile_rows * self.depth_warps * self.problem.piece_codes))
+        longest = max(
+            1, _MOST_HELD // 2 * self.threads * 2 // (self.tile_rows * self.depth_warps * self.problem.piece_codes)
+        )
         return (count := ceil_div(own, longest)), ceil_div(own, count)
 
     @property
