@@ -129,7 +129,7 @@ def main():
     parser.add_argument("--size", choices=SIZES, default="1b")
     parser.add_argument("--bits", type=int, choices=(16, 4), default=16)
     parser.add_argument("--time", default="2m")
-    parser.add_argument("--lengths", default=f"2..{CONTEXT}", help="of the prompts that prefill is tuned for")
+    parser.add_argument("--lengths", default=f"1..{CONTEXT}", help="of the prompts that prefill is tuned for")
     parser.add_argument("--jobs", type=int)
     parser.add_argument("--peers", nargs="*", choices=("default", "tuned"), default=["default", "tuned"])
     parser.add_argument("--folder", type=Path, default=Path("llm"), help="for the stores and the libraries")

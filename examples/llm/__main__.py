@@ -23,7 +23,7 @@ def build(options: argparse.Namespace) -> None:
     given = AutoModelForCausalLM.from_pretrained(options.model, dtype=dtype)
     longest = min(options.context, LONGEST_PREFILL)
     programs = entry_points(converted(given, options.bits, options.context, dtype), longest)
-    settings = {"dims": {"tokens.1": f"2..{longest}"}, "db": options.db}
+    settings = {"dims": {"tokens.1": f"1..{longest}"}, "db": options.db}
     ts.tune_model(programs, space, time=options.time, **settings)
     done = ts.export(programs, options.library, space, weights_beside=True, **settings)
     stops = given.generation_config.eos_token_id

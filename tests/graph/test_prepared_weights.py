@@ -1,11 +1,13 @@
 """A rule may take a constant repacked: the check covers that, and a library stores the result."""
 
+import importlib
 import json
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 from onnx import TensorProto
+from safetensors import safe_open
 
 import tunespace as ts
 from tests.support.models import normal, onnx_model, onnxruntime_result
@@ -115,3 +117,18 @@ def test_the_check_covers_the_preparation(db, spec, fault, reason):
 def test_an_output_cannot_be_a_constant():
     with pytest.raises(ts.TunespaceError, match="parameter 2 cannot be a constant"):
         load_workload("dense:4x4x4:f32:constant=2")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("most", "copies"), [(4, 1), (5, 2)])
+def test_the_plain_weight_goes_where_kernels_cover_all_the_sizes_of_a_model(torch, tmp_path, db, most, copies):
+    layer, x, _ = importlib.import_module("tests.support.quantized").exported_layer(
+        "awq", 3, 64, 256, 64, torch.float32
+    )
+    program = torch.export.export(layer, (x,), dynamic_shapes=({1: torch.export.Dim("rows", max=most)},))
+    done = ts.export(program, tmp_path / "lib.so", db=db, dims={"x.1": "1..4"}, weights_beside=True)
+    with safe_open(done.weights, "np") as file:
+        assert sum(name.startswith("qweight") for name in file.keys()) == copies  # noqa: SIM118
+    for rows in range(1, most + 1):
+        x = torch.randn(1, rows, 256)
+        torch.testing.assert_close(ts.load(done.path)(x), layer(x), atol=1e-4, rtol=1e-4)

@@ -122,3 +122,18 @@ def test_what_cannot_be_shared_is_refused(entries):
     with pytest.raises(ts.TunespaceError, match=r"say which entry point has the input inputs_0, as in add\.inputs_0"):
         ts.list_tasks(programs, shapes={"inputs_0": "4x64"})
     assert not ts.list_tasks(programs, shapes={"add.inputs_0": "4x64"}).not_tuned
+
+
+@pytest.mark.slow
+def test_a_cache_is_written_by_one_kernel_for_a_range_of_rows(tmp_path, db):
+    def write(self, x, rows):
+        self.cache.index_copy_(1, rows, x * 2)
+
+    module, count = Stateful(write, cache=torch.zeros(2, 40, 64)), torch.export.Dim("count")
+    example = torch.ones(2, 3, 64), torch.arange(3)
+    program = torch.export.export(module, example, dynamic_shapes={"inputs": ({1: count}, {0: count})})
+    done = ts.export(program, tmp_path / "lib.so", db=db, dims={"inputs_1.0": "17..32"})
+    assert not [fallback for fallback in done.fallbacks if "at run time" in fallback.reason]
+    model, x, rows = ts.load(done.path), torch.randn(2, 21, 64), torch.randperm(40)[:21]
+    model(x, rows), module(x, rows)
+    torch.testing.assert_close(torch.from_dlpack(model.state["cache"]), module.cache)

@@ -1,16 +1,18 @@
 """What stands in a module in place of a TIR function: a call to the kernel for its arguments' sizes."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
+import tvm
 from tvm import s_tir, tirx
 from tvm.ir import Var
 
 from tunespace.api import Preparation
 from tunespace.graph.prepared_weights import Operands, identity_of
 from tunespace.graph.ranges import carriers_of, condition_for
-from tunespace.graph.shapes import SCALARS_ARE_SIZES
-from tunespace.kit import ir
+from tunespace.graph.shapes import SCALARS_ARE_SIZES, evaluate, symbols_of
+from tunespace.kit import ir, largest, smallest
 
 _PREFIX = "__tvm_ffi_"  # TVM adds it to a definition, and not to a call from another module
 _OPAQUE_PATTERN = 8  # TVM's kOpaque: FuseOps leaves such a function alone
@@ -18,12 +20,28 @@ _SHAPE_FIELD = 2  # of a DLTensor, as `tvm_struct_get` numbers them
 
 
 class Case(NamedTuple):
-    """One of a function's kernels. The last case takes all the sizes that the others leave."""
+    """One of a function's kernels. A last case without sizes takes all those that the others leave."""
 
     values: Mapping[Var, int]
     """The sizes that the kernel is for. If some are run-time sizes, it takes their variables before all else."""
     symbol: str
     preparations: Sequence[Preparation] = ()
+
+
+def cover(cases: Sequence[Case], func: tirx.PrimFunc, limits: Mapping[str, tuple[int, int]]) -> bool:
+    """Whether one of the cases is for each size that a function can have. `limits` bound the model's dimensions."""
+    symbols = symbols_of(func)
+    if any(symbol.name not in limits for symbol in symbols):
+        return False
+    # Whether a case fits changes only at its own ends, so it is enough to try the sizes next to those.
+    ends = []
+    for symbol in symbols:
+        (low, high), sizes = limits[symbol.name], [case.values[symbol] for case in cases]
+        ends.append(
+            {low, high, *(n for size in sizes for n in (smallest(size) - 1, largest(size) + 1) if low < n < high)}
+        )
+    conditions = [condition_for(case.values) for case in cases]
+    return all(any(evaluate(each, dict(zip(symbols, at, strict=True))) for each in conditions) for at in product(*ends))
 
 
 def dispatcher(func: tirx.PrimFunc, cases: Sequence[Case], operands: Operands | None = None) -> tirx.PrimFunc:
@@ -44,6 +62,10 @@ def dispatcher(func: tirx.PrimFunc, cases: Sequence[Case], operands: Operands | 
         return tirx.Evaluate(tirx.call_cpacked(_PREFIX + case.symbol, *sizes, *arguments))
 
     body = call(cases[-1])
+    if cases[-1].values:
+        kind, message = map(tvm.ir.StringImm, ("ValueError", "the library has no kernel for these sizes"))
+        # TVM's Python names these arguments in the wrong order.
+        body = tirx.SeqStmt([tirx.AssertStmt(condition_for(cases[-1].values), kind, [message]), body])
     for case in reversed(cases[:-1]):
         body = tirx.IfThenElse(condition_for(case.values), call(case), body)
     if func.attrs.get(SCALARS_ARE_SIZES):  # a GPU refuses to launch no threads

@@ -15,7 +15,7 @@ from tvm import tirx
 
 from tunespace.api import Backend, Context, Declined, Lowered
 from tunespace.errors import TunespaceError, summary
-from tunespace.graph.dispatch import Case, dispatcher, relay
+from tunespace.graph.dispatch import Case, cover, dispatcher, relay
 from tunespace.graph.fallback import default_schedule
 from tunespace.graph.prepared_weights import Operands, with_prepared_weights
 from tunespace.graph.shapes import symbols_of
@@ -58,6 +58,7 @@ def apply_kernels(
     """
     mod, builds, general = model.mod.clone(), dict[str, Callable[[], tvm.runtime.Module]](), dict[str, Function]()
     calls, changes = Counter[str](), dict[tvm.ir.GlobalVar, Operands]()
+    limits = model.program.limits
     for function in (function for function in model.functions if not function.is_kept):
         cases = []
         for variant in (variant for variant in function.variants if variant.workload.fingerprint in tuned):
@@ -66,7 +67,9 @@ def apply_kernels(
         for sizes, kernel in ranged.get(function.key, ()) if ranged else ():
             symbol, builds[symbol], preparations = kernel
             cases.append(Case(dict(zip(symbols_of(function.func), sizes, strict=True)), symbol, preparations))
-        if not cases or symbols_of(function.func):
+        # A general kernel would need the plain weights beside the prepared ones, so it is left out where it can be.
+        is_complete = any(case.preparations for case in cases) and cover(cases, function.func, limits)
+        if not cases or (symbols_of(function.func) and not is_complete):
             symbol = f"tunespace_general_{hashlib.sha256(_identity(function).encode()).hexdigest()[:16]}"
             general[symbol] = function
             cases.append(Case({}, symbol))

@@ -42,6 +42,15 @@ class Program:
     def calls(self) -> list[tuple[str, Value]]:
         return [call for entry in self.entries.values() for call in entry.calls]
 
+    @property
+    def limits(self) -> dict[str, tuple[int, int]]:
+        """The least and the greatest size, from 1 on, that any entry point takes for each dimension."""
+        found: dict[str, tuple[int, int]] = {}
+        for symbol in ops.symbols_in(x.shape for entry in self.entries.values() for x in entry.graph.inputs.values()):
+            low, high = found.get(symbol.name, (symbol.low, symbol.high))
+            found[symbol.name] = max(1, min(low, symbol.low)), max(high, symbol.high)
+        return found
+
 
 def lower_graphs(graphs: Mapping[str, Graph], state: Mapping[str, Value], target: Target) -> Program:
     """One module with a function for each graph. The functions share their kernels and their weights."""
