@@ -24,11 +24,9 @@ from benchmarks.timing import Contender, interleaved
 ROWS = ("minilm", *(f"{m}x{sizes}" for m in (1, 64) for sizes in ("14336x4096", "4096x14336")))
 
 _TOKENS = 128
-_WEIGHT_BYTES = (
-    100 << 20
-)  # of all of a model's products: about twice the largest cache that two cores are likely to see
+_WEIGHT_BYTES = 100 << 20  # of all the products together, which is more than most caches hold
 _MOST_PRODUCTS = 8
-_QUANTISATION_MARGIN = 2
+_QUANTISATION_MARGIN = 2  # times the difference between ONNX Runtime with and without its optimisations
 
 
 @dataclass
