@@ -128,7 +128,8 @@ def results_at_run_time_sizes(func, space, sizes, **knobs):
     (rows,) = (size for size in func.params[-1].shape if isinstance(size, tvm.ir.Var))
     top = function.at({rows: sizes[-1]}, "top").func
     recipe = recipe_with(bind_family(family := space.families[0], top), **knobs)
-    lowered = lower_range(family, recipe, top, *function.within({rows: (sizes[0], sizes[-1])}))
+    variable = kit.size_variable(0, sizes[0], sizes[-1])
+    lowered = lower_range(family, recipe, top, function.within({rows: kit.ir.integer(variable)}), [variable])
     kernel = space.backend.compile(lowered, family.context)["main"]
     for size in sizes:
         arguments = with_random_words(arguments_for(function.at({rows: size}, "case")))

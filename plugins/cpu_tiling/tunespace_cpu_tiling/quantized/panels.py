@@ -15,7 +15,7 @@ from tvm.ir import Expr, Var
 from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Declined, Lowered
-from tunespace.kit import ir, largest
+from tunespace.kit import ir
 from tunespace_cpu_tiling.building import (
     LINE_BYTES,
     Index,
@@ -72,8 +72,7 @@ class PanelsConfig(StripConfig):
 
     @property
     def tasks(self) -> int:
-        """If the rows are known only at run time, some of these tasks may have none."""
-        return ceil(largest(self.row_tiles) / self.tiles) * self.strips
+        return ceil(self.row_tiles / self.tiles) * self.strips
 
     def check(self) -> bool | Declined:
         if self.vectors * (self.columns + 1) + 1 > self.target.registers:
@@ -110,8 +109,7 @@ def lower_panels(config: PanelsConfig) -> Lowered:
                 with T.serial(tasks) as number:
                     first_tile = T.Bind((first_task + number) // config.strips * config.tiles)
                     first_column = T.Bind((first_task + number) % config.strips * width)
-                    with ir.where([first_tile < config.row_tiles]):
-                        _Task(config, decoder, activations, panel, sums, first_tile, first_column).write()
+                    _Task(config, decoder, activations, panel, sums, first_tile, first_column).write()
         return lowered(problem.gemm.parameters, builder.get().body, problem.preparations)
 
 
