@@ -8,6 +8,7 @@ from tvm import te
 import tunespace as ts
 from tests.support.candidates import kernel_of
 from tests.support.converted import unchecked
+from tests.support.mlc import mlc_product
 from tests.support.values import arguments_for, assert_matches, widened
 from tunespace import kit
 from tunespace.graph.sources import load_model
@@ -140,9 +141,7 @@ def results_at_run_time_sizes(func, space, sizes, **knobs):
 @pytest.mark.parametrize(
     ("rule", "sizes", "knobs"), [(GEMV, (2, 4, 7), {"rows": 3}), (GEMM, (2, 33, 70), {"vectors": 2, "tiles": 2})]
 )
-def test_mlcs_weights_are_read_in_place_at_any_number_of_rows(torch, rule, sizes, knobs):
-    from tests.support.quantized import mlc_product
-
+def test_mlcs_weights_are_read_in_place_at_any_number_of_rows(rule, sizes, knobs):
     func = mlc_product(tvm.ir.Var("rows", "int64"), 45, 96)
     for words, scales, x, y in results_at_run_time_sizes(func, space_for("haswell", rule), sizes, **knobs):
         weight = weight_of(words, scales, 7, 4)
