@@ -26,6 +26,7 @@ from tunespace.graph.shapes import TuningPoints
 from tunespace.graph.sources import load_model
 from tunespace.operations.best import Lookup
 from tunespace.operations.export import Exporter, ExportOptions
+from tunespace.operations.guesses import guess_kernels
 from tunespace.operations.kernels import Kernels
 from tunespace.runtime.result import linkable
 
@@ -65,7 +66,7 @@ class _AnyPrefill(LlamaPrefill):
 class Llama:
     """Four layers of Llama 3.2 1B, seeded, in float16 on the GPU, with PyTorch in float32 for the right values."""
 
-    target, longest, tolerance = "cuda", 4096, 1e-2
+    target, longest, tolerance = "cuda", 2048, 1e-2
 
     def __init__(self):
         torch.manual_seed(0)
@@ -104,11 +105,13 @@ def library_for(name, subject, lengths, space, arguments):
     started, lookup = time.monotonic(), Lookup.of(space, db, None, None)
     exporter = Exporter(model, lookup, _UNTESTED)
     if isinstance(lengths, str):
-        print(*exporter.write(path).fallbacks, sep="\n")
+        for fallback in exporter.write(path).fallbacks:
+            print(fallback)
     else:  # each size keeps its own winners, whatever layouts they want, and nothing serves the sizes between
         results = lookup.results([task.workload for task in run.tasks])
-        if len(results) < len(run.tasks):
-            raise SystemExit("some tasks have no record yet; run the command again, and the search goes on")
+        lacking = [task.workload for task in run.tasks if task.workload.fingerprint not in results]
+        results |= {each.fingerprint: guess for each, guess in guess_kernels(lacking, lookup, 0, None).items()}
+        print(f"{name}: {len(lacking)} of {len(run.tasks)} tasks have no record, and get a guess")
         exporter._build(
             Kernels({key: linkable(each) for key, each in results.items()}, frozenset(results)), model, path
         )
@@ -129,7 +132,19 @@ def measure(subject, libraries, length, turns):
     return row | seconds | {"ratio": seconds["alone"] / seconds["ranged"]}
 
 
-def main():
+def compare(subject, paths, sizes, arguments):
+    """Measure the libraries `alone` and `ranged` at each size, print the figures, and keep them as JSON."""
+    libraries, rows = {name: ts.load(path) for name, path in paths.items()}, []
+    for length in sizes:
+        rows.append(row := measure(subject, libraries, length, arguments.turns))
+        times = ", ".join(f"{name} {row[name] * 1e3:.3f} ms" for name in libraries)
+        print(f"{length:5}: {times}, ratio {row['ratio']:.2f}, error {row['ranged error']:.1e}", flush=True)
+    mean = geometric_mean(row["ratio"] for row in rows)
+    print(f"geometric mean {mean:.3f}, least {min(row['ratio'] for row in rows):.3f}")
+    (arguments.folder / f"{arguments.model}.json").write_text(json.dumps({"geometric mean": mean, "sizes": rows}))
+
+
+def parsed(given=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", choices=MODELS)
     parser.add_argument("--folder", type=Path, default=Path("sizes"), help="for the stores, libraries and figures")
@@ -138,21 +153,17 @@ def main():
     parser.add_argument("--count", type=int, default=20, help="of the seeded sizes")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--turns", type=int, default=7)
-    arguments = parser.parse_args()
+    return parser.parse_args(given)
+
+
+def main():
+    arguments = parsed()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     subject = MODELS[arguments.model]()
     space, sizes = ts.resolve(subject.target), seeded_sizes(subject.longest, arguments.count, arguments.seed)
     alone = library_for(f"alone-{arguments.seed}-{arguments.count}", subject, sizes, space, arguments)
     ranged = library_for("ranged", subject, f"1..{subject.longest}", space, arguments)
-    libraries, rows = {"alone": ts.load(alone), "ranged": ts.load(ranged)}, []
-    for length in sizes:
-        rows.append(row := measure(subject, libraries, length, arguments.turns))
-        times = ", ".join(f"{name} {row[name] * 1e3:.3f} ms" for name in libraries)
-        print(f"{length:5}: {times}, ratio {row['ratio']:.2f}, error {row['ranged error']:.1e}", flush=True)
-    mean = geometric_mean(row["ratio"] for row in rows)
-    print(f"geometric mean {mean:.3f}, least {min(row['ratio'] for row in rows):.3f}")
-    figures = {"device": space.backend.device_name(space.target), "geometric mean": mean, "sizes": rows}
-    (arguments.folder / f"{arguments.model}.json").write_text(json.dumps(figures, indent=1))
+    compare(subject, {"alone": alone, "ranged": ranged}, sizes, arguments)
 
 
 if __name__ == "__main__":
