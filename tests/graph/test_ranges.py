@@ -127,7 +127,9 @@ def test_another_family_serves_the_range_of_a_winner_that_cannot(tmp_path):
     rules = [FixedSizesOnly(**SMALL_TILES), PackedGemm("able", **SMALL_TILES)]
     space = ts.resolve(components=rules[:1], only=rules[0].name)
     ts.tune_model(LAYER, space, dims={"rows": 40}, trials=1, db=tmp_path / "store.db")
-    done = exported(tmp_path, rules, "33..40")
+    with pytest.raises(ts.NotFullyTuned, match=r"@rows=33\.\.40 has no kernel that takes its sizes at run time"):
+        exported(tmp_path, rules[:1], "33..40", require_tuned=True)
+    done = exported(tmp_path, rules, "33..40", require_tuned=True)
     assert (done.tuned_share, done.fallbacks) == (1, [])
     assert b"tunespace_range_" in done.path.read_bytes()
 

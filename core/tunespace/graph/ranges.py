@@ -40,6 +40,10 @@ class SizeRange:
         point = dict(zip(self.dimensions, sizes, strict=True))
         return {symbol: evaluate(argument, point) or 0 for symbol, argument in self.arguments.items()}
 
+    @cached_property
+    def _corners(self) -> list[dict[Var, int]]:
+        return [self._values_at(corner) for corner in product(*map(set, self.dimensions.values()))]
+
     @property
     def top(self) -> dict[Var, int]:
         """The values of the function's symbols at the largest sizes."""
@@ -58,17 +62,16 @@ class SizeRange:
             if argument in self.dimensions and argument not in known:
                 known[argument] = ir.integer(size_variable(next(numbers), *self.dimensions[argument]))
         values = {each: ir.expression_of(size, ir.dtype_of(each)) for each, size in known.items()}
-        corners = [self._values_at(corner) for corner in product(*map(set, self.dimensions.values()))]
         for symbol, top in self.top.items():
             if (size := ir.constant(ir.substitute([self.arguments[symbol]], values)[0])) is None:
-                low = min(corner[symbol] for corner in corners)
+                low = min(corner[symbol] for corner in self._corners)
                 size = ir.integer(size_variable(next(numbers), max(low, 0), top)) if low < top else top
             sizes[symbol] = size
         return sizes
 
     @property
     def is_one_size(self) -> bool:
-        return all(low == high for low, high in self.dimensions.values()) or not carriers_of(self.sizes)
+        return all(corner == self._corners[0] for corner in self._corners)
 
     def ragged(self) -> list[dict[Var, int]]:
         """Values of the symbols to check a kernel at: the smallest, one near the middle, and the largest but one.

@@ -7,6 +7,7 @@ from functools import partial
 
 from tunespace.errors import NotFullyTuned, TunespaceError
 from tunespace.graph.linking import RangeKernel
+from tunespace.graph.shapes import TuningPoints
 from tunespace.graph.sources import Model
 from tunespace.measure.site import worker_count
 from tunespace.operations.best import Lookup
@@ -63,8 +64,7 @@ def choose_kernels(model: Model, lookup: Lookup, require_tuned: bool, jobs: int 
         no_record += ", or in a plugin, from the locked space; records of other spaces do not count under a lock"
     fallbacks = [Fallback(each.label, each.reason) for each in model.functions if each.reason and not each.is_kept]
     if require_tuned and (fallbacks or lacking):
-        reasons = [f"{each.name} {each.reason}" for each in fallbacks] + [f"{w.name} {no_record}" for w in lacking]
-        raise NotFullyTuned("\n  ".join([f"{model.name} is not fully tuned:", *reasons]))
+        raise _not_fully_tuned(model, [*fallbacks, *(Untuned(workload.name, no_record) for workload in lacking)])
     guesses = guess_kernels([workload for workload in lacking if not _is_small(workload)], lookup, 0, jobs)
     chosen = results | {workload.fingerprint: each for workload, each in guesses.items() if isinstance(each, Result)}
     chosen, space = with_shared_layouts(model, chosen, lookup), lookup.whole_space
@@ -75,12 +75,18 @@ def choose_kernels(model: Model, lookup: Lookup, require_tuned: bool, jobs: int 
         for workload, (kernel, detail) in zip(lacking, outcomes, strict=True):
             linkables |= {workload.fingerprint: kernel} if kernel else {}
             fallbacks.append(Fallback(workload.name, no_record, "guess" if kernel else "default", detail))
-    is_worth_it = {each.fingerprint for each in workloads if not _is_small(each)}
-    ranged, unserved = kernels_for_ranges(
-        model, {key: chosen[key] for key in is_worth_it & chosen.keys()}, lookup, jobs
-    )
+    large = {each.fingerprint for each in workloads if not _is_small(each)}
+    ranged, unserved = kernels_for_ranges(model, {key: chosen[key] for key in large & chosen.keys()}, lookup, jobs)
+    # With a list, the user has asked only for the sizes in it.
+    if require_tuned and unserved and any(isinstance(points, TuningPoints) for points in model.dims.values()):
+        raise _not_fully_tuned(model, unserved)
     fallbacks += [Fallback(each.name, each.reason) for each in unserved]
     return Kernels(linkables, frozenset(results), fallbacks, ranged)
+
+
+def _not_fully_tuned(model: Model, untuned: Sequence[Untuned]) -> NotFullyTuned:
+    reasons = (f"{each.name} {each.reason}" for each in untuned)
+    return NotFullyTuned("\n  ".join([f"{model.name} is not fully tuned:", *reasons]))
 
 
 def _is_small(workload: Workload) -> bool:

@@ -31,11 +31,14 @@ NO_RANGE_KERNEL = "has no kernel that takes its sizes at run time"
 """How the reason starts for a range that gets the default schedule."""
 
 _RECORDS_TRIED = 3  # of each family; if so many cannot serve a range, the others cannot either
+_MOST_FAILURES = 3  # to compile or to pass the checks, for one range; each takes seconds
 _MOST_HALVINGS = 3  # of a range whose kernel would have to be written differently at its two ends
 
 
 @dataclass(frozen=True)
 class _Job:
+    """One range of one function, with the tuned size that answers for it."""
+
     function: Function
     variant: Variant
     span: SizeRange
@@ -66,7 +69,7 @@ def kernels_for_ranges(
         return found, [Untuned(label, reason) for label in dict.fromkeys(job.function.label for job in in_order)]
     workers = worker_count(jobs)
     with RangeChecks(space, workers, SearchOptions().run_timeout) as checks, ThreadPoolExecutor(workers) as threads:
-        outcomes = threads.map(_Maker(chosen, lookup, checks).kernels_for, in_order)
+        outcomes = threads.map(_RangeBuilder(chosen, lookup, checks).kernels_for, in_order)
         for job, outcome in zip(in_order, outcomes, strict=True):
             if isinstance(outcome, Declined):
                 unserved.append(Untuned(job.name, f"{NO_RANGE_KERNEL}: {outcome.reason}"))
@@ -75,7 +78,9 @@ def kernels_for_ranges(
     return found, unserved
 
 
-class _Maker:
+class _RangeBuilder:
+    """Finds, compiles and checks the kernels of one model's ranges. Several threads may use it at once."""
+
     def __init__(self, chosen: Mapping[str, Result], lookup: Lookup, checks: RangeChecks) -> None:
         self._chosen, self._lookup, self._checks = chosen, lookup, checks
         self._lock = Lock()
@@ -85,11 +90,11 @@ class _Maker:
 
     def kernels_for(self, job: _Job) -> list[RangeKernel] | Declined:
         """The first configuration that lowers for the job's range and passes its checks, or why the best one fails."""
-        reasons, configurations = list[str](), self._configurations(job)
-        while True:
+        reasons, configurations, failures = list[str](), self._configurations(job), 0
+        while failures < _MOST_FAILURES:
             with self._lock:
                 if (configuration := next(configurations, None)) is None:
-                    return Declined(reasons[0] if reasons else "no family that takes it can serve a range")
+                    break
                 try:
                     pieces = self._pieces(job, configuration, _MOST_HALVINGS)
                     self._claim_layout(job, configuration, pieces)
@@ -101,6 +106,8 @@ class _Maker:
             except (TunespaceError, RuntimeError, ValueError) as error:
                 reasons.append(f"{configuration.family.name}: {summary(error)}")
                 warnings.warn(f"a kernel for {job.name} cannot be used, of family {reasons[-1]}", stacklevel=1)
+                failures += 1
+        return Declined(reasons[0] if reasons else "no family that takes it can serve a range")
 
     def _configurations(self, job: _Job) -> Iterator[Configuration]:
         """The configurations that may serve a range, the best first: its own size's, its neighbours', and a guess."""
@@ -128,10 +135,9 @@ class _Maker:
         """Kernels that cover a range between them. One is enough, unless the rule's code changes at some size."""
         function, span = job.function, job.span
         top, sizes = function.at(span.top, job.name).func, list(carriers_of(span.sizes))
+        _, family, recipe = configuration
         try:
-            return [
-                (job, lower_range(configuration.family, configuration.recipe, top, function.within(span.sizes), sizes))
-            ]
+            return [(job, lower_range(family, recipe, top, function.within(span.sizes), sizes))]
         except ops.NeedsFixedSize:
             if halvings and not span.is_one_size:
                 with suppress(Exception):  # the reason for the whole range is the one to report
@@ -165,6 +171,6 @@ class _Maker:
             name = function.label + "".join(f"@{each.name}={size}" for each, size in values.items())
             with self._lock:
                 workload = function.at(values, name)
-            cases.append((workload, [values[symbol] for symbol in carriers_of(sizes).values()]))
+            cases.append((workload, [values[each] for each in carriers_of(sizes).values()]))
         self._checks.require(replace(binary, digest=digest, preparations=named.preparations), family.name, cases)
         return RangeKernel(list(sizes.values()), Linkable(symbol, lambda: module, named.preparations))
