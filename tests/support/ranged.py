@@ -49,6 +49,9 @@ BODIES = {
     "columns of a product": lambda _, x, __: x @ x.mT,
     "depth of a product": lambda _, x, __: x.mT @ x,
     "convolution": lambda self, x, _: self.filter(x.mT),
+    "depthwise filter": lambda self, x, _: F.conv1d(
+        x.mT, self.filter.weight[:1].transpose(0, 1), padding=1, groups=WIDTH
+    ),
     "causal attention": causal,
     "attention of the last token": lambda _, x, __: F.scaled_dot_product_attention(heads(x[:, -1:]), *[heads(x)] * 2),
     "masked attention": lambda _, x, keep: F.scaled_dot_product_attention(*[heads(x)] * 3, keep[:, None, None]),

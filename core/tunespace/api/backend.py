@@ -177,6 +177,8 @@ class Backend(Component):
         """Run TVM's lowering and code generation."""
         mod = _with_booleans_one_by_one(lowered.mod) if "gpu" in target.keys else lowered.mod
         skipped = ["s_tir.ThreadSync"] if lowered.has_own_barriers else []
+        if _takes_sizes(mod) and "gpu" not in target.keys:  # its analysis takes minutes over divisions by several sizes
+            skipped.append("s_tir.CompactBufferAllocation")
         with tvm.transform.PassContext(config=_pass_options(mod, "gpu" in target.keys), disabled_pass=skipped), target:
             return tvm.tirx.build(mod, target, pipeline=lowered.pipeline)
 
@@ -271,6 +273,11 @@ def _with_booleans_one_by_one(mod: tvm.IRModule) -> tvm.IRModule:
     return tvm.IRModule(functions, mod.attrs, mod.global_infos)
 
 
+def _takes_sizes(mod: tvm.IRModule) -> bool:
+    """Whether a kernel serves a range of sizes. The core marks such a kernel."""
+    return any(func.attrs.get("tunespace.takes_sizes") for func in mod.functions.values())
+
+
 def _pass_options(mod: tvm.IRModule, is_gpu: bool) -> dict[str, bool]:
     """The options that TVM's lowering needs for `mod`."""
     loops: list[tvm.tirx.For] = []
@@ -290,5 +297,5 @@ def _pass_options(mod: tvm.IRModule, is_gpu: bool) -> dict[str, bool]:
     buffers = [data.args[0] for call in pointers if isinstance(data := call.args[1], tvm.ir.Call) and data.args]
     mixed |= any(isinstance(buffer, Var) and buffer.scope() == "global" for buffer in buffers) and not is_gpu
     # TVM would compute a repeated `size * 64` on the host. The device's code then cannot tell that a vector is aligned.
-    has_sizes = is_gpu and any(func.attrs.get("tunespace.takes_sizes") for func in mod.functions.values())
+    has_sizes = is_gpu and _takes_sizes(mod)
     return {"tirx.use_async_copy": pipelined, "tirx.merge_static_smem": mixed, "tirx.disable_cse_tir": has_sizes}

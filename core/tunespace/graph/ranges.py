@@ -63,11 +63,18 @@ class SizeRange:
                 known[argument] = ir.integer(size_variable(next(numbers), *self.dimensions[argument]))
         values = {each: ir.expression_of(size, ir.dtype_of(each)) for each, size in known.items()}
         for symbol, top in self.top.items():
-            if (size := ir.constant(ir.substitute([self.arguments[symbol]], values)[0])) is None:
+            size = ir.constant(ir.substitute([self.arguments[symbol]], values)[0])
+            if size is None and (size := self._beside_another(symbol, sizes)) is None:
                 low = min(corner[symbol] for corner in self._corners)
                 size = ir.integer(size_variable(next(numbers), max(low, 0), top)) if low < top else top
             sizes[symbol] = size
         return sizes
+
+    def _beside_another(self, symbol: Var, sizes: Mapping[Var, int]) -> int | None:
+        """A symbol's size if it differs from one of `sizes` by a constant, as a padded extent does."""
+        own = self.arguments[symbol]
+        gaps = ((size, evaluate(own - self.arguments[other], {})) for other, size in sizes.items())
+        return next((size + gap for size, gap in gaps if gap is not None), None)
 
     @property
     def is_one_size(self) -> bool:

@@ -6,9 +6,10 @@ such a shape as a `RunTimeSize`, wherever it would otherwise give an int.
 
 import operator
 import re
+from bisect import bisect
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from math import gcd
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -156,12 +157,19 @@ def read(value: Any) -> int | None:
 
 def smallest(size: int) -> int:
     """A number that a size never falls below."""
-    return formulas.bounds_of(_formula(size))[0] if isinstance(size, RunTimeSize) else size
+    return _lower_bound(size.formula) if isinstance(size, RunTimeSize) else size
 
 
 def largest(size: int) -> int:
     """A number that a size never exceeds. Buffers and heuristics use it, since a range is tuned at its largest size."""
-    return formulas.bounds_of(_formula(size))[1] if isinstance(size, RunTimeSize) else size
+    return -_lower_bound(-size.formula) if isinstance(size, RunTimeSize) else size
+
+
+@lru_cache(maxsize=4096)
+def _lower_bound(size: Size) -> int:
+    """The greatest bound that can be proved. The sum of each term's bound would be far too low for `n - n // 8 * 8`."""
+    low, high = formulas.bounds_of(size)
+    return low + bisect(range(low + 1, high + 1), False, key=lambda bound: not formulas.is_at_least(size, bound))
 
 
 def at_largest(size: int) -> int:

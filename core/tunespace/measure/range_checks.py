@@ -5,7 +5,7 @@ import queue
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 
-from tunespace.api import Binary
+from tunespace.api import Backend, Binary, Context, Lowered
 from tunespace.environment import cache_folder
 from tunespace.errors import TunespaceError
 from tunespace.measure.pool import Pool
@@ -17,29 +17,41 @@ from tunespace.space.space import Space
 from tunespace.workloads.workload import Workload
 
 _MOST_RUNNERS = 4  # most of a check is the host's work on inputs and tolerances, so a few can share one device
-_BUILD_SECONDS = 600.0
+
+
+def _compile(backend: Backend, lowered: Lowered, context: Context) -> None:
+    backend.compile(lowered, context)
 
 
 class RangeChecks(AbstractContextManager["RangeChecks"]):
     """Several threads may use it at once. Code that has passed at a size on this device is not run there again."""
 
-    def __init__(self, space: Space, jobs: int, timeout: float) -> None:
-        self._space, self._resources = space, ExitStack()
+    def __init__(self, space: Space, jobs: int, build_timeout: float, run_timeout: float) -> None:
+        self._space, self._build_timeout, self._resources = space, build_timeout, ExitStack()
         self._device = space.backend.device_name(space.target)
         self._builders = self._resources.enter_context(Pool(jobs))
         self._idle: queue.LifoQueue[Runner] = queue.LifoQueue()
         for _ in range(1 if space.backend.shares_host else min(jobs, _MOST_RUNNERS)):
-            self._idle.put(self._resources.enter_context(Runner(space.backend, space.context, timeout)))
+            self._idle.put(self._resources.enter_context(Runner(space.backend, space.context, run_timeout)))
 
     def __exit__(self, *_: object) -> None:
         self._resources.close()
+
+    def require_compiles(self, lowered: Lowered, context: Context) -> None:
+        """Raise TunespaceError unless a kernel compiles in good time. It is tried in a worker, which can be stopped."""
+        try:
+            self._builders.submit(self._build_timeout, _compile, self._space.backend, lowered, context).result()
+        except WorkerError as error:
+            raise TunespaceError(f"it does not compile: {error.reason}") from None
 
     def require(self, binary: Binary, family: str, cases: Sequence[tuple[Workload, Sequence[int]]]) -> None:
         """Raise TunespaceError unless `binary` computes each workload, when it is given the sizes that go with it."""
         backend, target = self._space.backend, self._space.target
         marks = {workload: cache_folder() / "checked" / self._key(binary, workload) for workload, _ in cases}
         due = [(workload, sizes) for workload, sizes in cases if not marks[workload].exists()]
-        references = [self._builders.submit(_BUILD_SECONDS, build_reference, each, backend, target) for each, _ in due]
+        references = [
+            self._builders.submit(self._build_timeout, build_reference, each, backend, target) for each, _ in due
+        ]
         for (workload, sizes), reference in zip(due, references, strict=True):
             try:
                 failure = self._check(binary, family, workload, sizes, reference.result())

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from math import log, prod
+from math import prod
 from threading import Lock
 
 from tunespace.api import Declined, Lowered
@@ -20,7 +20,7 @@ from tunespace.measure.range_checks import RangeChecks
 from tunespace.measure.site import worker_count
 from tunespace.operations.best import Lookup
 from tunespace.operations.list_tasks import Untuned
-from tunespace.operations.weight_layouts import layout_of
+from tunespace.operations.weight_layouts import layout_of, nearest_first
 from tunespace.runtime.result import Configuration, Linkable, Result, configuration_of, linkable
 from tunespace.search.guessing import best_guess
 from tunespace.search.kinds import assign, families_for, serves_ranges
@@ -67,8 +67,9 @@ def kernels_for_ranges(
     if isinstance(device := space.backend.device_name(space.target), Declined):
         reason = f"needs the device, to check its kernels for the sizes between the tuned ones ({device.reason})"
         return found, [Untuned(label, reason) for label in dict.fromkeys(job.function.label for job in in_order)]
-    workers = worker_count(jobs)
-    with RangeChecks(space, workers, SearchOptions().run_timeout) as checks, ThreadPoolExecutor(workers) as threads:
+    workers, limits = worker_count(jobs), SearchOptions()
+    checks = RangeChecks(space, workers, limits.build_timeout, limits.run_timeout)
+    with checks, ThreadPoolExecutor(workers) as threads:
         outcomes = threads.map(_RangeBuilder(chosen, lookup, checks).kernels_for, in_order)
         for job, outcome in zip(in_order, outcomes, strict=True):
             if isinstance(outcome, Declined):
@@ -117,8 +118,9 @@ class _RangeBuilder:
             yield self._chosen[workload.fingerprint]
             yield from self._lookup.runners_up(workload, _RECORDS_TRIED)
             others = (each.workload for each in job.function.variants if each.workload.fingerprint in self._chosen)
-            nearest = sorted(others, key=lambda each: abs(log((1 + each.operations) / (1 + workload.operations))))
-            yield from (self._chosen[each.fingerprint] for each in nearest[: 1 + _RECORDS_TRIED])
+            yield from (
+                self._chosen[each.fingerprint] for each in nearest_first(others, workload)[: 1 + _RECORDS_TRIED]
+            )
 
         for result in results():
             with suppress(TunespaceError):  # its plugin may be gone
@@ -163,6 +165,8 @@ class _RangeBuilder:
         identity = f"{function.key} {list(sizes.values())} {family.name} {configuration.recipe}"
         symbol = f"tunespace_range_{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
         named = lowered.named(symbol)
+        if len(carriers_of(sizes)) > 1:  # TVM's analyses can take without end over formulas of several variables
+            self._checks.require_compiles(named, family.context)
         module = space.backend.compile(named, family.context)
         digest = space.backend.digest(module, named, family.context)
         binary = space.backend.package(module, space.target)

@@ -1,7 +1,7 @@
 """Keep a library from storing a prepared weight once for each size that its function was tuned at."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from math import log
 
@@ -20,6 +20,11 @@ _RECORDS_TRIED = 8  # of each family at one size; further ones are seldom better
 def layout_of(preparations: Sequence[Preparation]) -> frozenset[Hashable]:
     """A key that is equal for kernels of one function that take the same prepared tensors. It is empty for none."""
     return frozenset(map(identity_of, preparations))
+
+
+def nearest_first(others: Iterable[Workload], workload: Workload) -> list[Workload]:
+    """Other sizes of a workload's function, by the factor between their arithmetic and its own."""
+    return sorted(others, key=lambda each: abs(log((1 + each.operations) / (1 + workload.operations))))
 
 
 def with_shared_layouts(model: Model, chosen: Mapping[str, Result], lookup: Lookup) -> dict[str, Result]:
@@ -54,7 +59,7 @@ def _alternatives(
     workload: Workload, family: str, donors: Mapping[Workload, Result], lookup: Lookup
 ) -> Iterator[Result]:
     yield from (result for result in lookup.runners_up(workload, _RECORDS_TRIED) if result.family == family)
-    for donor in sorted(donors, key=lambda each: abs(log((1 + each.operations) / (1 + workload.operations)))):
+    for donor in nearest_first(donors, workload):
         space, own, recipe = configuration_of(donors[donor])
         bound = KnobFamily(own, workload.func)
         with suppress(ValueError):  # the rule may have had other options in the donor's space

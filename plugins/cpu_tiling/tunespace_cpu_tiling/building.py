@@ -11,7 +11,7 @@ from tvm import tirx
 from tvm.ir import Expr, Var
 
 from tunespace.api import Lowered, Preparation
-from tunespace.kit import RunTimeSize, TaskQueues, ir, largest
+from tunespace.kit import Linear, RunTimeSize, TaskQueues, ir, largest
 
 Index: TypeAlias = Expr | int
 
@@ -29,6 +29,12 @@ def lowered(parameters: Sequence[Var], body: tirx.Stmt, preparations: Sequence[P
 
 def flat(buffer: Var) -> Var:
     return T.decl_buffer((ir.expression_of(prod(ir.shape_of(buffer))),), ir.dtype_of(buffer), data=buffer.data)
+
+
+def overhangs_of(indices: Sequence[Linear], shape: Sequence[int]) -> tuple[tuple[int, int], ...]:
+    """How far some indices may reach before and after each dimension of a tensor."""
+    reaches = ((-index.bounds[0], index.bounds[1] + 1 - size) for index, size in zip(indices, shape, strict=True))
+    return tuple((max(0, largest(before)), max(0, largest(after))) for before, after in reaches)
 
 
 def on_stack(size: int, dtype: str) -> Var:

@@ -55,7 +55,7 @@ class ConvConfig(Config[Phases]):
                 *cut_for(conv.pixels, self.pixels),
                 self.splits,
                 self.depth,
-                self.copy,
+                self.copy or not conv.is_plain,  # the smaller sizes of a range may read padding that its end does not
             )
             for conv in self.problem.phases
         ]

@@ -9,6 +9,7 @@ from tvm.ir import Expr, Var
 
 from tunespace.api import Preparation, Target
 from tunespace.kit import RunTimeSize, coordinates, ir, place_values, size_of, unravel
+from tunespace_cpu_tiling.building import overhangs_of
 from tunespace_cpu_tiling.conv.blocking import Blocking
 from tunespace_cpu_tiling.conv.problem import Phases
 from tunespace_cpu_tiling.nests.flattening import flattened
@@ -41,8 +42,9 @@ def copy_image(blocking: Blocking, copy: Var, first: Place, memory: Mapping[Var,
             offset += axis.var * step
             at |= {x.var: first.get(x.var, ZERO) + axis.var for x in blocking.pixels | blocking.steps if place[x]}
         indices[position] += axis.var * dimension.unit + dimension.lowest
-    inside = [index >= 0 for index, place in zip(indices, conv.places, strict=True) if place.bounds[0] < 0]
-    inside += [index < n for index, place, n in zip(indices, conv.places, sizes, strict=True) if place.bounds[1] >= n]
+    reaches = list(zip(indices, sizes, overhangs_of(conv.places, sizes), strict=True))
+    inside = [index >= 0 for index, _, (before, _) in reaches if before]
+    inside += [index < size for index, size, (_, after) in reaches if after]
     pixel = flattened(conv.pixel, conv.finish.axes + conv.steps, memory)
     element = flattened(tirx.BufferLoad(conv.image, indices), (), memory)
     (value,) = ir.substitute([pixel], {**at, conv.element: element})

@@ -10,6 +10,7 @@ from tvm_ffi import structural_equal, structural_map
 from tunespace import kit
 from tunespace.api import Declined
 from tunespace.kit import Axes, Axis, GemmProblem, Linear, RunTimeSize, analyzer_over, ir
+from tunespace_cpu_tiling.building import overhangs_of
 from tunespace_cpu_tiling.nests.flattening import FlatBuffers, check_buffers, flattened, narrowed
 from tunespace_cpu_tiling.nests.nest import Nest, new_axis
 
@@ -77,8 +78,9 @@ class Convolution:
     @cached_property
     def is_plain(self) -> bool:
         """Whether the image can be multiplied where it lies."""
-        bounds = zip((place.bounds for place in self.places), ir.shape_of(self.image), strict=True)
-        return self.pixel.same_as(self.element) and all(low >= 0 and high < size for (low, high), size in bounds)
+        return self.pixel.same_as(self.element) and not any(
+            map(any, overhangs_of(self.places, ir.shape_of(self.image)))
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from tvm.ir import Expr, Var
 from tunespace import kit
 from tunespace.api import Declined
 from tunespace.kit import Axes, Axis, GemmProblem, Linear, View, ir
+from tunespace_cpu_tiling.building import overhangs_of
 from tunespace_cpu_tiling.gemm.words import Words
 
 
@@ -114,8 +115,7 @@ def find_stacked(func: tirx.PrimFunc, words_for: Callable[[str, str], Words | De
         return Declined("it computes on its padded operand before multiplying")
     if b.layout is None or not a.linear_indices:
         return Declined("an operand is not indexed linearly")
-    sizes, bounds = ir.shape_of(a.buffer), [index.bounds for index in a.linear_indices]
-    borders = tuple((max(0, -low), max(0, high + 1 - size)) for size, (low, high) in zip(sizes, bounds, strict=True))
+    borders = overhangs_of(a.linear_indices, sizes := ir.shape_of(a.buffer))
     shape = [size + sum(border) for size, border in zip(sizes, borders, strict=True)]
     a_layout = _layout([index + before for index, (before, _) in zip(a.indices, borders, strict=True)], shape, gemm)
     splits_words = words is not None and a_layout[gemm.k[-1]] != 1
