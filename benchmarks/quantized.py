@@ -16,17 +16,17 @@ import tunespace as ts
 from benchmarks.timing import checked, interleaved
 
 GROUP, TOLERANCE = 128, 0.01
-SHAPES = [(m, n, k) for m in (1, 16, 64, 2048) for n, k in ((14336, 4096), (4096, 14336))]
+MATRICES = (14336, 4096), (4096, 14336)
 
 
 def spec_of(m, n, k):
     return f"dense:{m}x{n}x{k}:bf16:weights=i4:group={GROUP}"
 
 
-def tune_side_by_side(options):
+def tune_side_by_side(shapes, options):
     """The searches take turns at the card."""
     flags = ["--target", "cuda", "--time", options.time, "--jobs", str(options.jobs), "--db", options.db]
-    commands = ([sys.executable, "-m", "tunespace", "tune", spec_of(*shape), *flags] for shape in SHAPES)
+    commands = ([sys.executable, "-m", "tunespace", "tune", spec_of(*shape), *flags] for shape in shapes)
     for search in [subprocess.Popen(command, stdout=sys.stderr, stderr=subprocess.DEVNULL) for command in commands]:
         search.wait()
 
@@ -70,10 +70,12 @@ def main():
     parser.add_argument("--time", help="to tune for, all side by side; without it the store's records are taken")
     parser.add_argument("--jobs", type=int, default=2, help="builders of each search")
     parser.add_argument("--db", default="quantized.db")
+    parser.add_argument("--rows", type=int, nargs="+", default=[1, 16, 64, 2048])
     options = parser.parse_args()
+    shapes = [(rows, *matrix) for rows in options.rows for matrix in MATRICES]
     if options.time:
-        tune_side_by_side(options)
-    for shape in SHAPES:
+        tune_side_by_side(shapes, options)
+    for shape in shapes:
         print(json.dumps(race(*shape, options.db)), flush=True)
 
 

@@ -3,9 +3,11 @@ import random
 
 import numpy as np
 import pytest
+import tvm
 
 import tunespace as ts
 from tests.support.candidates import kernel_of
+from tests.support.mlc import mlc_product, mlc_weight
 from tests.support.values import arguments_for, assert_matches
 from tunespace.search.kinds import bind_family
 from tunespace.workloads.sources import load_workload
@@ -58,6 +60,22 @@ def test_few_rows_take_plain_weights_too(gpu, spec):
         assert_matches(lambda x, weight: x @ weight.T, arguments, str(knobs))
 
 
+@pytest.mark.parametrize("rule", RULES[:2])
+def test_the_codes_of_a_module_in_the_style_of_mlc_are_read_in_place_at_any_size(gpu, rule, db, tmp_path):
+    module = tvm.IRModule({"matmul": mlc_product(tvm.ir.Var("rows", "int64"), 200, 1280)})
+    done = ts.export(module, tmp_path / "lib.so", space_of(rule, gpu), db=db, dims={"rows": "17..32"})
+    assert {fallback.schedule for fallback in done.fallbacks} == {"guess"}
+    library, rng = tvm.runtime.load_module(str(done.path)), np.random.default_rng(0)
+    words, scales = rng.integers(0, 2**32, (200, 160), "uint32"), rng.normal(0, 0.1, (200, 40)).astype("float16")
+    for rows in (17, 27, 32):
+        x, y = (
+            rng.normal(size=(1, rows, 1280)).astype("float16"),
+            tvm.runtime.empty((1, rows, 200), "float16", tvm.cuda()),
+        )
+        library["matmul"](*(tvm.runtime.tensor(each, tvm.cuda()) for each in (words, scales, x)), y)
+        assert_matches(lambda x: x @ mlc_weight(words, scales).T, [x, y.numpy()])
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("rule", RULES)
 def test_each_layout_decodes_to_the_very_weights_that_pytorch_has(gpu, torch, layers, rule, layout, db, tmp_path):
@@ -67,9 +85,8 @@ def test_each_layout_decodes_to_the_very_weights_that_pytorch_has(gpu, torch, la
     layer, x, _ = layers.exported_layer(layout, rows, 264, 512, 32 if layout == "mxfp4" else 64, dtype)
     layer.bias.zero_()
     program = torch.export.export(layer, (x,))
-    (task,) = ts.tune_model(program, space, trials=2, db=db).tasks
-    assert not task.failures
-    ts.export(program, tmp_path / "lib.so", space, db=db, require_tuned=True)
+    (fallback,) = ts.export(program, tmp_path / "lib.so", space, db=db).fallbacks
+    assert fallback.detail == f"family {rule.replace('-', '/')}"
     run = ts.load(tmp_path / "lib.so")
     got = torch.cat([run(part[None].clone())[0] for part in torch.eye(512, dtype=dtype).split(rows)])
     assert torch.equal(got, layer.decoded().T)

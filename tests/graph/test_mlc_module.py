@@ -15,9 +15,7 @@ def test_it_tunes_in_one_command_and_its_pruned_store_exports(cli, tmp_path):
     cli("export", *flags, "--output", "mlc.so", "--require-tuned")
     library, rng = tvm.runtime.load_module(str(tmp_path / "mlc.so")), np.random.default_rng(0)
     words, scales = rng.integers(0, 2**32, (48, 16), "uint32"), rng.normal(0, 0.1, (48, 4)).astype("float16")
-    codes = (words[..., None] >> np.arange(0, 32, 4, dtype="uint32") & 15).astype("float16").reshape(48, 4, 32)
-    weight = ((codes - 7) * scales[..., None]).reshape(48, 128).astype("float64")
     for rows in (1, 5, 8, 11):
         x, y = rng.normal(size=(1, rows, 128)).astype("float16"), tvm.runtime.empty((1, rows, 48), "float16")
         library["matmul48"](*map(tvm.runtime.tensor, (words, scales, x)), y)
-        np.testing.assert_allclose(y.numpy(), x @ weight.T, atol=0.08)
+        np.testing.assert_allclose(y.numpy(), x @ mlc.mlc_weight(words, scales).T, atol=0.08)

@@ -1,5 +1,6 @@
 """Products as MLC-LLM writes them. The commands can read this file as a script."""
 
+import numpy as np
 import tvm
 from tvm import te, tirx
 
@@ -19,6 +20,11 @@ def mlc_product(rows, n, k):
     )
     y = te.compute((1, rows, n), lambda b, i, j: te.sum(x[b, i, r] * weight[j, r], axis=r), "NT_matmul")
     return te.create_prim_func([words, scales, x, y])
+
+
+def mlc_weight(words, scales):
+    codes = (words[..., None] >> np.arange(0, 32, 4, dtype="uint32") & 15).astype("float16").reshape(*scales.shape, 32)
+    return ((codes - 7) * scales[..., None]).reshape(len(words), -1).astype("float64")
 
 
 def module():

@@ -25,7 +25,8 @@ _FEWEST_WARPS, _MOST_WARPS = 4, 16
 # What the cost model counts, in cycles and for one multiprocessor.
 _MEMORY_BYTES, _MOST_OWN_BYTES, _CACHE_BYTES = 13, 24, 40  # each cycle: its share of memory, at most, and from L2
 _MEMORY_WAIT, _CHUNK_WAIT, _CLUSTER_WAIT, _LAUNCH_WAIT = 2200, 150, 2000, 2000
-_FRAGMENT_WAIT, _SLOT_WAIT, _USUAL_SLOTS = 400, 150, 4  # measured: small rings and small tiles of a warp tend to win
+# Fitted to measurements: small rings, small tiles of a warp, and an early start of the next kernel tend to win.
+_FRAGMENT_WAIT, _SLOT_WAIT, _USUAL_SLOTS, _LATE_WAIT, _UNEVEN_WAIT = 400, 150, 4, 600, 2000
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,7 @@ class FewRowsConfig(Config[Problem]):
             term_pitch row_vectors"""
         places = zip(("ACTIVATIONS_AT", "TERMS_AT", "ROW_SUMS_AT"), self.shared_layout, strict=False)
         own = {"CHUNKS": self.chunks[0], "RUN": self.chunks[1], "ADMITS_AT_THE_START": self.admits == "start"}
-        own["ADMITS_NEAR_THE_END"] = {"end": 1, "end2": 3, "end4": 5}.get(self.admits, 0)
+        own["ADMITS_NEAR_THE_END"] = self.admits == "end"
         return {name.upper(): getattr(self, name) for name in names.split()} | dict(places) | own
 
     def check(self) -> bool | Declined:
@@ -147,7 +148,7 @@ class FewRowsConfig(Config[Problem]):
             return Declined("some warps would have no part of the depth")
         if self.tile_columns > 2 * self.problem.gemm.column.extent and not is_smallest:
             return Declined("most of a tile would be empty")
-        if self.admits.startswith("end") and own <= self.slots + 4:
+        if self.admits == "end" and own <= self.slots + 2:
             return Declined("all the codes are asked for at the start")
         if not self.spreads and replace(self, spreads=True).column_tiles == self.column_tiles:
             return Declined("spreading changes nothing")
@@ -174,6 +175,7 @@ class FewRowsConfig(Config[Problem]):
         # The next kernel can start early, and fill its ring, only if there is room for it beside this one.
         start = _LAUNCH_WAIT * (2 if resident <= together else 1) + _CLUSTER_WAIT * (self.splits > 1)
         start += _FRAGMENT_WAIT * (self.fragments - 1) + _SLOT_WAIT * abs(self.slots - _USUAL_SLOTS)
+        start += _LATE_WAIT * (self.admits == "wait") + _UNEVEN_WAIT * (not self.spreads)
         return max(streaming, computing + staging) + (computing + staging) / 2 + start
 
 
@@ -205,7 +207,7 @@ class _FewRows(KernelRule[Problem]):
     def knobs(self, match: Problem, context: Context) -> KnobSpace:
         names = ("fragments", "column_warps", "depth_warps", "splits", "slots")
         values = {"tile_rows": self.tile_rows(match.gemm.row.extent), **{name: getattr(self, name) for name in names}}
-        values |= {"admits": ("start", "wait", "end", "end2", "end4"), "spreads": (True, False)}
+        values |= {"admits": ("start", "wait", "end"), "spreads": (True, False)}
         return self.config.space(match, context.target, FewRowsConfig.is_worth_trying, **values)
 
     def lower(self, match: Problem, knobs: Knobs, context: Context) -> Lowered:

@@ -151,7 +151,7 @@ DEVICE void add_chunk(
     }
     add_step(sums, decoder, pieces, own, staged, DEPTH % STEP_CODES == 0 || depth < DEPTH);
     ring.fetch();
-    if (ADMITS_NEAR_THE_END && ring.unfetched == ADMITS_NEAR_THE_END - 1) admit_later_kernels();
+    if (ADMITS_NEAR_THE_END && ring.unfetched == 2) admit_later_kernels();  // its start takes about two turns
     terms += has_whole_groups ? turn_codes / GROUP : 0;
 #pragma unroll
     for (int tile = 0; tile < ROW_TILES; ++tile) staged[tile] += turn_codes / 8;
