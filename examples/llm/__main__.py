@@ -20,7 +20,7 @@ LONGEST_PREFILL = 1024  # a longer prompt goes in parts
 def build(options: argparse.Namespace) -> None:
     space = ts.resolve(options.target)
     dtype = torch.float32 if space.target.is_cpu else torch.bfloat16
-    given = AutoModelForCausalLM.from_pretrained(options.model, dtype=dtype)
+    given = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.bfloat16)
     longest = min(options.context, LONGEST_PREFILL)
     programs = entry_points(converted(given, options.bits, options.context, dtype), longest)
     settings = {"dims": {"tokens.1": f"1..{longest}"}, "db": options.db}

@@ -10,7 +10,7 @@ FAMILIES = ("llama", "mistral", "qwen2")
 
 
 def converted(given: Any, bits: int, capacity: int, dtype: torch.dtype) -> Llama:
-    """`given` is a model for causal language modelling. `dtype` is the type to compute in."""
+    """`given` is a causal language model. `dtype` is the type to compute in, which may be wider than its weights'."""
     config, body = given.config, given.base_model
     if config.model_type not in FAMILIES or config.hidden_act != "silu":
         raise ValueError(f"the model is a {config.model_type}; this example knows {', '.join(FAMILIES)}, with silu")
@@ -20,12 +20,12 @@ def converted(given: Any, bits: int, capacity: int, dtype: torch.dtype) -> Llama
     def dense(*parts: torch.nn.Linear) -> Dense:
         def joined(name: str) -> torch.Tensor:
             tensors = [getattr(part, name).detach() for part in parts]
-            return (tensors[0] if len(tensors) == 1 else torch.cat(tensors)).to(dtype)
+            return tensors[0] if len(tensors) == 1 else torch.cat(tensors)
 
         return Dense(joined("weight"), None if parts[0].bias is None else joined("bias"), bits)
 
     def norm(part: torch.nn.Module) -> Norm:
-        return Norm(part.weight.detach().to(dtype), config.rms_norm_eps)
+        return Norm(part.weight.detach(), config.rms_norm_eps)
 
     def layer(part: torch.nn.Module) -> Layer:
         attention, feed = part.self_attn, part.mlp
@@ -41,7 +41,7 @@ def converted(given: Any, bits: int, capacity: int, dtype: torch.dtype) -> Llama
             down=dense(feed.down_proj),
         )
 
-    embedding = body.embed_tokens.weight.detach().to(dtype)
+    embedding = body.embed_tokens.weight.detach()
     positions = torch.arange(capacity, device=embedding.device)[None]
-    cos, sin = (table[0] for table in body.rotary_emb(embedding, positions))
+    cos, sin = (table[0] for table in body.rotary_emb(embedding[:1].to(dtype), positions))
     return Llama(embedding, list(map(layer, body.layers)), norm(body.norm), dense(given.lm_head), cos, sin)

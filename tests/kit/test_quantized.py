@@ -82,6 +82,8 @@ def test_what_only_looks_like_codes_in_order_is_told_apart():
     assert not kit.find_quantized_gemm(swapped).weight.is_in_order
     assert not kit.find_quantized_gemm(product_with(lambda byte, scales, j, k: nibble(byte, k) * scales[j, k]))
     assert not kit.find_quantized_gemm(product_with(lambda byte, _, j, k: (nibble(byte, k) + k).astype("float32") * 2))
+    looked_up = product_with(lambda byte, scales, j, k: scales[0, nibble(byte, k).astype("int32")].asobject())
+    assert kit.find_quantized_gemm(looked_up).weight.is_in_order
     wrapping = tvm.tirx.Sub(tvm.ir.Var("byte", "uint8") & 15, tvm.tirx.const(8, "uint8"))
     assert kit.span_of(wrapping) == (0, 255)
 

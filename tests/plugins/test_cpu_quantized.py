@@ -6,7 +6,7 @@ import tvm
 from tvm import te
 
 import tunespace as ts
-from tests.support.candidates import kernel_of
+from tests.support.candidates import assert_computes, drawn, kernel_of
 from tests.support.converted import unchecked
 from tests.support.mlc import mlc_product
 from tests.support.values import arguments_for, assert_matches, widened
@@ -168,3 +168,18 @@ def test_the_byte_kernel_serves_any_number_of_rows():
 def test_other_products_are_declined_with_a_reason(rule, spec, reason):
     (verdict,) = bind_family(ts.resolve(only=rule).families[0], load_workload(spec).func).verdicts
     assert reason in verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("rows", "dtype", "rule"), [(1, "bfloat16", GEMV), (19, "bfloat16", GEMM), (3, "float16", GEMV)]
+)
+def test_a_weight_that_is_only_widened_is_read_in_its_16_bits(torch, rows, dtype, rule):
+    class Widening(torch.nn.Linear):
+        def forward(self, x):
+            return x @ self.weight.float().T
+
+    space, layer = space_for("haswell", rule), Widening(176, 37, bias=False, dtype=getattr(torch, dtype))
+    (task,) = ts.list_tasks(torch.export.export(layer, (torch.zeros(rows, 176),)), space).tasks
+    ((family, lowered),) = drawn(space, task.workload, 1)
+    assert not lowered.preparations
+    assert_computes(space, task.workload, family, lowered, lambda x, weight: x @ weight.T)

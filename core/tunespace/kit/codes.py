@@ -31,7 +31,7 @@ def read_weight(
     """`element` is in terms of the two axes. `others` are the function's remaining expressions."""
     are_constants = all(is_constant(func, load.source) for load in ir.loads([element]))
     are_constants &= not set(func.params).intersection(ir.variables([element]))
-    if isinstance(element, TensorLoad):
+    if isinstance(element, TensorLoad) and not ir.loads(list(element.indices)):
         if not _is_at(element, column, depth):
             return Declined(f"the elements of {element.source.name} do not lie in order along K")
         code, whole = Var("code", ir.dtype_of(element)), Axis(Var("group", "int32"), 1)

@@ -82,11 +82,15 @@ def _region(operand: Value, is_inside: Callable[[Value], bool]) -> _Region:
 
 
 def _decoding(operand: Value, ends: Mapping[Value, Value], roots: Collection[Value]) -> _Region | None:
-    """The steps that make a matrix of floats from integers, if all that they read is smaller than the matrix."""
+    """The steps that make a matrix of floats from integers, if all that they read is smaller than the matrix.
+
+    A constant that is only widened counts too.
+    """
     region = _region(operand, lambda value: value.op.kind in _LIGHT and value not in ends and value not in roots)
     largest = max(region.tensors, key=bytes_in, default=operand)
     is_smaller = sum(map(bytes_in, region.tensors)) < bytes_in(operand)
-    return region if is_smaller and not largest.is_float and largest.dtype != "bool" else None
+    is_widened = largest.op.name == "constant" and all(x.op.name in ("cast", "transpose") for x in region.inside)
+    return region if is_smaller and (is_widened if largest.is_float else largest.dtype != "bool") else None
 
 
 def _making_of_rows(

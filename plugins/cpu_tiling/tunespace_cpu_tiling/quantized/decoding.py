@@ -76,6 +76,8 @@ class Decoder:
     def weights(self, start: Expr, slot: Expr, chunk: Expr) -> Iterator[Expr]:
         """The vectors of one chunk, each written when it is asked for. `slot` is the column's place in the strip."""
         problem, lanes = self.problem, self.problem.lanes
+        if problem.gemm.weight.is_plain:
+            return self._widened(start + chunk * problem.chunk.size)
         group = chunk // (problem.gemm.group_size // problem.chunk.size)
         place = slot * problem.gemm.weight.group.extent + group
         terms = {variable: T.Bind(tirx.BufferLoad(buffer, [place])) for variable, buffer in self.staged.items()}
@@ -95,6 +97,16 @@ class Decoder:
 
     def _elements(self, codes: int) -> int:
         return codes // self._codes_per_element
+
+    def _widened(self, offset: Expr) -> Iterator[Expr]:
+        """The vectors of a chunk of 16-bit floats."""
+        codes, lanes = self.problem.codes, self.problem.lanes
+        for start in range(0, self.problem.chunk.size, lanes):
+            vector = load_vector(codes, offset + start, lanes)
+            if ir.dtype_of(codes) == "bfloat16":  # TVM would convert the bits of such a vector as whole numbers
+                bits = tirx.reinterpret(f"uint16x{lanes}", vector).astype(f"uint32x{lanes}")
+                vector = tirx.reinterpret(f"float32x{lanes}", bits << tirx.const(16, "uint32"))
+            yield T.Bind(vector.astype(f"float32x{lanes}"))
 
     def _fields(self, offset: Expr) -> Iterator[Expr]:
         """Vectors of int32 that have a chunk's codes in their lowest bits, in the order of `Chunk.order`."""

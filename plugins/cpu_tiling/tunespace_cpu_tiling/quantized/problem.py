@@ -25,7 +25,7 @@ _SMALLEST_CHUNK = 16
 class Chunk:
     """A run of codes along K that lies in one group, and is decoded at once. It has at most one vector of words.
 
-    Codes of 8 bits are decoded in order. Those of 4 bits are not, since a shift takes one code from each word. The
+    Codes of 8 or 16 bits are decoded in order. Those of 4 are not, since a shift takes one code from each word. The
     activations are copied into that order instead, which is far less work than putting the weights in theirs.
     """
 
@@ -48,7 +48,7 @@ class Chunk:
 
         If the chunk has fewer words than a vector has lanes, the words repeat, and each repeat gives later codes.
         """
-        if self.bits == 8:
+        if self.bits != 4:
             return list(range(self.size))
         first = [8 * (lane % self.words) + lane // self.words * self.vectors for lane in range(self.lanes)]
         return [place + vector for vector in range(self.vectors) for place in first]
@@ -80,7 +80,13 @@ class CodedProblem:
             parameters = preparation.among(parameters)
         views = {parameter: flat(parameter) for parameter in parameters if ir.is_buffer(parameter)}
         rows = Axis(gemm.row.var, kit.largest(gemm.row.extent))
-        axes = rows, gemm.column, gemm.depth, weight.group, Axis(weight.code, 2**weight.bits)
+        axes = (
+            rows,
+            gemm.column,
+            gemm.depth,
+            weight.group,
+            *([] if weight.is_plain else [Axis(weight.code, 2**weight.bits)]),
+        )
         flat_form = partial(flattened, axes=axes, flat=views)
         output = flat_form(tirx.BufferLoad(gemm.output.buffer, list(gemm.output.indices)))
         gemm = replace(
@@ -97,13 +103,15 @@ class CodedProblem:
 
 def find_coded(func: tirx.PrimFunc, target: Target) -> CodedProblem | Declined:
     """Describe `func`, or say why the kernels cannot compute it. Nothing here depends on the knobs or the rows."""
-    if isinstance(gemm := kit.find_quantized_gemm(func, prologues=True), Declined):
+    if isinstance(gemm := kit.find_quantized_gemm(func, prologues=True, plain_weights=True), Declined):
         return gemm
     if isinstance(fits := check_buffers(filter(ir.is_buffer, gemm.parameters)), Declined):
         return fits
     weight, lanes = gemm.weight, lanes_of("float32", target)
     if ir.dtype_of(gemm.total) == "float64":
         return Declined("sums in float64; needs float32 or a narrower float")
+    if weight.is_plain and (weight.bits != 16 or ir.dtype_of(gemm.activation) != "float32"):
+        return Declined("its weights are neither quantised, nor 16-bit floats that it widens to float32")
     chunk = Chunk(gcd(gemm.group_size, lanes * WORD_BITS // weight.bits), weight.bits, lanes)
     if gemm.group_size % _SMALLEST_CHUNK or chunk.size < lanes:
         return Declined(f"its groups have {gemm.group_size} weights; needs a multiple of {max(_SMALLEST_CHUNK, lanes)}")
