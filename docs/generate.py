@@ -21,6 +21,7 @@ FIRST_PARTY = (
     "hopper_wgmma",
     "onnx_importer",
     "passes",
+    "quantized",
     "simt_tiling",
     "tensorcore_wmma",
     "x86_amx",

@@ -8,6 +8,7 @@ import tvm
 import tvm.tirx.script.builder as T
 from tvm import te
 
+import tunespace as ts
 from tests.support.breadth import some_in_ci
 from tests.support.plugins import add_one
 from tunespace import api
@@ -35,12 +36,14 @@ QUANTIZED = "dense:3x40x64:f32:weights=u4:group=32"
             ("hopper_wgmma", ["dense:200x136x72:bf16+bias"], H100),
             ("cutlass", ["dense:200x136x72:bf16+bias"], "nvidia/nvidia-a100"),
             ("attention", ["attention:1x2x20x30x8:f32:causal=1"], "host"),
+            ("quantized", ["dense:2x40x128:f16:weights=u4:group=32", "dense:20x40x128:bf16:weights=i8"], H100),
         ],
         every=2,
         first=1,
     ),
 )
 def test_first_party_plugins_conform(nvcc, torch, plugin, workloads, target):
+    from tests.support.stateful import Stateful
     from tests.support.streams import workloads_of
 
     # No spec names these kinds of function.
@@ -50,6 +53,10 @@ def test_first_party_plugins_conform(nvcc, torch, plugin, workloads, target):
     sort = lambda x: x.argsort(-1), (3, 50)
     programs = {"cpu_tiling": [depthwise, scan, scatter], "simt_tiling": [depthwise, scatter, sort]}.get(plugin, [])
     kernels = [kernel for program in programs for kernel in workloads_of(*program, dtype=torch.float32)]
+    if plugin == "simt_tiling":
+        cache = Stateful(lambda self, x, at: self.rows.index_copy_(0, at, x)[0], rows=torch.zeros(9, 8))
+        program = torch.export.export(cache, (torch.ones(2, 8), torch.arange(2)))
+        kernels += [task.workload for task in ts.list_tasks(program, target, tasks="*overwrite*").tasks]
     check_plugin(plugin, [*workloads, *kernels], target, samples=2)
 
 

@@ -8,17 +8,7 @@ import torch
 from safetensors import safe_open
 
 import tunespace as ts
-
-
-class Stateful(torch.nn.Module):
-    def __init__(self, step, **buffers):
-        super().__init__()
-        self.step = step
-        for name, tensor in buffers.items():
-            self.register_buffer(name, tensor)
-
-    def forward(self, *inputs):
-        return self.step(self, *inputs)
+from tests.support.stateful import Stateful
 
 
 def write_rows(self, x, rows):

@@ -30,7 +30,7 @@ def test_rules_that_want_the_same_block_each_get_a_family():
     ]
 
 
-SIMT_SUFFIXES = ("depthwise", "direct", "gemm", "moves", "scatter", "sort", "sorted-scatter")
+SIMT_SUFFIXES = ("depthwise", "direct", "gemm", "moves", "overwrite", "scatter", "sort", "sorted-scatter")
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ from tunespace.kit.gpu import (
 )
 from tunespace.kit.instructions import Fragment, Instruction, instructions_of, origin_of_intrinsic
 from tunespace.kit.intrinsic_builders import copy_intrinsic, fill_intrinsic, matmul_intrinsic
-from tunespace.kit.launching import cuda_launch, cuda_main
+from tunespace.kit.launching import cuda_launch, cuda_main, encode_tensor_map
 from tunespace.kit.llvm.backend import LlvmBackend
 from tunespace.kit.llvm.stealing import TaskQueues
 from tunespace.kit.matmul_form import MatmulForm, to_matmul
@@ -116,6 +116,7 @@ __all__ = [
     "cuda",
     "cuda_launch",
     "cuda_main",
+    "encode_tensor_map",
     "even_run",
     "extent_of",
     "fill_intrinsic",

@@ -39,6 +39,9 @@ HELPERS = "\n".join(
 WAITING = Path(__file__).with_name("cuda_waiting.cuh").read_text(encoding="utf-8")
 """Device functions by which a kernel of `cuda_main` waits for the one before it, and then takes its addresses."""
 
+BARRIERS = Path(__file__).with_name("cuda_barriers.cuh").read_text(encoding="utf-8")
+"""Device functions for the barriers in shared memory of sm_90 and later."""
+
 _INFIX = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "Mod": "%", "And": "&&", "Or": "||"}
 _INFIX |= {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": ">", "GE": ">="}
 _INFIX |= {"LShift": "<<", "RShift": ">>", "BitwiseAnd": "&", "BitwiseOr": "|", "BitwiseXor": "^"}

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import tvm.tirx.script.builder as T
+from tvm import tirx
 from tvm.ir import Expr, Var
 from tvm.script import tirx as script
 
@@ -95,3 +96,14 @@ def _with_sizes(name: str, source: str, sizes: Sequence[Var]) -> str:
         f"__device__ __forceinline__ void {name}_with_sizes({parameters}Arguments... arguments) {{\n"
         f"{declarations}  {name}(arguments...);\n}}\n"
     )
+
+
+def encode_tensor_map(address: Expr, dtype: str, rank: int, numbers: Sequence[int]) -> Expr:
+    """Describe a tensor to TMA, and give the description's address, which `cuda_launch` can pass to a kernel.
+
+    `numbers` are those that CUDA's `cuTensorMapEncodeTiled` takes after the address, with its arrays written out.
+    """
+    encoded = T.Bind(tirx.tvm_stack_alloca("tensormap", 1), script.handle("tensormap").ty)
+    wide = [ir.expression_of(number, "int64") for number in numbers]
+    T.evaluate(tirx.call_packed("runtime.cuTensorMapEncodeTiled", encoded, dtype, rank, address, *wide))
+    return tirx.address_of(encoded)

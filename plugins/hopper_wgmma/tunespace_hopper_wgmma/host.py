@@ -4,11 +4,10 @@ import tvm
 import tvm.tirx.script.builder as T
 from tvm import tirx
 from tvm.ir import Expr, Var
-from tvm.script import tirx as script
 from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Lowered
-from tunespace.kit import cuda_launch, cuda_main, ir, largest
+from tunespace.kit import cuda_launch, cuda_main, encode_tensor_map, ir, largest
 from tunespace_hopper_wgmma import packing
 from tunespace_hopper_wgmma.arrays import Packing, ceil_div
 from tunespace_hopper_wgmma.shape import PIECE_BYTES, KernelShape
@@ -30,7 +29,7 @@ def lowered(config: KernelShape) -> Lowered:
         values: Addresses = dict(zip(sources, arguments.values(), strict=True))
         if form.packings:
             _pack(form.packings, values)
-        encoded = [tirx.address_of(_encode(tensor_map, values)) for tensor_map in maps.values()]
+        encoded = [_encode(tensor_map, values) for tensor_map in maps.values()]
         out, inputs = values[gemm.c.buffer], [values[tensor.var] for tensor in config.epilogue.inputs]
         if config.splits_across_card:
             partial_sums = _workspace(config.shares * config.pieces * PIECE_BYTES)
@@ -70,15 +69,10 @@ def _multiply(config: KernelShape, source: str, arguments: list[Expr]) -> None:
     )
 
 
-def _encode(tensor_map: TensorMap, values: Addresses) -> Var:
+def _encode(tensor_map: TensorMap, values: Addresses) -> Expr:
     array, start = tensor_map.spans.array, tensor_map.spans.start
     address = values[array.source]
     if start:
         address = tirx.handle_add_byte_offset(address, ir.expression_of(start * array.element_bytes, "int64"))
-    encoded = T.Bind(tirx.tvm_stack_alloca("tensormap", 1), script.handle("tensormap").ty)
     dtype, numbers = tensor_map.encoding()
-    wide = [ir.expression_of(number, "int64") for number in numbers]
-    T.evaluate(
-        tirx.call_packed("runtime.cuTensorMapEncodeTiled", encoded, dtype, len(tensor_map.sides), address, *wide)
-    )
-    return encoded
+    return encode_tensor_map(address, dtype, len(tensor_map.sides), numbers)

@@ -53,6 +53,7 @@ def _launch(name: str, config: KernelShape, maps: dict[str, TensorMap], piece: o
         places=Places(config),
         phases=prod(phase.extent for phase in {start.phase for start in form.product.starts.values()}),
         helpers=cuda.HELPERS,
+        barriers=cuda.BARRIERS,
         out_type=cuda.storage_type(form.product.gemm.c.dtype),
     )
 

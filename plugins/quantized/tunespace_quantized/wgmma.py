@@ -5,14 +5,12 @@ from dataclasses import dataclass, replace
 from math import gcd
 
 import tvm
-import tvm.tirx.script.builder as T
 from tvm import tirx
 from tvm.ir import Expr
-from tvm.script import tirx as script
 from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
-from tunespace.kit import Config, cuda_launch, cuda_main, ir, largest, lesser
+from tunespace.kit import Config, cuda_launch, cuda_main, encode_tensor_map, ir, largest, lesser
 from tunespace_quantized.problem import HALVES, STRIP, UNIT, Problem, ceil_div, find_problem
 from tunespace_quantized.source import source_of, translatable
 
@@ -240,10 +238,5 @@ def _map_of_codes(address: Expr, config: WgmmaConfig) -> Expr:
 
 def _tensor_map(address: Expr, element_bytes: int, sizes: Sequence[int], pitch: int, box: Sequence[int]) -> Expr:
     """Describe a matrix to TMA. `sizes` and `box` have the length of a line first, and `pitch` is in bytes."""
-    encoded = T.Bind(tirx.tvm_stack_alloca("tensormap", 1), script.handle("tensormap").ty)
     numbers = [*sizes, pitch, *box, 1, 1, 0, _SWIZZLES.get(box[0] * element_bytes, 0), _L2_PROMOTION_256B, 0]
-    wide = [ir.expression_of(number, "int64") for number in numbers]
-    T.evaluate(
-        tirx.call_packed("runtime.cuTensorMapEncodeTiled", encoded, f"uint{8 * element_bytes}", 2, address, *wide)
-    )
-    return tirx.address_of(encoded)
+    return encode_tensor_map(address, f"uint{8 * element_bytes}", 2, numbers)

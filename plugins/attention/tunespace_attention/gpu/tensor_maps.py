@@ -2,12 +2,9 @@
 
 from dataclasses import dataclass
 
-import tvm.tirx.script.builder as T
-from tvm import tirx
 from tvm.ir import Expr
-from tvm.script import tirx as script
 
-from tunespace.kit import Axis, Linear, common_divisor, ir
+from tunespace.kit import Axis, Linear, common_divisor, encode_tensor_map, ir
 from tunespace_attention.gpu.problem import PIECE
 from tunespace_attention.problem import Tensor
 
@@ -56,7 +53,4 @@ class TensorMap:
         numbers = [*extents, *(stride * ir.bytes_of(self.tensor.dtype) for stride in strides)]
         numbers += [PANEL_COLUMNS, self.box_heads, self.box_rows, 1, *[1] * len(extents)]
         numbers += [_NO_INTERLEAVE, _SWIZZLE_128B, _L2_PROMOTION_128B, _FILL_WITH_ZEROS]
-        encoded = T.Bind(tirx.tvm_stack_alloca("tensormap", 1), script.handle("tensormap").ty)
-        wide = [ir.expression_of(number, "int64") for number in numbers]
-        T.evaluate(tirx.call_packed("runtime.cuTensorMapEncodeTiled", encoded, "uint16", len(extents), address, *wide))
-        return tirx.address_of(encoded)
+        return encode_tensor_map(address, "uint16", len(extents), numbers)

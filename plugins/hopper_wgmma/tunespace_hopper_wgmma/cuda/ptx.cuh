@@ -1,21 +1,4 @@
-// Hopper's barriers and fences, which CUDA C++ has no names for. Shared addresses are 32-bit offsets.
-
-DEVICE void barrier_init(unsigned barrier, int arrivals) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
-}
-
-// Returns once the phase of this parity has completed. In a new barrier, parity 1 counts as completed.
-DEVICE void barrier_wait(unsigned barrier, unsigned parity) {
-  asm volatile(
-      "{ .reg .pred done;\n"
-      "AGAIN: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-      "@!done bra AGAIN; }" ::"r"(barrier), "r"(parity) : "memory");
-}
-
-// Arrives, and makes the phase wait for that many bytes of TMA copies as well.
-DEVICE void barrier_expect(unsigned barrier, int bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
-}
+// Hopper's clusters, named barriers and fences, which CUDA C++ has no names for. Shared addresses are 32-bit offsets.
 
 // The same offset, in the shared memory of another block of the cluster.
 DEVICE unsigned in_block(unsigned address, unsigned rank) {
@@ -24,15 +7,9 @@ DEVICE unsigned in_block(unsigned address, unsigned rank) {
   return remote;
 }
 
-DEVICE void barrier_arrive(unsigned barrier) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
-}
-
 DEVICE void barrier_arrive_in(unsigned barrier, unsigned rank) {
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier, rank)) : "memory");
 }
-
-DEVICE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
 // Every thread of the cluster takes part, and sees what the others wrote before.
 DEVICE void cluster_sync() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }

@@ -234,7 +234,7 @@ DEVICE void run(char* shared, TensorMap activations, TensorMap codes, int rows, 
   Ring ring(shared);
   Tiles tiles(rows);
   if (threadIdx.x < STAGES) barrier_init(ring.filled(threadIdx.x), 1), barrier_init(ring.emptied(threadIdx.x), CONSUMERS / 32);
-  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  publish_barriers();
   __syncthreads();
   if (!ADMITS_LATE) admit_later_kernels();
   // A shuffle tells the compiler that a warp stays together, so that it can keep descriptors in uniform registers.
