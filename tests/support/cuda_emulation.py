@@ -9,7 +9,8 @@ import numpy as np
 from tunespace import kit
 
 _PTX = [
-    Path(kit.__file__).parent / name for name in ("cuda_instructions.cuh", "streaming/writing/cuda/instructions.cuh")
+    Path(kit.__file__).parent / name
+    for name in ("cuda_instructions.cuh", "cuda_waiting.cuh", "streaming/writing/cuda/instructions.cuh")
 ]
 _FLAGS = ["-std=c++17", "-w", "-fsanitize=address,alignment", "-fno-sanitize-recover=all", "--param=asan-stack=0"]
 
