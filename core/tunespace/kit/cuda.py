@@ -81,8 +81,11 @@ def expression(
     the result, or all that it computes from it, it should give that type as `stored_as`. A type of 16 bits or fewer
     allows the quick functions, as a cast inside `value` does.
     """
-    names = {**names, **{variable: str(size) for variable, size in ir.sizes_in([value]).items()}}
-    terms = terms_of(value, lambda leaf: names[leaf] if isinstance(leaf, Var) else load(leaf))
+
+    def name_of(variable: Var) -> str:
+        return names[variable] if (size := ir.constant(variable)) is None else str(size)
+
+    terms = terms_of(value, lambda leaf: name_of(leaf) if isinstance(leaf, Var) else load(leaf))
     return _Writer(terms, stored_as).scope(terms[-1], {})
 
 
