@@ -22,7 +22,8 @@ SIZES = {
     "8b": {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32},
 }
 CONTEXT, STEPS, ROUNDS = 1024, 128, 5
-TOLERANCE = 0.05  # of the logits' error, as a share of their size; bfloat16 drifts through the layers
+# The logits' error, as a share of their size. Over 32 layers, eager's own bfloat16 drifts by 7% from its float32.
+TOLERANCES = {"1b": 0.05, "8b": 0.08}
 
 
 def seeded(size):
@@ -69,7 +70,7 @@ def in_a_graph(model, step):
     return run
 
 
-def from_a_library(path, eager, prompt):
+def from_a_library(path, eager, prompt, tolerance):
     """The same for a library, through its ordinary calls, after its logits have been compared with eager's."""
     model = ts.load(path)
     token, _ = model["prefill"](prompt)
@@ -77,7 +78,7 @@ def from_a_library(path, eager, prompt):
     eager(prompt)
     for _ in range(4):  # the later of these are replayed
         (_, want), (token, got) = eager(token), model["decode"](token)
-        if not (error := ((got - want).float().norm() / want.float().norm()).item()) <= TOLERANCE:
+        if not (error := ((got - want).float().norm() / want.float().norm()).item()) <= tolerance:
             raise ValueError(f"{path.name} gives wrong logits: their relative error is {error:.1e}")
     position, decode = torch.from_dlpack(model.state["position"]), model["decode"]
 
@@ -104,7 +105,8 @@ def race(options):
     for bits in (16, 4):
         if (path := options.folder / f"llama-{options.size}-{bits}.so").exists():
             eager, name = llama_of(given, bits), f"tunespace, {bits} bits"
-            runs[name], sizes[name] = from_a_library(path, eager, prompt), bytes_of_a_step(eager)
+            runs[name] = from_a_library(path, eager, prompt, TOLERANCES[options.size])
+            sizes[name] = bytes_of_a_step(eager)
     for name in options.peers:
         (model := llama_of(given, 16))(prompt)
         settings = {"coordinate_descent_tuning": True} if name == "tuned" else {}

@@ -22,7 +22,7 @@ def test_replayed_calls_write_a_cache_where_it_lies(gpu, db, tmp_path, count):
     module = Cache()
     calls = [(torch.randn(6, count, 40), torch.randint(0, 300, (count,))) for _ in range(5)]
     program = torch.export.export(module, (calls[0][0], torch.arange(count)))
-    assert all(task.best and not task.failures for task in ts.tune_model(program, gpu, trials=3, db=db).tasks)
+    assert all(task.best and not task.failures for task in ts.tune_model(program, gpu, trials=12, db=db).tasks)
     model = ts.load(ts.export(program, tmp_path / "lib.so", gpu, db=db).path)
     for _ in range(2):
         want = module.rows.clone()

@@ -62,9 +62,12 @@ def test_weights_can_be_overridden_and_zero_leaves_a_task_out():
     assert weights(plan) == {"fused_matmul_add_relu": 2, "softmax": 7.5}
 
 
-@pytest.mark.parametrize(("outputs", "shape"), [(37, (37, 32)), (40, (32, 40))])
-def test_on_a_gpu_a_weight_is_not_transposed_into_unaligned_rows(torch, outputs, shape):
-    program = torch.export.export(torch.nn.Linear(32, outputs).half(), (torch.zeros(8, 32).half(),))
+@pytest.mark.parametrize(
+    ("dtype", "outputs", "shape"), [("float32", 37, (37, 32)), ("float32", 40, (32, 40)), ("float16", 40, (40, 32))]
+)
+def test_a_gpu_transposes_neither_16_bit_weights_nor_into_unaligned_rows(torch, dtype, outputs, shape):
+    dtype = getattr(torch, dtype)
+    program = torch.export.export(torch.nn.Linear(32, outputs, dtype=dtype), (torch.zeros(8, 32, dtype=dtype),))
     (task,) = ts.list_tasks(program, "nvidia/nvidia-h100").tasks
     assert task.workload.parameters[1].shape == shape
 

@@ -132,7 +132,8 @@ inline unsigned __ballot_sync(unsigned all, bool vote) {
   return votes;
 }
 
-// In the place of kit/streaming/writing/cuda/instructions.cuh.
+// In the place of kit/cuda_waiting.cuh and kit/streaming/writing/cuda/instructions.cuh.
+template <class T> T* tensor_at(void* address) { return static_cast<T*>(address); }
 inline void await_earlier_kernels() {}
 inline void admit_later_kernels() {}
 template <class T> T* after_the_wait(T* address) { return address; }
