@@ -1,7 +1,7 @@
 """Products whose speed is that of reading their weights: quantised ones at any size, and 16-bit ones with few rows.
 
-`problem` says which functions are taken, `decoding` how codes become weights, and `source` writes the CUDA around the
-kernels of `few_rows` and `wgmma`.
+`problem` says which functions are taken, `decoding` how codes become weights, and `tiles` how the work is cut up.
+`source` writes the CUDA around the kernels of `few_rows` and `wgmma`.
 """
 
 from tunespace.api import Rule, hookimpl

@@ -1,6 +1,6 @@
 """The two rules for few rows. They share a kernel, which multiplies by `mma.sync` in one and plainly in the other."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from math import prod
@@ -11,9 +11,10 @@ from tvm import tirx
 from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
-from tunespace.kit import Config, cuda_launch, cuda_main, ir, largest, resident_blocks
+from tunespace.kit import cuda_launch, cuda_main, ir, largest, resident_blocks
 from tunespace_quantized.problem import HALVES, PIECE_BYTES, Problem, ceil_div, find_problem
 from tunespace_quantized.source import source_of, translatable
+from tunespace_quantized.tiles import TiledConfig
 
 _FIRST_SM_WITH_MMA = 80
 _MOST_HELD = 8  # vectors of activations in a thread's registers; half as many if it multiplies meanwhile
@@ -30,20 +31,18 @@ _FRAGMENT_WAIT, _SLOT_WAIT, _USUAL_SLOTS, _LATE_WAIT, _UNEVEN_WAIT = 400, 150, 4
 
 
 @dataclass(frozen=True)
-class FewRowsConfig(Config[Problem]):
+class FewRowsConfig(TiledConfig):
     tile_rows: int
     fragments: int
     """Runs of 16 columns that one warp takes. They share the loads of the activations."""
     column_warps: int
     depth_warps: int
     splits: int
-    """Blocks of a cluster that share the depth."""
     slots: int
     """Steps of codes that each warp has in flight."""
     admits: str
     """When the next kernel may start: at this one's `start`, after its `wait` for the one before, or near its `end`."""
     spreads: bool
-    """Whether the columns are cut into a few more tiles, so that every multiprocessor gets as many."""
 
     uses_mma: ClassVar[bool] = True
 
@@ -56,13 +55,8 @@ class FewRowsConfig(Config[Problem]):
         return 16 * self.fragments * self.column_warps
 
     @property
-    def column_tiles(self) -> int:
-        for_each = ceil_div(largest(self.problem.gemm.row.extent), self.tile_rows) * self.splits
-        return self.problem.column_tiles(self.tile_columns, for_each, self.target.cores if self.spreads else 1)
-
-    @property
     def blocks(self) -> int:
-        return ceil_div(self.problem.gemm.row.extent, self.tile_rows) * self.column_tiles * self.splits
+        return self.tiles * self.splits
 
     @property
     def steps(self) -> int:
@@ -150,8 +144,8 @@ class FewRowsConfig(Config[Problem]):
             return Declined("most of a tile would be empty")
         if self.admits == "end" and own <= self.slots + 2:
             return Declined("all the codes are asked for at the start")
-        if not self.spreads and replace(self, spreads=True).column_tiles == self.column_tiles:
-            return Declined("spreading changes nothing")
+        if isinstance(refusal := super().is_worth_trying(), Declined):
+            return refusal
         if self.splits > 1 and self.blocks > 4 * self.target.cores:
             return Declined("there are blocks enough without splitting")
         if self.slots > max(2, own + own // 2):

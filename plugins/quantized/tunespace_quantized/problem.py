@@ -21,7 +21,6 @@ UNIT = 32
 """How much of the depth four lanes decode with the same terms."""
 
 _MOST_PLAIN_ROWS = 8  # with more, the rules for ordinary products are as fast
-_MOST_SPREAD = 1.25
 _SMALL_BYTES = 1 << 16
 
 
@@ -67,15 +66,6 @@ class Problem:
     def granule(self) -> int:
         """A tile's columns start at a multiple of this."""
         return STRIP if self.is_dealt else 2
-
-    def column_tiles(self, tile_columns: int, blocks_for_each: int, cores: int) -> int:
-        """Into how many tiles the columns are cut: a few more than needed, if that fills all multiprocessors alike.
-
-        A kernel starts while the one before it runs. Its blocks would pile up on a multiprocessor that was left free.
-        """
-        needed = ceil_div(columns := self.gemm.column.extent, tile_columns)
-        filling = ceil_div(needed * blocks_for_each, cores) * cores // blocks_for_each
-        return filling if needed < filling <= min(_MOST_SPREAD * needed, columns // self.granule) else needed
 
     @property
     def parameters(self) -> list[Var]:

@@ -1,7 +1,7 @@
 """The rule for many rows on Hopper: codes and activations come by TMA, and wgmma takes the weights from registers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import gcd
 
 import tvm
@@ -10,9 +10,10 @@ from tvm.ir import Expr
 from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
-from tunespace.kit import Config, cuda_launch, cuda_main, encode_tensor_map, ir, largest, lesser
+from tunespace.kit import cuda_launch, cuda_main, encode_tensor_map, ir, largest, lesser
 from tunespace_quantized.problem import HALVES, STRIP, UNIT, Problem, ceil_div, find_problem
 from tunespace_quantized.source import source_of, translatable
+from tunespace_quantized.tiles import TiledConfig
 
 _FEWEST_ROWS = 9  # with fewer, the kernel for few rows is as fast as memory
 _BOX_DEPTH = 64  # of one box of activations
@@ -25,7 +26,7 @@ _L2_PROMOTION_256B = 3
 
 
 @dataclass(frozen=True)
-class WgmmaConfig(Config[Problem]):
+class WgmmaConfig(TiledConfig):
     tile_rows: int
     slabs: int
     """Runs of 64 columns that one warpgroup takes."""
@@ -34,30 +35,19 @@ class WgmmaConfig(Config[Problem]):
     """How much of the depth a stage holds."""
     stages: int
     splits: int
-    """Blocks of a cluster that share the depth."""
     admits_late: bool
     """Whether the next kernel may start only once this one has waited for the one before it."""
     spreads: bool
-    """Whether the columns are cut into a few more tiles, so that every multiprocessor gets as many."""
 
     @property
     def tile_columns(self) -> int:
         return 64 * self.slabs * self.warpgroups
 
     @property
-    def column_tiles(self) -> int:
-        for_each = ceil_div(largest(self.problem.gemm.row.extent), self.tile_rows) * self.splits
-        return self.problem.column_tiles(self.tile_columns, for_each, self.target.cores if self.spreads else 1)
-
-    @property
     def box_lines(self) -> int:
         """The most columns that a tile has."""
         granule = self.problem.granule
         return granule * ceil_div(ceil_div(self.problem.gemm.column.extent, granule), self.column_tiles)
-
-    @property
-    def tiles(self) -> int:
-        return ceil_div(self.problem.gemm.row.extent, self.tile_rows) * self.column_tiles
 
     @property
     def line_bytes(self) -> int:
@@ -130,8 +120,8 @@ class WgmmaConfig(Config[Problem]):
         return fits or Declined(f"it needs {self.shared_bytes} bytes of shared memory")
 
     def is_worth_trying(self) -> bool | Declined:
-        if not self.spreads and replace(self, spreads=True).column_tiles == self.column_tiles:
-            return Declined("spreading changes nothing")
+        if isinstance(refusal := super().is_worth_trying(), Declined):
+            return refusal
         return self.splits == 1 or self.blocks <= 2 * self.target.cores or Declined("there are tiles enough")
 
     def cost(self) -> float:
