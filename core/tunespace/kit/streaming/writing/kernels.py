@@ -22,9 +22,8 @@ from tunespace.kit.streaming.writing.operations import type_name
 from tunespace.kit.streaming.writing.passes import PassWriter
 
 _FILES = [Path(__file__).with_name("cuda") / f"{name}.cuh" for name in ("instructions", "vectors", "teams")]
-_HELPERS = "\n".join(
-    ["#define DEVICE __device__ __forceinline__", cuda.HELPERS, *(each.read_text(encoding="utf-8") for each in _FILES)]
-)
+_PARTS = [cuda.HELPERS, cuda.WAITING, *(each.read_text(encoding="utf-8") for each in _FILES)]
+_HELPERS = "\n".join(["#define DEVICE __device__ __forceinline__", *_PARTS])
 _ROUNDED_PAIRS = {"float16": "__floats2half2_rn", "bfloat16": "__floats2bfloat162_rn"}
 
 

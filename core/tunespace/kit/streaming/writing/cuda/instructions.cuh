@@ -1,18 +1,6 @@
 // The few things that need PTX of their own.
 
-// Programmatic dependent launch: a kernel starts while the one before it ends, and waits before it touches memory.
-DEVICE void await_earlier_kernels() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-DEVICE void admit_later_kernels() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
-// The compiler would be free to move a load of read-only memory above that wait. It cannot if the address comes later.
+// The compiler would be free to move a read-only load above `await_earlier_kernels`, unless the address comes later.
 template <class T> DEVICE T* after_the_wait(T* address) {
   asm volatile("" : "+l"(address)::"memory");
   __builtin_assume(__isGlobal(address));
