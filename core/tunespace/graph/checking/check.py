@@ -91,10 +91,8 @@ def check_library(
     """Raise ModelMismatch unless each entry point gives what the original does, and leaves the same state."""
     checks = {entry: _check_entry(model, entry, library, each, space, build) for entry, each in expected.items()}
     reasons = [f"{entry}: " * (len(checks) > 1) + each.reason for entry, each in checks.items() if each.reason]
-    shapes, original = (
-        [shape for each in checks.values() for shape in each.shapes],
-        max(x.original for x in checks.values()),
-    )
+    shapes = [shape for each in checks.values() for shape in each.shapes]
+    original = max(each.original for each in checks.values())
     return ModelCheck(all(each.is_checked for each in checks.values()), original, shapes, "; ".join(reasons))
 
 
