@@ -1,11 +1,15 @@
 import pytest
-import torch
-from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, Qwen2Config
 
 import tunespace as ts
-from examples.llm.checkpoints import converted
-from examples.llm.generation import generate
-from examples.llm.llama import entry_points
+from tests.conftest import require_torch
+
+torch = require_torch()
+
+from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, Qwen2Config  # noqa: E402
+
+from examples.llm.checkpoints import converted  # noqa: E402
+from examples.llm.generation import generate  # noqa: E402
+from examples.llm.llama import entry_points  # noqa: E402
 
 SIZES = {"vocab_size": 96, "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2}
 SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.3, "eos_token_id": None}

@@ -4,11 +4,14 @@ import copy
 
 import numpy as np
 import pytest
-import torch
 from safetensors import safe_open
 
 import tunespace as ts
-from tests.support.stateful import Stateful
+from tests.conftest import require_torch
+
+torch = require_torch()
+
+from tests.support.stateful import Stateful  # noqa: E402
 
 
 def write_rows(self, x, rows):

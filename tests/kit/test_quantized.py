@@ -2,19 +2,22 @@
 
 import numpy as np
 import pytest
-import torch
 import tvm
 from tvm import te
 
 import tunespace as ts
+from tests.conftest import require_torch
 from tests.support.mlc import mlc_product
-from tests.support.quantized import exported_layer, normalised_block
 from tunespace import api, kit
 from tunespace.graph.sources import load_model
 from tunespace.kit import ops
 from tunespace.measure.inputs import make_inputs
 from tunespace.measure.preparing import prepare
 from tunespace.workloads.sources import load_workload
+
+torch = require_torch()
+
+from tests.support.quantized import exported_layer, normalised_block  # noqa: E402
 
 H100 = "nvidia/nvidia-h100"
 

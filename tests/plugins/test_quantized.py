@@ -2,15 +2,18 @@
 
 import numpy as np
 import pytest
-import torch
 
 import tunespace as ts
+from tests.conftest import require_torch
 from tests.support.candidates import drawn
-from tests.support.quantized import exported_layer, normalised_block
 from tunespace.measure.preparing import prepare
 from tunespace.search.kinds import bind_family
 from tunespace.workloads.sources import load_workload
 from tunespace_quantized.problem import find_problem
+
+torch = require_torch()
+
+from tests.support.quantized import exported_layer, normalised_block  # noqa: E402
 
 H100 = "nvidia/nvidia-h100"
 

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 
 import tunespace as ts
+from tests.conftest import require_torch
 from tests.support.candidates import kernel_of
 from tests.support.cuda_emulation import emulate
 from tests.support.scatters import CASES, WHOLE_ROWS, scatter_of
@@ -15,6 +15,8 @@ from tunespace.kit.streaming.algebra.values import Tensor
 from tunespace.search.kinds import bind_family
 from tunespace_simt_tiling.scatter.owned import ScatterConfig
 from tunespace_simt_tiling.scatter.sorted import SortedConfig
+
+torch = require_torch()
 
 
 @pytest.fixture(scope="module")

@@ -4,18 +4,20 @@ import re
 
 import numpy as np
 import pytest
-import torch.nn.functional as F
 from tvm import te, tirx, topi
 from tvm.s_tir.meta_schedule.testing.te_workload import create_te_workload
 from tvm.script import tirx as T
 
 import tunespace as ts
+from tests.conftest import require_torch
 from tests.support import streams
 from tests.support.candidates import first_guess
 from tests.support.cuda_emulation import emulate
 from tests.support.random_streams import random_workload
 from tunespace.search.kinds import bind_family
 from tunespace.workloads.sources import load_workload
+
+F = require_torch().nn.functional
 
 _IN_CI = ("ragged broadcast", "max pool", "running sum", "last channels depthwise")
 

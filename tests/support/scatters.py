@@ -1,11 +1,13 @@
 """Scatters whose results depend on the order of their updates, and a loop in NumPy that applies them one by one."""
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 
+from tests.conftest import require_torch
 from tests.support.streams import workloads_of
 from tunespace.search.kinds import bind_family
+
+torch = require_torch()
+F = torch.nn.functional
 
 _INDEX = torch.int64
 

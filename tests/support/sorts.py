@@ -1,10 +1,12 @@
 """Sorts of keys with many ties and with the extremes of their types, and NumPy's stable order of them."""
 
 import numpy as np
-import torch
 
+from tests.conftest import require_torch
 from tests.support.streams import workloads_of
 from tunespace.search.kinds import bind_family
+
+torch = require_torch()
 
 CASES = {
     "short rows": ((23, 37), 1, torch.float16),

@@ -2,15 +2,17 @@
 
 import ml_dtypes
 import numpy as np
-import torch
-import torch.nn.functional as F
 import tvm
 from tvm import tirx
 
 import tunespace as ts
+from tests.conftest import require_torch
 from tests.support.values import arguments_for, widened
 from tunespace.kit.streaming.rule import kernels_for
 from tunespace.search.kinds import bind_family
+
+torch = require_torch()
+F = torch.nn.functional
 
 RULES = ["vector-moves", "streamed-rows", "depthwise"]
 
