@@ -12,7 +12,13 @@ from tests.support.values import arguments_for, assert_matches
 from tunespace.search.kinds import bind_family
 from tunespace.workloads.sources import load_workload
 
-RULES = ["quantized-mma", "quantized-wgmma", "quantized-gemv"]
+RULES = ["quantized-mma", "quantized-wgmma", "quantized-gemv", "quantized-batch"]
+ROWS = {
+    "mma": [1, 3, 8, 13, 16, 40, 70],
+    "wgmma": [9, 64, 100, 700],
+    "gemv": [1, 3],
+    "batch": [1, 5, 8, 13, 16, 27, 32],
+}
 LAYOUTS = ["gptq", "awq", "nibbles", "nf4", "mxfp4", "bytes"]
 
 
@@ -38,10 +44,10 @@ def some_kernels(space, workload, rng, count=3):
 @pytest.mark.parametrize("rule", RULES)
 def test_random_shapes_and_settings_give_the_right_values(gpu, layers, rule, seed):
     rng = random.Random(seed)
-    rows = rng.choice({"mma": [1, 3, 8, 13, 16, 40, 70], "wgmma": [9, 64, 100, 700], "gemv": [1, 3]}[rule[10:]])
+    rows = rng.choice(ROWS[rule[10:]])
     dtype = rng.choice(["f16", "bf16", *["f32"] * (rule == "quantized-gemv")])
     weights, group = rng.choice(["i4", "u4", "i8", "u8"]), rng.choice([32, 64, 96, 128, 256])
-    depth = group * (2 * rng.randint(1, 20) if rule == "quantized-wgmma" else rng.randint(1, 60))
+    depth = group * {"quantized-wgmma": 2, "quantized-batch": 4}.get(rule, 1) * rng.randint(1, 40)
     spec = f"dense:{rows}x{rng.choice([24, 301, 512, 5000])}x{depth}:{dtype}:weights={weights}:group={group}+residual"
     workload = load_workload(spec)
     arguments, sums = layers.spec_arguments(workload, int(weights[1]))
@@ -49,6 +55,36 @@ def test_random_shapes_and_settings_give_the_right_values(gpu, layers, rule, see
         arguments[-1][...] = np.nan
         kernel(*arguments)
         assert_matches(lambda *inputs: sums + inputs[-1], arguments, f"{spec} {knobs}")
+
+
+@pytest.mark.parametrize("rule", ["quantized-mma", "quantized-gemv", "quantized-batch"])
+def test_bfloat16_weights_are_exact_on_both_sides_of_the_shortcuts_limits(gpu, rule):
+    """Each 256 columns have scales of one size, so that some blocks take the shortcut and others cannot."""
+    exponents, rng = np.repeat([-126, -111, -110, -6, 10, 11, 100, 0], 256), np.random.default_rng(0)
+    workload = load_workload(f"dense:8x{len(exponents)}x128:bf16:weights=i4:group=64")
+    x, words, scales, y = arguments_for(workload)
+    words[...] = rng.integers(0, 2**32, words.shape)
+    scales[...] = rng.choice([-1, 1], scales.shape) * rng.uniform(1, 1.99, scales.shape) * 2.0 ** exponents[:, None]
+    scales[-100::3] = 0
+    codes = (words[..., None] >> np.arange(0, 32, 4) & 15).reshape(*scales.shape, -1)
+    weight = ((codes - 8) * scales[..., None].astype("float64")).astype(scales.dtype).reshape(-1, 128)
+    for knobs, kernel in some_kernels(space_of(rule, gpu), workload, random.Random(0), 2):
+        for first in range(0, 128, 8):
+            x[...] = np.eye(8, 128, first)
+            kernel(x, words, scales, y)
+            np.testing.assert_array_equal(
+                y.astype("float64"), weight.T[first : first + 8].astype("float64"), str(knobs)
+            )
+
+
+@pytest.mark.parametrize("rule", ["quantized-mma", "quantized-batch"])
+def test_codes_that_are_too_large_for_the_cache_give_the_right_values(gpu, layers, rule):
+    workload = load_workload("dense:11x8200x4224:bf16:weights=i4:group=128")
+    arguments, sums = layers.spec_arguments(workload, 4)
+    for knobs, kernel in some_kernels(space_of(rule, gpu), workload, random.Random(0), 4):
+        arguments[-1][...] = np.nan
+        kernel(*arguments)
+        assert_matches(lambda *_: sums, arguments, str(knobs))
 
 
 @pytest.mark.parametrize("spec", ["dense:1x1000x2048:bf16", "dense:5x77x1000:f16", "dense:8x2048x8200:f16"])
@@ -81,7 +117,7 @@ def test_the_codes_of_a_module_in_the_style_of_mlc_are_read_in_place_at_any_size
 def test_each_layout_decodes_to_the_very_weights_that_pytorch_has(gpu, torch, layers, rule, layout, db, tmp_path):
     """Rows of the identity bring each weight out by itself, so a difference in one rounding would show."""
     dtype = torch.bfloat16 if (RULES.index(rule) + LAYOUTS.index(layout)) % 2 else torch.float16
-    rows, space = 8 if rule == "quantized-gemv" else 64, space_of(rule, gpu)
+    rows, space = {"quantized-gemv": 8, "quantized-batch": 16}.get(rule, 64), space_of(rule, gpu)
     layer, x, _ = layers.exported_layer(layout, rows, 264, 512, 32 if layout == "mxfp4" else 64, dtype)
     layer.bias.zero_()
     program = torch.export.export(layer, (x,))

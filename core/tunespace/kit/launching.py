@@ -54,11 +54,12 @@ def cuda_launch(
     threads: int,
     cluster: int | None = None,
     shared_bytes: int = 0,
-    fills_a_core: bool = False,
+    resident: int = 0,
 ) -> None:
     """Launch the device function `name`, which `source` defines. Shared memory, if any, is its first argument.
 
-    With `fills_a_core`, one block may take all of a multiprocessor's registers. Without it, ptxas ignores `setmaxnreg`.
+    With `resident`, that many blocks share a multiprocessor's registers: ptxas gives a thread as many as then fit, and
+    no more. Without it, ptxas decides, and ignores `setmaxnreg`.
 
     `blocks` and the arguments may be run-time sizes. So may any number that was formatted into `source`, as long as
     every function that mentions it is inlined.
@@ -71,8 +72,8 @@ def cuda_launch(
             scopes.enter_context(T.launch_thread("clusterCtaIdx.x", cluster))
         scopes.enter_context(T.launch_thread("blockIdx.x", blocks))
         scopes.enter_context(T.launch_thread("threadIdx.x", threads))
-        if fills_a_core:
-            scopes.enter_context(T.attr(0, "tirx.launch_bounds_min_blocks_per_sm", 1))
+        if resident:
+            scopes.enter_context(T.attr(0, "tirx.launch_bounds_min_blocks_per_sm", resident))
         if shared_bytes:
             arguments = [T.alloc_buffer((shared_bytes,), "uint8", scope="shared.dyn").data, *arguments]
             scopes.enter_context(T.attr(0, "tirx.dyn_smem_bytes", shared_bytes))

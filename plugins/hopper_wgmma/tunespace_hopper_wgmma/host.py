@@ -65,7 +65,7 @@ def _multiply(config: KernelShape, source: str, arguments: list[Expr]) -> None:
         threads=128 * (1 + config.warpgroups),
         cluster=config.cluster_size,
         shared_bytes=config.shared_bytes,
-        fills_a_core=True,
+        resident=1,
     )
 
 

@@ -20,6 +20,7 @@ COUNTING_BASES = {"float16": 1024, "bfloat16": 128}
 
 _LARGEST_COUNT = 256  # both 16-bit floats hold every whole number up to here
 _LANE_BITS = 4  # of the widest code whose table fits in a warp
+_SHORTCUT_BITS = 4
 _ARITHMETIC = {tirx.Add: "add", tirx.Sub: "subtract", tirx.Mul: "multiply"}
 
 
@@ -28,6 +29,20 @@ class Step:
     function: str
     """`add`, `subtract`, `multiply`, or `multiply_add` with two operands."""
     operands: tuple[Var | float, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Shortcut:
+    """A weight `(code - zero) * scale` in bfloat16, in one multiply-add.
+
+    A masked code is a subnormal number that is proportional to it. Since `zero` is 0 or a power of two, its product
+    with the scale is exact, so the multiply-add rounds just as the function does. No bfloat16 is large enough to bring
+    such a number back to size, so weights come out 2^16 times too small, and the kernel makes up for that in its sums.
+    That is exact for scales from 2^-110 to below 2^11, and for 0. A block that has any other scale takes the steps.
+    """
+
+    scale: Var
+    zero: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +57,7 @@ class Decoding:
     steps: tuple[Step, ...] | None = None
     """What is done to a pair of values from the table, or else to a pair of `base + (code ^ flip)`."""
     flip: int = 0
+    shortcut: Shortcut | None = None
 
     @property
     def instructions(self) -> float:
@@ -117,7 +133,16 @@ def _counted(weight: CodedWeight, dtype: str) -> Decoding | None:
     if ir.constant(offset) is None:
         terms[zero] = numbers[-1].astype("float32").astype(dtype)
     first = (Step("subtract", (zero if ir.constant(each) is None else float(int(each)),)) for each in numbers)
-    return Decoding(terms, None, weight.code, weight.value, (*first, *steps), flip)
+    shortcut = _shortcut(offset, steps) if dtype == "bfloat16" and weight.bits == _SHORTCUT_BITS else None
+    return Decoding(terms, None, weight.code, weight.value, (*first, *steps), flip, shortcut)
+
+
+def _shortcut(offset: Expr, steps: Sequence[Step]) -> Shortcut | None:
+    """`steps` are what is done to the sum of the code and `offset`."""
+    if (added := ir.constant(offset)) is None or added > 0 or added.bit_count() > 1:
+        return None
+    is_scaled = [step.function for step in steps] == ["multiply"]
+    return Shortcut(scale, -added) if is_scaled and isinstance(scale := steps[0].operands[0], Var) else None
 
 
 def _holds(dtype: str, low: int, high: int) -> bool:

@@ -6,17 +6,14 @@ from itertools import accumulate
 from math import prod
 from typing import ClassVar
 
-import tvm
 from tvm import tirx
-from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
-from tunespace.kit import cuda_launch, cuda_main, ir, largest, resident_blocks
+from tunespace.kit import ir, largest, resident_blocks
+from tunespace_quantized.pieces import PieceConfig, has_mma
 from tunespace_quantized.problem import HALVES, PIECE_BYTES, Problem, ceil_div, find_problem
-from tunespace_quantized.source import source_of, translatable
-from tunespace_quantized.tiles import TiledConfig
+from tunespace_quantized.source import translatable
 
-_FIRST_SM_WITH_MMA = 80
 _MOST_HELD = 8  # vectors of activations in a thread's registers; half as many if it multiplies meanwhile
 _MOST_SUMS = 128  # of one thread
 _MOST_NORMALISED_ROWS = 8  # every block computes each row's totals
@@ -26,12 +23,12 @@ _FEWEST_WARPS, _MOST_WARPS = 4, 16
 # What the cost model counts, in cycles and for one multiprocessor.
 _MEMORY_BYTES, _MOST_OWN_BYTES, _CACHE_BYTES = 13, 24, 40  # each cycle: its share of memory, at most, and from L2
 _MEMORY_WAIT, _CHUNK_WAIT, _CLUSTER_WAIT, _LAUNCH_WAIT = 2200, 150, 2000, 2000
-# Fitted to measurements: small rings, small tiles of a warp, and an early start of the next kernel tend to win.
-_FRAGMENT_WAIT, _SLOT_WAIT, _USUAL_SLOTS, _LATE_WAIT, _UNEVEN_WAIT = 400, 150, 4, 600, 2000
+# Fitted to measurements: small rings and small tiles of a warp tend to win.
+_FRAGMENT_WAIT, _SLOT_WAIT, _USUAL_SLOTS, _UNEVEN_WAIT = 400, 150, 4, 2000
 
 
 @dataclass(frozen=True)
-class FewRowsConfig(TiledConfig):
+class FewRowsConfig(PieceConfig):
     tile_rows: int
     fragments: int
     """Runs of 16 columns that one warp takes. They share the loads of the activations."""
@@ -40,11 +37,9 @@ class FewRowsConfig(TiledConfig):
     splits: int
     slots: int
     """Steps of codes that each warp has in flight."""
-    admits: str
-    """When the next kernel may start: at this one's `start`, after its `wait` for the one before, or near its `end`."""
     spreads: bool
 
-    uses_mma: ClassVar[bool] = True
+    kernel = "few_rows"
 
     @property
     def threads(self) -> int:
@@ -53,15 +48,6 @@ class FewRowsConfig(TiledConfig):
     @property
     def tile_columns(self) -> int:
         return 16 * self.fragments * self.column_warps
-
-    @property
-    def blocks(self) -> int:
-        return self.tiles * self.splits
-
-    @property
-    def steps(self) -> int:
-        """How many steps of four pieces the whole depth has."""
-        return ceil_div(self.problem.gemm.depth.extent, 4 * self.problem.piece_codes)
 
     def _held(self, run: int) -> int:
         """How many vectors of eight activations a thread holds of a chunk in which a warp takes `run` steps."""
@@ -79,16 +65,8 @@ class FewRowsConfig(TiledConfig):
         return (count := ceil_div(own, longest)), ceil_div(own, count)
 
     @property
-    def block_groups(self) -> int:
-        """The groups that a block's part of the depth touches."""
-        codes, gemm = prod(self.chunks) * self.depth_warps * 4 * self.problem.piece_codes, self.problem.gemm
-        is_aligned = codes % gemm.group_size == 0 or gemm.group_size % codes == 0
-        return ceil_div(codes, gemm.group_size) + (not is_aligned) if gemm.weight.group.extent > 1 else 1
-
-    @property
-    def term_pitch(self) -> int:
-        """From one column's terms to the next column's: an odd number of pairs, which spreads them over the banks."""
-        return 2 * (ceil_div(self.block_groups, 2) | 1)
+    def block_steps(self) -> int:
+        return prod(self.chunks) * self.depth_warps
 
     @property
     def row_vectors(self) -> int:
@@ -103,9 +81,8 @@ class FewRowsConfig(TiledConfig):
     def shared_layout(self) -> list[int]:
         """Where the activations, the terms and the rows' sums start in shared memory, and where they all end."""
         activations = min(2, self.chunks[0]) * self.tile_rows * self.row_vectors * 8 * ir.bytes_of(self.problem.dtype)
-        terms = self.tile_columns * self.term_pitch * self.problem.term_bytes
         row_sums = len(self.problem.gemm.row_sums) * self.tile_rows * (1 + 32) * 4
-        return list(accumulate((self.ring_bytes, activations, terms, row_sums)))
+        return list(accumulate((self.ring_bytes, activations, self.terms_bytes, row_sums)))
 
     @property
     def shared_bytes(self) -> int:
@@ -114,24 +91,22 @@ class FewRowsConfig(TiledConfig):
     @property
     def registers(self) -> int:
         """About how many a thread needs."""
-        row_tiles, (chunks, run) = ceil_div(self.tile_rows, 8), self.chunks
+        row_tiles, (chunks, run) = self.row_tiles, self.chunks
         return 28 + self.fragments * (4 * row_tiles + 16) + 4 * row_tiles + 4 * self._held(run) * (chunks > 1)
 
     @property
     def constants(self) -> dict[str, int | bool]:
-        names = """tile_rows fragments column_warps depth_warps splits slots uses_mma column_tiles block_groups
-            term_pitch row_vectors"""
+        names = ("fragments", "column_warps", "depth_warps", "slots", "row_vectors")
         places = zip(("ACTIVATIONS_AT", "TERMS_AT", "ROW_SUMS_AT"), self.shared_layout, strict=False)
-        own = {"CHUNKS": self.chunks[0], "RUN": self.chunks[1], "ADMITS_AT_THE_START": self.admits == "start"}
-        own["ADMITS_NEAR_THE_END"] = self.admits == "end"
-        return {name.upper(): getattr(self, name) for name in names.split()} | dict(places) | own
+        own = {"CHUNKS": self.chunks[0], "RUN": self.chunks[1]} | dict(places)
+        return super().constants | {name.upper(): getattr(self, name) for name in names} | own
 
     def check(self) -> bool | Declined:
         if not _FEWEST_WARPS <= self.threads // 32 <= _MOST_WARPS:
             return Declined(f"a block has from {_FEWEST_WARPS} to {_MOST_WARPS} warps")
         if self.splits > self.target.max_cluster_blocks:
             return Declined("the card has no clusters of that size")
-        if self.fragments * ceil_div(self.tile_rows, 8) * 4 > _MOST_SUMS or self._held(self.chunks[1]) > _MOST_HELD:
+        if self.fragments * self.row_tiles * 4 > _MOST_SUMS or self._held(self.chunks[1]) > _MOST_HELD:
             return Declined("a thread would run out of registers")
         fits = resident_blocks(self.target, self.threads, self.registers, self.shared_bytes)
         return bool(fits) or Declined("it needs more shared memory or registers than a multiprocessor has")
@@ -142,8 +117,6 @@ class FewRowsConfig(TiledConfig):
             return Declined("some warps would have no part of the depth")
         if self.tile_columns > 2 * self.problem.gemm.column.extent and not is_smallest:
             return Declined("most of a tile would be empty")
-        if self.admits == "end" and own <= self.slots + 2:
-            return Declined("all the codes are asked for at the start")
         if isinstance(refusal := super().is_worth_trying(), Declined):
             return refusal
         if self.splits > 1 and self.blocks > 4 * self.target.cores:
@@ -156,20 +129,18 @@ class FewRowsConfig(TiledConfig):
         """Cycles: the slower of streaming the codes and of decoding them, and the waits around that."""
         gemm, cores, (chunks, run) = self.problem.gemm, self.target.cores, self.chunks
         resident = resident_blocks(self.target, self.threads, self.registers, self.shared_bytes)
-        most = ceil_div(self.blocks, cores)  # blocks that one multiprocessor gets
-        together, depth = min(resident, most), chunks * run * self.depth_warps * 4 * self.problem.piece_codes
-        weights, row_tiles = most * self.tile_columns * depth, ceil_div(self.tile_rows, 8)
+        most = self.blocks_for_a_core
+        together, depth = min(resident, most), self.block_steps * self.step_codes
+        weights = most * self.tile_columns * depth
         in_flight = together * self.ring_bytes * min(1, chunks * run / self.slots)
         everything = gemm.column.extent * gemm.depth.extent * gemm.weight.bits / 8 / (cores * _MEMORY_BYTES)
         streaming = max(everything, weights * gemm.weight.bits / 8 / min(_MOST_OWN_BYTES, in_flight / _MEMORY_WAIT))
-        multiplying = row_tiles * (0.4 + 0.5 / self.fragments) if self.uses_mma else 2.5
+        multiplying = self.row_tiles * (0.4 + 0.5 / self.fragments) if self.uses_mma else 2.5
         warps = together * self.threads // 32
         computing = weights * (self.problem.decoding.instructions + multiplying) / 128 * (1 + 4 / warps)
         staging = most * (self.tile_rows * depth / _CACHE_BYTES + chunks * _CHUNK_WAIT / together)
-        # The next kernel can start early, and fill its ring, only if there is room for it beside this one.
-        start = _LAUNCH_WAIT * (2 if resident <= together else 1) + _CLUSTER_WAIT * (self.splits > 1)
+        start = _LAUNCH_WAIT + _CLUSTER_WAIT * (self.splits > 1) + _UNEVEN_WAIT * (not self.spreads)
         start += _FRAGMENT_WAIT * (self.fragments - 1) + _SLOT_WAIT * abs(self.slots - _USUAL_SLOTS)
-        start += _LATE_WAIT * (self.admits == "wait") + _UNEVEN_WAIT * (not self.spreads)
         return max(streaming, computing + staging) + (computing + staging) / 2 + start
 
 
@@ -201,22 +172,10 @@ class _FewRows(KernelRule[Problem]):
     def knobs(self, match: Problem, context: Context) -> KnobSpace:
         names = ("fragments", "column_warps", "depth_warps", "splits", "slots")
         values = {"tile_rows": self.tile_rows(match.gemm.row.extent), **{name: getattr(self, name) for name in names}}
-        values |= {"admits": ("start", "wait", "end"), "spreads": (True, False)}
-        return self.config.space(match, context.target, FewRowsConfig.is_worth_trying, **values)
+        return self.config.space(match, context.target, FewRowsConfig.is_worth_trying, spreads=(True, False), **values)
 
     def lower(self, match: Problem, knobs: Knobs, context: Context) -> Lowered:
-        config = self.config.of(match, context.target, knobs)
-        with IRBuilder() as builder, cuda_main(match.parameters, context.target) as values:
-            cuda_launch(
-                "few_rows",
-                source_of(match, "few_rows", config.constants),
-                [ir.expression_of(match.gemm.row.extent), *values.values()],
-                blocks=config.blocks,
-                threads=config.threads,
-                cluster=config.splits if config.splits > 1 else None,
-                shared_bytes=config.shared_bytes,
-            )
-        return Lowered(tvm.IRModule({"main": builder.get()}), "tirx", preparations=match.preparations)
+        return self.config.of(match, context.target, knobs).lowered()
 
 
 @dataclass(frozen=True)
@@ -230,7 +189,7 @@ class QuantizedMma(_FewRows):
     config = FewRowsConfig
 
     def serves(self, target: Target) -> bool | Declined:
-        return target.sm >= _FIRST_SM_WITH_MMA or Declined(f"needs an NVIDIA GPU of sm_{_FIRST_SM_WITH_MMA} or later")
+        return has_mma(target)
 
     def match(self, func: tirx.PrimFunc, context: Context) -> Problem | Declined:
         if isinstance(problem := find_problem(func, prologues=True, plain_weights=True), Declined):

@@ -94,6 +94,7 @@ def source_of(problem: Problem, kernel: str, constants: Mapping[str, int | bool]
         "term_loads": list(dict.fromkeys(load(each) for each in term_loads if not ir.loads(list(each.indices)))),
         "table": None if decoding.table is None else text(decoding.table),
         "steps": None if decoding.steps is None else list(map(step_text, decoding.steps)),
+        "scale": None if decoding.shortcut is None else fields[decoding.shortcut.scale],
         "weight": text(decoding.value) if decoding.steps is None else None,
         "epilogue": text(gemm.epilogue, output.dtype),
         "output": f"{names[output.buffer]} + {text(ir.flat_index(output.buffer, list(output.indices)))}",

@@ -5,6 +5,7 @@ from tunespace.kit import Config, largest
 from tunespace_quantized.problem import Problem, ceil_div
 
 _MOST_SPREAD = 1.25
+_FIRST_WITH_EARLY_STARTS = 90
 
 
 class TiledConfig(Config[Problem]):
@@ -26,10 +27,7 @@ class TiledConfig(Config[Problem]):
 
     @property
     def _spread_column_tiles(self) -> int:
-        """A few more tiles than are needed, if that fills all multiprocessors alike.
-
-        A kernel starts while the one before it runs. Its blocks would pile up on a multiprocessor that was left free.
-        """
+        """A few more tiles than are needed, if that fills all multiprocessors alike."""
         (rows, columns, _), cores, needed = self.problem.gemm.extents, self.target.cores, self._fewest_column_tiles
         blocks_for_each = ceil_div(largest(rows), self.tile_rows) * self.splits
         filling = ceil_div(needed * blocks_for_each, cores) * cores // blocks_for_each
@@ -42,6 +40,26 @@ class TiledConfig(Config[Problem]):
     @property
     def tiles(self) -> int:
         return ceil_div(self.problem.gemm.row.extent, self.tile_rows) * self.column_tiles
+
+    @property
+    def blocks(self) -> int:
+        return self.tiles * self.splits
+
+    @property
+    def blocks_for_a_core(self) -> int:
+        """The most that one multiprocessor gets, if they are dealt out evenly."""
+        return ceil_div(largest(self.blocks), self.target.cores)
+
+    def reserved(self, shared_bytes: int) -> int:
+        """How much shared memory a block asks for: so much that no multiprocessor has room for more than its share.
+
+        A kernel starts while those before it run, and its blocks go wherever there is room just then. In a model they
+        would pile up on some multiprocessors and leave others idle, which timing the kernel alone does not show.
+        """
+        if self.target.sm < _FIRST_WITH_EARLY_STARTS:
+            return shared_bytes
+        drivers = self.target.reserved_shared_bytes
+        return max(shared_bytes, (self.target.max_shared_bytes + drivers) // (self.blocks_for_a_core + 1) - drivers + 1)
 
     def is_worth_trying(self) -> bool | Declined:
         has_a_twin = not self.spreads and self._spread_column_tiles == self._fewest_column_tiles

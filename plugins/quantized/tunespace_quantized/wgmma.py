@@ -84,7 +84,7 @@ class WgmmaConfig(TiledConfig):
     @property
     def blocks(self) -> int:
         """Blocks persist, unless they share the depth."""
-        return self.tiles * self.splits if self.splits > 1 else lesser(self.tiles, self.target.cores * self.resident)
+        return super().blocks if self.splits > 1 else lesser(self.tiles, self.target.cores * self.resident)
 
     @property
     def constants(self) -> dict[str, int | bool]:
@@ -210,8 +210,8 @@ class QuantizedWgmma(KernelRule[Problem]):
                 blocks=config.blocks,
                 threads=config.threads,
                 cluster=config.splits if config.splits > 1 else None,
-                shared_bytes=config.shared_bytes,
-                fills_a_core=config.moves_registers,
+                shared_bytes=config.reserved(config.shared_bytes),
+                resident=int(config.moves_registers),
             )
         return Lowered(tvm.IRModule({"main": builder.get()}), "tirx", preparations=match.preparations)
 

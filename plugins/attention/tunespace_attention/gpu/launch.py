@@ -28,9 +28,7 @@ class Launcher:
         inputs = [self.arguments[each.parameter] for each in self._config.problem.functions.inputs]
         source = self._source(name, [*_SHARED_PARTS, *parts], len(addresses) + bool(shared_bytes))
         (blocks, threads), arguments = grid, [*addresses, *inputs]
-        cuda_launch(
-            name, source, arguments, blocks=blocks, threads=threads, shared_bytes=shared_bytes, fills_a_core=True
-        )
+        cuda_launch(name, source, arguments, blocks=blocks, threads=threads, shared_bytes=shared_bytes, resident=1)
 
     def _source(self, name: str, parts: Sequence[str], addresses: int) -> str:
         attention, functions = self._config.attention, self._config.problem.functions

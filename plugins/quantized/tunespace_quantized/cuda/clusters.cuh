@@ -25,3 +25,35 @@ DEVICE float from_block(const float* own, int rank) {
 #endif
   return value;
 }
+
+// Blocks may instead send their parts, which needs no barrier of the whole cluster at the end. At its start, each block
+// says how many bytes it will get. It must not send before all have done so.
+DEVICE void expect_from_cluster(unsigned barrier, int bytes) {
+#if __CUDA_ARCH__ >= 900
+  if (threadIdx.x == 0) barrier_init(barrier, 1), barrier_expect(barrier, bytes), publish_barriers();
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+#endif
+}
+
+DEVICE void await_cluster_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.wait;" ::: "memory");
+#endif
+}
+
+// `to` and `barrier` say where those lie in this block.
+DEVICE void send(float4 values, const float4* to, unsigned barrier, int rank) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile(
+      "{ .reg .b32 to, barrier; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 barrier, %1, %2;\n"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [to], {%3, %4, %5, %6}, [barrier]; }"
+      ::"r"(shared_address(to)), "r"(barrier), "r"(rank), "f"(values.x), "f"(values.y), "f"(values.z), "f"(values.w)
+      : "memory");
+#endif
+}
+
+DEVICE void await_from_cluster(unsigned barrier) {
+#if __CUDA_ARCH__ >= 900
+  barrier_wait(barrier, 0);
+#endif
+}

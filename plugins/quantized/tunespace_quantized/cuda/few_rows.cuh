@@ -2,28 +2,8 @@
 //
 // The weights are the matrix instruction's large operand, so one row wastes no more than its 8 narrow columns. The ring
 // fills before the kernel waits for the one before it, so memory stays busy between the layers of a model.
-constexpr int ROW_TILES = (TILE_ROWS + 7) / 8, WARP_STEPS = CHUNKS * RUN, PIECES = DEPTH / PIECE_CODES;
+constexpr int WARP_STEPS = CHUNKS * RUN, PIECES = DEPTH / PIECE_CODES;
 constexpr int COLUMN_BYTES = PIECES * 16, STEPS = (PIECES + 3) / 4;
-
-DEVICE void copy_piece(uint4* to, const char* from) {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
-#else
-  *to = *reinterpret_cast<const uint4*>(from);
-#endif
-}
-
-DEVICE void commit_copies() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.commit_group;" ::: "memory");
-#endif
-}
-
-template <int PENDING> DEVICE void await_copies() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-#endif
-}
 
 // Where a thread is. Of each fragment of 16 columns it has the columns `lane / 4` and 8 further on.
 // The warps that share the depth take its steps in turn.
@@ -51,13 +31,13 @@ struct Place {
 struct Ring {
   static constexpr int SLOT_BYTES = 2 * FRAGMENTS * THREADS * 16, STRIP = IS_DEALT ? 16 : 1;
   static constexpr int STEP_BYTES = 64 * STRIP, TURN_BYTES = STEP_BYTES * DEPTH_WARPS;
-  char* own;
+  unsigned first_slot, slot;
   const char* next[2 * FRAGMENTS];  // for each column, the first piece that has not been fetched
   int unfetched;
-  unsigned slot = 0;
 
   DEVICE Ring(char* shared, const Tensors& tensors, const Place& place) {
-    own = shared + kept(threadIdx.x * 16), unfetched = place.turns_before((PIECES - place.piece + 3) / 4);
+    slot = first_slot = opaque_address(shared + threadIdx.x * 16);
+    unfetched = place.turns_before((PIECES - place.piece + 3) / 4);
 #pragma unroll
     for (int i = 0; i < 2 * FRAGMENTS; ++i) {
       const int column = min(place.first_column + place.column + 8 * i, place.end_column - 1);
@@ -66,17 +46,17 @@ struct Ring {
     }
   }
 
-  DEVICE uint4& at(int column) const { return *reinterpret_cast<uint4*>(own + slot + column * THREADS * 16); }
+  DEVICE unsigned at(int column) const { return slot + column * THREADS * 16; }
 
   // Start to fill the current slot, and go on to the next.
   DEVICE void fetch() {
 #pragma unroll
     for (int i = 0; i < 2 * FRAGMENTS; ++i) {
-      if (unfetched > 0) copy_piece(&at(i), next[i]);
+      if (unfetched > 0) copy_piece<CODES_ARE_READ_ONCE>(at(i), next[i]);
       next[i] += TURN_BYTES;
     }
     commit_copies();
-    --unfetched, slot = slot == (SLOTS - 1) * SLOT_BYTES ? 0 : slot + SLOT_BYTES;
+    --unfetched, slot = slot == first_slot + (SLOTS - 1) * SLOT_BYTES ? first_slot : slot + SLOT_BYTES;
   }
 
   DEVICE void fill() {
@@ -93,8 +73,8 @@ struct Ring {
 };
 
 using Sums = float[FRAGMENTS][ROW_TILES][4];
-constexpr int STEP_TERMS = IS_DEALT && GROUP % STEP_CODES ? PIECE_VECTORS : 1;  // sets that a thread needs in a step
 
+template <bool TAKES_SHORTCUT>
 DEVICE void add_step(
     Sums& sums, const Decoder& decoder, const uint4 (&pieces)[2 * FRAGMENTS],
     const Terms (&terms)[STEP_TERMS][2 * FRAGMENTS], const Activations* (&staged)[ROW_TILES], bool is_inside) {
@@ -104,24 +84,13 @@ DEVICE void add_step(
 #pragma unroll
     for (int tile = 0; tile < ROW_TILES; ++tile) activations[tile] = staged_pairs(staged[tile] + 4 * vector);
 #pragma unroll
-    for (int half = 0; half < 2; ++half)
-#pragma unroll
-      for (int fragment = 0; fragment < FRAGMENTS; ++fragment) {
-        Pair weights[2][2];
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          const int column = 2 * fragment + i / 2, pair = 4 * vector + 2 * half + i % 2;
-          const unsigned word = reinterpret_cast<const unsigned*>(&pieces[column])[pair / (WORD_CODES / 2)];
-          const Pair decoded = decoder.weights(word >> pair % (WORD_CODES / 2) * BITS, terms[vector % STEP_TERMS][column]);
-          weights[i / 2][i % 2] = is_inside ? decoded : pair_of(0, 0);
-        }
-#pragma unroll
-        for (int tile = 0; tile < ROW_TILES; ++tile)
-          mma(sums[fragment][tile], weights[0], weights[1], activations[tile].at + 2 * half);
-      }
+    for (int column = 0; column < 2 * FRAGMENTS; column += 2)
+      add_vector<TAKES_SHORTCUT>(
+          sums[column / 2], decoder, vector, pieces + column, terms[vector % STEP_TERMS] + column, activations, is_inside);
   }
 }
 
+template <bool TAKES_SHORTCUT>
 DEVICE void add_chunk(
     Sums& sums, const Decoder& decoder, Ring& ring, const Place& place, int chunk, const Activations* activations,
     const Terms* terms) {
@@ -141,7 +110,7 @@ DEVICE void add_chunk(
     await_copies<SLOTS - 1>();
 #pragma unroll
     for (int i = 0; i < 2 * FRAGMENTS; ++i) {
-      pieces[i] = ring.at(i);
+      pieces[i] = piece_at(ring.at(i));
 #pragma unroll
       for (int set = 0; set < STEP_TERMS * HAS_TERMS; ++set) {
         const unsigned anywhere = min(depth + 32 * set, DEPTH - 1) / GROUP - start / GROUP;
@@ -149,9 +118,8 @@ DEVICE void add_chunk(
         own[set][i] = terms[8 * i * TERM_PITCH + (has_whole_groups ? (set ? further : 0) : anywhere)];
       }
     }
-    add_step(sums, decoder, pieces, own, staged, DEPTH % STEP_CODES == 0 || depth < DEPTH);
+    add_step<TAKES_SHORTCUT>(sums, decoder, pieces, own, staged, DEPTH % STEP_CODES == 0 || depth < DEPTH);
     ring.fetch();
-    if (ADMITS_NEAR_THE_END && ring.unfetched == 2) admit_later_kernels();  // its start takes about two turns
     terms += has_whole_groups ? turn_codes / GROUP : 0;
 #pragma unroll
     for (int tile = 0; tile < ROW_TILES; ++tile) staged[tile] += turn_codes / 8;
@@ -159,7 +127,7 @@ DEVICE void add_chunk(
 }
 
 // Add up the parts of the warps and of the cluster's blocks, always in the same order, and store the results.
-DEVICE void finish(float* parts, Sums& sums, const Tensors& tensors, const Place& place, int rows) {
+DEVICE void finish(float* parts, Sums& sums, const Tensors& tensors, const Place& place, int rows, float factor) {
   constexpr int pitch = TILE_COLUMNS + 4, results = TILE_ROWS * TILE_COLUMNS;
   __syncthreads();  // the parts take the place of the ring
 #pragma unroll
@@ -174,7 +142,7 @@ DEVICE void finish(float* parts, Sums& sums, const Tensors& tensors, const Place
           sum += __shfl_xor_sync(~0u, sum, 1), sum += __shfl_xor_sync(~0u, sum, 2);
         }
         const int row = 8 * tile + 2 * place.piece + i % 2, column = place.column + 16 * fragment + i / 2 * 8;
-        if (row < TILE_ROWS) parts[(place.depth_warp * TILE_ROWS + row) * pitch + column] = sum;
+        if (row < TILE_ROWS) parts[(place.depth_warp * TILE_ROWS + row) * pitch + column] = sum * factor;
       }
   SPLITS > 1 ? cluster_sync() : __syncthreads();
   constexpr int share = (results + SPLITS - 1) / SPLITS;
@@ -197,15 +165,14 @@ template <class Addresses> DEVICE void run(char* shared, int rows, Addresses add
   const Place place(rows);
   const Tensors early = addresses();
   Ring ring(shared, early, place);
-  if (ADMITS_AT_THE_START) admit_later_kernels();
-  WEIGHTS_ARE_CONSTANT ? ring.fill() : ring.prefetch(place);
+  HeldTerms held_terms = {place.first_column, place.chunk_start(0)};
+  admit_later_kernels();
+  WEIGHTS_ARE_CONSTANT ? (held_terms.load(early), ring.fill()) : ring.prefetch(place);
   prefetch_small_constants(early);
-  if (WEIGHTS_ARE_CONSTANT) stage_terms(terms, early, place.first_column, place.chunk_start(0));
 
   await_earlier_kernels();
-  if (!ADMITS_AT_THE_START && !ADMITS_NEAR_THE_END) admit_later_kernels();
   const Tensors tensors = addresses();
-  if (!WEIGHTS_ARE_CONSTANT) ring.fill(), stage_terms(terms, tensors, place.first_column, place.chunk_start(0));
+  if (!WEIGHTS_ARE_CONSTANT) held_terms.load(tensors), ring.fill();
   const Decoder decoder(tensors);
   const RowTotals totals = {reinterpret_cast<float*>(shared + ROW_SUMS_AT)};
   totals.compute(tensors, place.first_row, rows);
@@ -214,14 +181,15 @@ template <class Addresses> DEVICE void run(char* shared, int rows, Addresses add
   Sums sums = {};
   Held held;
   held.load(tensors, totals, place.first_row, rows, place.chunk_start(0));
+  const bool takes_shortcut = held_terms.store(terms, tensors);
 #pragma unroll 1
   for (int chunk = 0; chunk < CHUNKS; ++chunk) {
     Activations* staged = activations + chunk % 2 * TILE_ROWS * ROW_VECTORS;
     held.store(staged, place.chunk_start(chunk));
     __syncthreads();
     if (chunk + 1 < CHUNKS) held.load(tensors, totals, place.first_row, rows, place.chunk_start(chunk + 1));
-    add_chunk(sums, decoder, ring, place, chunk, staged, terms);
+    if (takes_shortcut) add_chunk<HAS_SHORTCUT>(sums, decoder, ring, place, chunk, staged, terms);
+    else add_chunk<false>(sums, decoder, ring, place, chunk, staged, terms);
   }
-  if (ADMITS_NEAR_THE_END) admit_later_kernels();
-  finish(reinterpret_cast<float*>(shared), sums, tensors, place, rows);
+  finish(reinterpret_cast<float*>(shared), sums, tensors, place, rows, takes_shortcut ? SHRINKING : 1);
 }

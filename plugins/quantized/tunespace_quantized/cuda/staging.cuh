@@ -1,11 +1,7 @@
-// What a block of the kernel for few rows keeps in shared memory: its terms, and its activations chunk by chunk.
+// What a block of the kernel for few rows keeps in shared memory: its activations, chunk by chunk.
 //
-// A *piece* is 16 bytes of one column's codes, and a *step* is four pieces, one for each of four neighbouring lanes.
 // A sum may take its terms in any order, so the activations are laid out to suit the order in which codes decode.
-constexpr int THREADS = 32 * COLUMN_WARPS * DEPTH_WARPS, TILE_COLUMNS = 16 * FRAGMENTS * COLUMN_WARPS;
-constexpr int WORD_CODES = 32 / BITS, PIECE_CODES = 4 * WORD_CODES, STEP_CODES = 4 * PIECE_CODES;
-constexpr int CHUNK_CODES = RUN * DEPTH_WARPS * STEP_CODES, CHUNK_VECTORS = CHUNK_CODES / 8;  // of eight activations
-constexpr int PIECE_VECTORS = PIECE_CODES / 8;
+constexpr int CHUNK_CODES = RUN * DEPTH_WARPS * STEP_CODES, CHUNK_VECTORS = CHUNK_CODES / 8;
 using Activations = Vector<Element, 8>;
 
 // The totals of each row's sums, such as a norm's. The whole block computes each.
@@ -91,31 +87,6 @@ DEVICE unsigned first_vector(int row_tile, int step) {
 
 // The four pairs of activations that go with a lane's next four pairs of codes.
 DEVICE Vector<Pair, 4> staged_pairs(const Activations* at) {
-  if constexpr (IS_DEALT) {
-    Vector<Pair, 4> pairs;
-    unsigned* bits = reinterpret_cast<unsigned*>(&pairs);
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(bits[0]), "=r"(bits[1]), "=r"(bits[2]), "=r"(bits[3]) : "r"(shared_address(at)));
-    return pairs;
-  }
+  if constexpr (IS_DEALT) return dealt_pairs(shared_address(at));
   return *reinterpret_cast<const Vector<Pair, 4>*>(at);
-}
-
-DEVICE void stage_terms(Terms* staged, const Tensors& tensors, int first_column, int first_depth) {
-  constexpr int count = HAS_TERMS * TILE_COLUMNS * BLOCK_GROUPS, turns = (count + THREADS - 1) / THREADS;
-  constexpr int batch = turns < 1 ? 1 : turns < 16 ? turns : 16;  // loads that are in flight together
-#pragma unroll 1
-  for (int first = threadIdx.x; first < count; first += batch * THREADS) {
-    Terms loaded[batch];
-#pragma unroll
-    for (int i = 0; i < batch; ++i) {
-      const unsigned index = min(first + i * THREADS, count - 1);
-      const int column = first_column + index / BLOCK_GROUPS, group = first_depth / GROUP + index % BLOCK_GROUPS;
-      loaded[i] = terms_of(tensors, min(column, COLUMNS - 1), min(group, GROUPS - 1));
-    }
-#pragma unroll
-    for (int i = 0; i < batch; ++i)
-      if (const unsigned index = first + i * THREADS; index < count)
-        staged[index / BLOCK_GROUPS * TERM_PITCH + index % BLOCK_GROUPS] = loaded[i];
-  }
 }
