@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import tunespace as ts
@@ -36,6 +37,18 @@ def test_a_model_is_right_with_its_attention_tuned(gpu, rules, torch, tmp_path, 
     from tests.support.attention_forms import assert_tuned_form_is_right
 
     assert_tuned_form_is_right(name, "float16", ts.resolve(gpu.target, only=rules), tmp_path)
+
+
+@pytest.mark.parametrize(("rotation", "rows", "size"), [("halves", 1, 64), ("pairs", 7, 72), ("a part", 16, 40)])
+def test_queries_that_the_kernel_rotates_give_the_right_values(gpu, rules, torch, db, tmp_path, rotation, rows, size):
+    from tests.support.attention_forms import decoding_step
+
+    model, inputs, want = decoding_step(rotation, "float16", rows, size)
+    space = ts.resolve(gpu.target, only=rules)
+    (task,) = ts.tune_model(model, space, trials=6, db=db).tasks
+    assert not task.failures
+    got = ts.load(ts.export(model, tmp_path / "model.so", space, db=db, require_tuned=True).path)(*inputs)
+    np.testing.assert_allclose(got, want, atol=1e-2, rtol=1e-2)
 
 
 @pytest.mark.parametrize("first", range(0, 16, 2))

@@ -45,3 +45,18 @@ def test_what_it_cannot_take_stays_apart_with_a_reason(function, dtype, reason):
     (decision,) = [x for x in load_model(model, ts.resolve(H100)).decisions if x.graph_pass == "claim-attention"]
     assert reason in decision.reason
     assert "attention" not in [task.name for task in ts.list_tasks(model, H100).tasks]
+
+
+@pytest.mark.parametrize("rotation", forms.ROTATIONS)
+def test_a_decoding_step_rotates_its_queries_inside_the_kernel(rotation):
+    (task,) = ts.list_tasks(forms.decoding_step(rotation, "float16", 1)[0], H100).tasks
+    attention = find_attention(task.workload.func)
+    assert attention.q.value is not None
+    assert (attention.batches, attention.rows, attention.depth.extent) == (6, 3, 72)
+
+
+@pytest.mark.parametrize(("rows", "rule"), [(40, "attention-mma"), (1, "attention-wgmma")])
+def test_queries_are_rotated_beforehand_for_many_rows_or_for_a_kernel_that_only_loads_them(rows, rule):
+    space = ts.resolve(H100, without={"attention-mma", "attention-wgmma"} - {rule})
+    _, task = ts.list_tasks(forms.decoding_step("halves", "float16", rows)[0], space).tasks
+    assert find_attention(task.workload.func).q.value is None

@@ -164,3 +164,30 @@ def assert_tuned_form_is_right(name, dtype, space, folder):
     got = ts.load(exported.path)(*inputs)
     tolerance = 2e-5 if dtype == "float32" else 1e-2
     np.testing.assert_allclose(got[0] if isinstance(got, tuple | list) else got, want, atol=tolerance, rtol=tolerance)
+
+
+def in_halves(x, cos, sin):
+    first, second = x.chunk(2, -1)
+    return x * cos + torch.cat([-second, first], -1) * sin
+
+
+def in_pairs(x, cos, sin):
+    return x * cos + torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2) * sin
+
+
+def in_part(x, cos, sin):
+    return torch.cat([in_halves(x[..., :16], cos[..., :16], sin[..., :16]), x[..., 16:]], -1)
+
+
+ROTATIONS = {"halves": in_halves, "pairs": in_pairs, "a part": in_part}
+
+
+def decoding_step(rotation, dtype, rows, size=72):
+    """Attention whose queries are rotated first, for a few rows of six heads that share two sets of keys."""
+
+    def step(queries, cos, sin, k, v):
+        q = ROTATIONS[rotation](queries.unflatten(-1, (6, size)).transpose(1, 2), cos, sin)
+        return merged(torch.nn.functional.scaled_dot_product_attention(q, k, v, enable_gqa=True))
+
+    shapes = (3, rows, 6 * size), (rows, size), (rows, size), (3, 2, 300, size), (3, 2, 300, size)
+    return in_torch(step, shapes=shapes)(dtype)

@@ -11,11 +11,13 @@ from tunespace.kit import Axes, Axis, Linear, ir, size_of
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """A parameter that is read or written in place."""
+    """A parameter that is read or written in place, or else queries that the function computes."""
 
     buffer: Var
     layout: Linear
     """The offset of an element from the start of the buffer, in elements."""
+    value: Expr | None = None
+    """A computed element, in 16 bits. The buffer is then no parameter, and only says how they would be stored."""
 
     @property
     def dtype(self) -> str:

@@ -32,13 +32,16 @@ class Functions:
     def __init__(self, problem: Attention) -> None:
         self._problem, mask = problem, problem.mask
         self.expressions = [
-            x for x in (problem.score, mask.first, mask.end, mask.keys, problem.result) if x is not None
+            x
+            for x in (problem.q.value, problem.score, mask.first, mask.end, mask.keys, problem.result)
+            if x is not None
         ]
         used = {*ir.variables(self.expressions), *(load.source for load in ir.loads(self.expressions))}
         self.inputs = [Input(var, f"input{n}") for n, var in enumerate(problem.parameters) if var in used]
         self._names = {each.parameter: f"in.{each.name}" for each in self.inputs}
         self._names |= _coordinates(problem.batch, "at.batch") | _coordinates(problem.heads, "at.head")
         self._names |= {problem.position.var: "at.position", problem.key.var: "key", problem.column.var: "column"}
+        self._names |= {problem.depth.var: "depth"}
         self._names |= {problem.product: "product", problem.average: "average", problem.total: "total"}
 
         tensors = {"q": problem.q, "k": problem.k, "v": problem.v, "out": problem.out}
@@ -47,6 +50,7 @@ class Functions:
         is_rounded_last = isinstance(result, tirx.Cast) and ir.dtype_of(result.value) == "float32"
         result = result.value if is_rounded_last and problem.out.dtype in HALVES else result
         self.first, self.end, self.result = map(self._text, (mask.first, mask.end, result))
+        self.query = None if problem.q.value is None else self._text(problem.q.value)
         self.is_seen = "true" if mask.keys is None else self._text(mask.keys)
         self.has_first = mask.keys is not None or ir.constant(mask.first) != 0
         self.has_end = ir.constant(mask.end) != problem.key.extent

@@ -157,11 +157,12 @@ class MmaAttention(KernelRule[GpuAttention]):
     def lower(self, match: GpuAttention, knobs: Knobs, context: Context) -> Lowered:
         config, it = MmaConfig.of(match, context.target, knobs), match.attention
         with IRBuilder() as builder, main_function(config, context) as main:
-            *operands, out = (main.arguments[tensor.buffer] for tensor in (it.q, it.k, it.v, it.out))
+            k, v, out = (main.arguments[tensor.buffer] for tensor in (it.k, it.v, it.out))
+            q = main.arguments[it.q.buffer] if it.q.value is None else tirx.const(0, "uint64")
             floats = largest(config.rows) * config.splits * (it.column.extent + 4)
             sums = T.alloc_buffer((floats,), "float32").data if config.splits > 1 else out
             grid, parts = (config.tiles * config.splits, 32 * config.warps), ["partials.cuh", "copies.cuh", "mma.cuh"]
-            main.launch("attention_mma", parts, grid, [*operands, sums], config.shared_bytes)
+            main.launch("attention_mma", parts, grid, [q, k, v, sums], config.shared_bytes)
             if config.splits > 1:
                 warps = config.rows * ceil_div(it.column.extent, 16)
                 grid = ceil_div(warps, _COMBINING_WARPS), 32 * _COMBINING_WARPS

@@ -149,7 +149,9 @@ class WgmmaAttention(KernelRule[GpuAttention]):
         return is_hopper or Declined("needs an NVIDIA Hopper GPU, with arch sm_90a")
 
     def match(self, func: tirx.PrimFunc, context: Context) -> GpuAttention | Declined:
-        return find_gpu_attention(func)
+        if not isinstance(found := find_gpu_attention(func), Declined) and found.attention.q.value is not None:
+            return Declined("its queries are computed, and TMA can only load them")
+        return found
 
     def knobs(self, match: GpuAttention, context: Context) -> KnobSpace:
         return WgmmaConfig.space(

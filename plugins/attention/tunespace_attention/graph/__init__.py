@@ -7,7 +7,7 @@ from tunespace.api import Declined, GraphPass, PassContext, Phase, Target
 from tunespace.kit import ops
 from tunespace.kit.ops import Graph, Value
 from tunespace_attention.graph.sites import Site, ends_of_products, site_ending_at
-from tunespace_attention.graph.subgraph import Subgraph
+from tunespace_attention.graph.subgraph import Subgraph, rotation_of
 from tunespace_attention.reading import NOT_IN_PLACE
 
 _RULES = {"cuda": ("attention-mma", "attention-wgmma"), "llvm": ("attention-cpu",)}
@@ -41,6 +41,10 @@ def _claimed(site: Site, readers: Mapping[Value, int], context: PassContext) -> 
     if site.is_read_elsewhere(readers):
         context.report(site.end, Declined("its scores or weights are read elsewhere too, so they have to be in memory"))
         return None
+    if context.target.is_gpu and (rotation := rotation_of(site, readers)):
+        answer = _offered(Subgraph(site, in_place=True, sees_through_casts=True, rotation=rotation), context)
+        if not isinstance(answer, Declined):
+            return answer
     answer = _offered(Subgraph(site, in_place=True, sees_through_casts=context.target.is_gpu), context)
     if isinstance(answer, Declined) and NOT_IN_PLACE in answer.reason:
         answer = _offered(Subgraph(site, in_place=False, sees_through_casts=False), context)

@@ -1,6 +1,7 @@
 """What goes into the kernel with a site: the views of its queries, keys and values, and the making of its masks."""
 
-from collections.abc import Hashable
+from collections import Counter
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 
 from tunespace.kit import ops
@@ -10,13 +11,20 @@ from tunespace_attention.graph.sites import Site
 
 _VIEWS = ("reshape", "transpose", "broadcast_to", "strided_slice", "copy")
 _DEEPEST_MAXIMUM = 20  # steps from the scores to their maximum
+_MOST_ROTATED_ROWS = 16  # one tile
 _LARGEST_MASK = 96  # operations for one element, counting a shared part each time that it occurs
 
 
 class Subgraph:
-    """Without `in_place`, the queries, keys and values are stored first, each with its heads along its rows."""
+    """Without `in_place`, the queries, keys and values are stored first, each with its heads along its rows.
 
-    def __init__(self, site: Site, *, in_place: bool, sees_through_casts: bool) -> None:
+    The kernel also computes the `rotation`, which `rotation_of` gives.
+    """
+
+    def __init__(
+        self, site: Site, *, in_place: bool, sees_through_casts: bool, rotation: Collection[Value] = ()
+    ) -> None:
+        self._rotation = rotation
         self._site, self._in_place, self._sees_through_casts = site, in_place, sees_through_casts
         self._operands: dict[Value, None] = {}
         self._copies: dict[Value, Value] = {}
@@ -31,7 +39,8 @@ class Subgraph:
 
     def _made(self, value: Value) -> Value:
         if value is self._site.scores:
-            queries, keys = self._tensor(value.inputs[0]), value.inputs[1]
+            queries, keys = value.inputs
+            queries = self._rotated(queries) if self._rotation else self._tensor(queries)
             keys = self._tensor(keys) if self._in_place else _swapped(self._tensor(ops.swap_axes(keys)))
             return replace(value, inputs=(queries, keys))
         if value is self._site.sums:
@@ -46,6 +55,11 @@ class Subgraph:
             return replace(value, inputs=tuple(map(self._copy, value.inputs)))
         self._operands[value] = None
         return value
+
+    def _rotated(self, queries: Value) -> Value:
+        read = (operand for value in self._rotation for operand in value.inputs)
+        self._operands |= {each: None for each in read if each not in self._rotation and not ops.is_literal(each)}
+        return queries
 
     def _tensor(self, value: Value) -> Value:
         """Take in the views, scalings and widenings of a query, key or value. The tensor under them is an operand."""
@@ -70,6 +84,26 @@ class Subgraph:
             size = 1 + sum(self._size(operand, depth + 1) for operand in value.inputs) if is_taken else 0
             self._sizes[value] = size if size <= _LARGEST_MASK else 0
         return self._sizes[value]
+
+
+def rotation_of(site: Site, readers: Mapping[Value, int]) -> list[Value]:
+    """The steps that make the queries of a decoding step, if they pair up elements as a rotary embedding does.
+
+    Such steps cannot be a product's epilogue, and for so few rows a kernel of their own costs more than they do.
+    """
+    queries = site.scores.inputs[0]
+    if queries.rank < 2 or not isinstance(rows := queries.shape[-2], int) or rows > _MOST_ROTATED_ROWS:
+        return []
+    steps, reads, pending = list[Value](), Counter([queries]), [queries]
+    for value in pending:
+        is_light = value.op.name == "concatenate" or (value.op.kind is Kind.ELEMENTWISE and _is_cheap(value))
+        is_own = is_light and reads[value] >= readers.get(value, 0)
+        is_free = value.op.name in _VIEWS or _widens(value)  # so it does not matter who else reads it
+        if (is_own or is_free) and value not in steps and len(steps) < _LARGEST_MASK:
+            steps.append(value)
+            reads.update(set(value.inputs))
+            pending += value.inputs
+    return steps if any(step.op.name == "concatenate" for step in steps) else []
 
 
 def _widens(value: Value) -> bool:

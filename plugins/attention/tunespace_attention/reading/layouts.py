@@ -11,7 +11,7 @@ from math import gcd
 from tvm import tirx
 from tvm.ir import Expr, TensorLoad, Var
 
-from tunespace.kit import Axes, Axis, Linear, analyzer_over, ir, largest
+from tunespace.kit import Axes, Axis, Linear, analyzer_over, ir, largest, place_values
 from tunespace_attention.expressions import COMPARISONS, from_the_leaves, mentions, narrowed, offset_of
 from tunespace_attention.problem import Tensor
 from tunespace_attention.reading.blocks import NOT_IN_PLACE, Blocks, NotAttention
@@ -52,11 +52,11 @@ class _Split(Exception):
 
 def find_layouts(blocks: Blocks, found: Softmax) -> Roles:
     output = tirx.BufferLoad(blocks.output, [axis.var for axis in blocks.axes])
-    accesses = [*found.factors, found.value, output]
+    accesses = [*(each for each in found.factors if isinstance(each, TensorLoad)), found.value, output]
     axes, splits = list(blocks.axes), list[tuple[Var, Expr]]()
     while True:
         try:
-            q, k, v, out = (_tensor(load, splits, [*axes, found.key, found.depth]) for load in accesses)
+            *stored, v, out = (_tensor(load, splits, [*axes, found.key, found.depth]) for load in accesses)
             break
         except _Split as split:
             if split.axis not in axes:
@@ -67,12 +67,24 @@ def find_layouts(blocks: Blocks, found: Softmax) -> Roles:
             outer = Axis(Var(f"{name}_0", "int32"), split.axis.extent // split.inner)
             axes[at : at + 1] = outer, (inner := Axis(Var(f"{name}_1", "int32"), split.inner))
             splits.append((split.axis.var, outer.var * split.inner + inner.var))
+    computed = [_after(splits, each) for each in found.factors if not isinstance(each, TensorLoad)]
+    q, k = *(_computed_queries(each, axes, found) for each in computed), *stored
     if q.layout[found.key]:
         q, k = k, q
     if q.layout[found.key] or v.layout[found.depth]:
         raise NotAttention("both factors of its scores move along the keys")
     axes = [axis for axis in axes if axis.extent != 1]
     return _with_roles(axes, found, (q, k, v, out), splits)
+
+
+def _computed_queries(element: Expr, axes: Sequence[Axis], found: Softmax) -> Tensor:
+    value = _simplified(element, [*axes, found.key, found.depth])
+    if mentions(value, found.key.var):
+        raise NotAttention("it does more to its keys than scale them")
+    own = [*(axis for axis in axes if mentions(value, axis.var)), found.depth]
+    shape = [axis.extent for axis in own]
+    buffer = tirx.decl_buffer(list(map(ir.expression_of, shape)), ir.dtype_of(value), "queries")
+    return Tensor(buffer, Linear(dict(zip(own, place_values(shape), strict=True)), 0), value)
 
 
 def _with_roles(

@@ -33,8 +33,8 @@ class Softmax:
 
     key: Axis
     depth: Axis
-    factors: tuple[TensorLoad, TensorLoad]
-    """The query and the key, in either order."""
+    factors: tuple[Expr, Expr]
+    """The query and the key, in either order. At least one is an element of a parameter."""
     value: TensorLoad
     product: Var
     score: Expr
@@ -182,19 +182,22 @@ def _factors(blocks: Blocks, term: Expr) -> tuple[Expr, TensorLoad] | None:
     return None
 
 
-def _query_and_key(blocks: Blocks, term: Expr) -> tuple[tuple[TensorLoad, TensorLoad], float]:
-    """Read a term as a product of two elements of parameters, and of constants, which are multiplied together."""
-    loads, scale, pending = [], 1.0, [folded(term)]
+def _query_and_key(blocks: Blocks, term: Expr) -> tuple[tuple[Expr, Expr], float]:
+    """Read a term as a product of two elements, and of constants, which are multiplied together.
+
+    One element may be computed from parameters, if it is rounded to 16 bits.
+    """
+    elements, scale, pending = [], 1.0, [folded(term)]
     while pending:
-        node = pending.pop()
+        element = unwidened(node := pending.pop())
         if (factor := number(node)) is not None:
             scale *= factor
-        elif isinstance(element := unwidened(node), TensorLoad) and not blocks.reduced_loads(element):
-            loads.append(element)
-        elif isinstance(node := without_casts(node), tirx.Mul):
-            pending += [node.b, node.a]
+        elif isinstance(product := without_casts(node), tirx.Mul):
+            pending += [product.b, product.a]
+        elif (isinstance(element, TensorLoad) or ir.dtype_of(element) in HALVES) and not blocks.reduced_loads(element):
+            elements.append(element)
         else:
             raise NotAttention("it does more to its queries or keys than scale them")
-    if len(loads) != 2 or not 0 < abs(scale) < inf:
+    if len(elements) != 2 or not any(isinstance(each, TensorLoad) for each in elements) or not 0 < abs(scale) < inf:
         raise NotAttention("its scores are not a product of two tensors")
-    return (loads[0], loads[1]), scale
+    return (elements[0], elements[1]), scale

@@ -138,6 +138,17 @@ DEVICE void keep_split(Tile& tile, int split) {
   if (tile.first >= tile.end) tile.first = tile.end = 0;
 }
 
+// The block writes the tile's queries as `copy_rows` would, while its first keys are on their way.
+DEVICE void compute_queries(Element* to, const Inputs& in, const Tile& tile) {
+  constexpr int WIDTH = 16 * DEPTH_STEPS;
+#pragma unroll 8
+  for (int first = 0; first < TILE_ROWS * WIDTH; first += THREADS) {
+    const int row = (first + threadIdx.x) / WIDTH, depth = (first + threadIdx.x) % WIDTH;
+    const bool is_inside = first / WIDTH < packed_rows() && tile.has_row(row) && depth < DEPTH;
+    if (row < TILE_ROWS) to[row * (Q_PITCH / 2) + depth] = is_inside ? query(in, tile.place(row), depth) : Element(0.0f);
+  }
+}
+
 DEVICE void run(void* shared, const void* q, const void* k, const void* v, void* out, Inputs in) {
   const unsigned memory = __cvta_generic_to_shared(shared);
   const int split = blockIdx.x % SPLITS;
@@ -146,9 +157,10 @@ DEVICE void run(void* shared, const void* q, const void* k, const void* v, void*
   tile.locate(blockIdx.x / SPLITS);
   admit_later_kernels();
   in.await_earlier_kernels();
-  copy_rows<TILE_ROWS, DEPTH, Q_PITCH>(memory, packed_rows() - tile.first_row, [&](int own, int row) {
-    return static_cast<const Element*>(q) + q_offset(tile.place(own + row));
-  });
+  if constexpr (!COMPUTES_QUERIES)
+    copy_rows<TILE_ROWS, DEPTH, Q_PITCH>(memory, packed_rows() - tile.first_row, [&](int own, int row) {
+      return static_cast<const Element*>(q) + q_offset(tile.place(own + row));
+    });
   tile.find_keys(in);
   if constexpr (SPLITS > 1) keep_split(tile, split);
   tile.trim_keys(in);
@@ -157,6 +169,7 @@ DEVICE void run(void* shared, const void* q, const void* k, const void* v, void*
   Ring ring{memory + TILE_ROWS * Q_PITCH, static_cast<const Element*>(k) + k_offset(batch),
             static_cast<const Element*>(v) + v_offset(batch), tile.end, tile.start()};
   ring.fill();
+  if constexpr (COMPUTES_QUERIES) compute_queries(static_cast<Element*>(shared), in, tile);
 #pragma unroll
   for (int f = 0; f < FRAGMENTS; ++f) warp.softmax[f].start(in, tile, warp.first_row + 16 * f);
   if constexpr (QUERIES_IN_REGISTERS) {
