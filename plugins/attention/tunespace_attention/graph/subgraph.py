@@ -94,16 +94,21 @@ def rotation_of(site: Site, readers: Mapping[Value, int]) -> list[Value]:
     queries = site.scores.inputs[0]
     if queries.rank < 2 or not isinstance(rows := queries.shape[-2], int) or rows > _MOST_ROTATED_ROWS:
         return []
-    steps, reads, pending = list[Value](), Counter([queries]), [queries]
+    steps, own, pending = dict[Value, None](), set[Value](), [queries]
+    own_reads = Counter([queries])
     for value in pending:
-        is_light = value.op.name == "concatenate" or (value.op.kind is Kind.ELEMENTWISE and _is_cheap(value))
-        is_own = is_light and reads[value] >= readers.get(value, 0)
         is_free = value.op.name in _VIEWS or _widens(value)  # so it does not matter who else reads it
-        if (is_own or is_free) and value not in steps and len(steps) < _LARGEST_MASK:
-            steps.append(value)
-            reads.update(set(value.inputs))
-            pending += value.inputs
-    return steps if any(step.op.name == "concatenate" for step in steps) else []
+        is_light = value.op.name == "concatenate" or (value.op.kind is Kind.ELEMENTWISE and _is_cheap(value))
+        if (is_free or is_light) and value not in own and own_reads[value] >= readers.get(value, 0):
+            own.add(value)
+            own_reads.update(set(value.inputs))
+        elif not is_free or value in steps:
+            continue
+        if len(steps) == _LARGEST_MASK:
+            return []
+        steps[value] = None
+        pending += value.inputs
+    return list(steps) if any(step.op.name == "concatenate" for step in own) else []
 
 
 def _widens(value: Value) -> bool:
