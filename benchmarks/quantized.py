@@ -37,7 +37,9 @@ def race(m, n, k, db):
     weight = ((codes.unflatten(1, (-1, GROUP)).bfloat16() - 8) * scales[..., None]).flatten(1)
     x = torch.randn(m, k, device="cuda").bfloat16()
     want, best = x.float() @ weight.float().T, ts.best(spec_of(m, n, k), "cuda", db=db)
-    sets = range(ceil(3 * torch.cuda.get_device_properties(0).L2_cache_size / (n * k / 2)))  # so that none is cached
+    # The cache could keep some copies of the weights for good, so with few rows they have to fill it many times over.
+    fillings = 30 if m <= 256 else 3
+    sets = range(ceil(fillings * torch.cuda.get_device_properties(0).L2_cache_size / (n * k / 2)))
 
     def ours():
         words, outputs = (codes[:, 0::2] | codes[:, 1::2] << 4).view(torch.uint32), [x.new_empty(m, n) for _ in sets]

@@ -1,5 +1,8 @@
 import importlib
 import random
+import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -57,11 +60,12 @@ def test_random_shapes_and_settings_give_the_right_values(gpu, layers, rule, see
         assert_matches(lambda *inputs: sums + inputs[-1], arguments, f"{spec} {knobs}")
 
 
-@pytest.mark.parametrize("rule", ["quantized-mma", "quantized-gemv", "quantized-batch"])
+@pytest.mark.parametrize("rule", RULES)
 def test_bfloat16_weights_are_exact_on_both_sides_of_the_shortcuts_limits(gpu, rule):
     """Each 256 columns have scales of one size, so that some blocks take the shortcut and others cannot."""
     exponents, rng = np.repeat([-126, -111, -110, -6, 10, 11, 100, 0], 256), np.random.default_rng(0)
-    workload = load_workload(f"dense:8x{len(exponents)}x128:bf16:weights=i4:group=64")
+    rows = 16 if rule == "quantized-wgmma" else 8
+    workload = load_workload(f"dense:{rows}x{len(exponents)}x128:bf16:weights=i4:group=64")
     x, words, scales, y = arguments_for(workload)
     words[...] = rng.integers(0, 2**32, words.shape)
     scales[...] = rng.choice([-1, 1], scales.shape) * rng.uniform(1, 1.99, scales.shape) * 2.0 ** exponents[:, None]
@@ -69,11 +73,11 @@ def test_bfloat16_weights_are_exact_on_both_sides_of_the_shortcuts_limits(gpu, r
     codes = (words[..., None] >> np.arange(0, 32, 4) & 15).reshape(*scales.shape, -1)
     weight = ((codes - 8) * scales[..., None].astype("float64")).astype(scales.dtype).reshape(-1, 128)
     for knobs, kernel in some_kernels(space_of(rule, gpu), workload, random.Random(0), 2):
-        for first in range(0, 128, 8):
-            x[...] = np.eye(8, 128, first)
+        for first in range(0, 128, rows):
+            x[...] = np.eye(rows, 128, first)
             kernel(x, words, scales, y)
             np.testing.assert_array_equal(
-                y.astype("float64"), weight.T[first : first + 8].astype("float64"), str(knobs)
+                y.astype("float64"), weight.T[first : first + rows].astype("float64"), str(knobs)
             )
 
 
@@ -85,6 +89,24 @@ def test_codes_that_are_too_large_for_the_cache_give_the_right_values(gpu, layer
         arguments[-1][...] = np.nan
         kernel(*arguments)
         assert_matches(lambda *_: sums, arguments, str(knobs))
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+@pytest.mark.parametrize("rule", ["quantized-mma", "quantized-batch"])
+def test_a_sample_is_clean_under_compute_sanitizer(gpu, rule, tool):
+    sanitizer = shutil.which("compute-sanitizer") or pytest.skip("needs compute-sanitizer")
+    script = (
+        "import random, tunespace as ts\n"
+        "from tests.gpu.test_quantized import arguments_for, load_workload, some_kernels\n"
+        "workload = load_workload('dense:13x301x1920:bf16:weights=i4:group=96')\n"
+        f"for _, kernel in some_kernels(ts.resolve('cuda', only={rule!r}), workload, random.Random(0)):\n"
+        "    kernel(*arguments_for(workload))"
+    )
+    options = [f"--tool={tool}", "--target-processes=application-only", "--error-exitcode=9"]
+    done = subprocess.run(
+        [sanitizer, *options, sys.executable, "-c", script], capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
 
 
 @pytest.mark.parametrize("spec", ["dense:1x1000x2048:bf16", "dense:5x77x1000:f16", "dense:8x2048x8200:f16"])

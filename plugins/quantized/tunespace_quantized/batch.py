@@ -1,28 +1,25 @@
 """The rule for a small batch of rows, in which each warp holds its own activations in registers."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import accumulate
 
 from tvm import tirx
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
 from tunespace.kit import largest, resident_blocks
-from tunespace_quantized.pieces import PieceConfig, has_mma
+from tunespace_quantized.pieces import PART_BYTES, PieceConfig, has_mma
 from tunespace_quantized.problem import PIECE_BYTES, STRIP, Problem, ceil_div, find_problem
 from tunespace_quantized.source import translatable
 
 _MOST_ROWS, _USUAL_TILE_ROWS = 32, 16
 _MOST_STRIPS = 16
 _STRIP_STEP_BYTES = 4 * STRIP * PIECE_BYTES
-_PART_BYTES = 512  # a warp's sums for one strip and 8 rows
 _OTHER_REGISTERS = 40  # of a thread, besides its sums and activations
 _SCHEDULERS = 4  # of a multiprocessor
 
 # What the cost model counts, in cycles and for one multiprocessor.
 _MEMORY_BYTES, _CACHE_BYTES = 16, 28  # each cycle: its share of memory, and of the L2 cache
 _MULTIPLYING = 5  # that one matrix instruction keeps a scheduler from issuing others
-_MEMORY_WAIT, _CLUSTER_WAIT, _LAUNCH_WAIT = 1800, 500, 3000
+_MEMORY_WAIT, _CLUSTER_WAIT, _LAUNCH_WAIT = 1800, 800, 3000
 
 
 @dataclass(frozen=True)
@@ -45,24 +42,18 @@ class BatchConfig(PieceConfig):
         return STRIP * self.strips
 
     @property
-    def block_steps(self) -> int:
-        return ceil_div(self.steps, self.splits)
-
-    @property
     def warp_bytes(self) -> int:
         """A warp's codes and activations, whose place its sums take at the end."""
         stage = self.strips * _STRIP_STEP_BYTES + 8 * self.row_tiles * (2 * self.step_codes + PIECE_BYTES)
-        return max(stage, self.strips * self.row_tiles * _PART_BYTES)
-
-    @cached_property
-    def shared_layout(self) -> list[int]:
-        """Where the sums from other blocks and the terms start in shared memory, and where they all end."""
-        received = ceil_div(self.strips * self.row_tiles, self.splits) * self.splits * _PART_BYTES + PIECE_BYTES
-        return list(accumulate((self.warps * self.warp_bytes, received * (self.splits > 1), self.terms_bytes)))
+        return max(stage, self.parts * PART_BYTES)
 
     @property
-    def shared_bytes(self) -> int:
-        return self.shared_layout[-1]
+    def terms_at(self) -> int:
+        return self.warps * self.warp_bytes
+
+    @property
+    def working_bytes(self) -> int:
+        return self.terms_at + self.terms_bytes
 
     @property
     def registers(self) -> int:
@@ -74,8 +65,8 @@ class BatchConfig(PieceConfig):
 
     @property
     def constants(self) -> dict[str, int | bool]:
-        own = {"STRIPS": self.strips, "WARPS": self.warps, "WARP_BYTES": self.warp_bytes}
-        return super().constants | own | dict(zip(("RECEIVED_AT", "TERMS_AT"), self.shared_layout, strict=False))
+        names = ("strips", "warps", "warp_bytes", "terms_at")
+        return super().constants | {name.upper(): getattr(self, name) for name in names}
 
     def check(self) -> bool | Declined:
         if ceil_div(ceil_div(self.problem.gemm.column.extent, STRIP), self.column_tiles) != self.strips:
@@ -102,7 +93,7 @@ class BatchConfig(PieceConfig):
         fetched = self.strips * _STRIP_STEP_BYTES + 2 * self.tile_rows * self.step_codes
         fetching = most * self.block_steps * fetched / _CACHE_BYTES
         waiting = ceil_div(most, together) * turns * _MEMORY_WAIT
-        start = _LAUNCH_WAIT + _CLUSTER_WAIT * (self.splits > 1)
+        start = _LAUNCH_WAIT + _CLUSTER_WAIT * (self.splits - 1)
         return max(issuing, streaming, fetching, waiting) + fetching / 4 + start
 
 

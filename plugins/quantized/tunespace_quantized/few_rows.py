@@ -10,7 +10,7 @@ from tvm import tirx
 
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
 from tunespace.kit import ir, largest, resident_blocks
-from tunespace_quantized.pieces import PieceConfig, has_mma
+from tunespace_quantized.pieces import PART_BYTES, PieceConfig, has_mma
 from tunespace_quantized.problem import HALVES, PIECE_BYTES, Problem, ceil_div, find_problem
 from tunespace_quantized.source import translatable
 
@@ -85,8 +85,8 @@ class FewRowsConfig(PieceConfig):
         return list(accumulate((self.ring_bytes, activations, self.terms_bytes, row_sums)))
 
     @property
-    def shared_bytes(self) -> int:
-        return max(self.shared_layout[-1], self.depth_warps * self.tile_rows * (self.tile_columns + 4) * 4)
+    def working_bytes(self) -> int:
+        return max(self.shared_layout[-1], self.depth_warps * self.parts * PART_BYTES)
 
     @property
     def registers(self) -> int:

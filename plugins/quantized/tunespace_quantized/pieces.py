@@ -7,9 +7,11 @@ from tvm.script.ir_builder import IRBuilder
 
 from tunespace.api import Declined, Lowered, Target
 from tunespace.kit import cuda_launch, cuda_main, ir, largest
-from tunespace_quantized.problem import ceil_div
+from tunespace_quantized.problem import PIECE_BYTES, ceil_div
 from tunespace_quantized.source import source_of
 from tunespace_quantized.tiles import TiledConfig
+
+PART_BYTES = 16 * 8 * 4
 
 _FIRST_SM_WITH_MMA = 80
 _USUAL_CACHE_BYTES = 40 << 20
@@ -29,13 +31,24 @@ class PieceConfig(TiledConfig):
         raise NotImplementedError
 
     @property
-    def shared_bytes(self) -> int:
+    def working_bytes(self) -> int:
+        """The shared memory that a block needs for its own part of the sums."""
         raise NotImplementedError
 
     @property
-    def block_steps(self) -> int:
-        """The most steps of the depth that a block takes."""
-        raise NotImplementedError
+    def parts(self) -> int:
+        """How many parts of 16 columns and 8 rows a tile's sums have."""
+        return self.tile_columns // 16 * self.row_tiles
+
+    @property
+    def received_at(self) -> int:
+        """Where a barrier lies in shared memory, and after it the parts that the cluster's blocks send to this one."""
+        return ceil_div(self.working_bytes, PIECE_BYTES) * PIECE_BYTES
+
+    @property
+    def shared_bytes(self) -> int:
+        received = PIECE_BYTES + ceil_div(self.parts, self.splits) * self.splits * PART_BYTES
+        return self.received_at + received * (self.splits > 1)
 
     @property
     def row_tiles(self) -> int:
@@ -48,27 +61,6 @@ class PieceConfig(TiledConfig):
         return 4 * self.problem.piece_codes
 
     @property
-    def steps(self) -> int:
-        return ceil_div(self.problem.gemm.depth.extent, self.step_codes)
-
-    @property
-    def block_groups(self) -> int:
-        """The most groups that a block's part of the depth touches."""
-        codes, size = self.block_steps * self.step_codes, self.problem.gemm.group_size
-        unit = codes if self.steps == self.block_steps * self.splits else self.step_codes  # blocks start at multiples
-        is_aligned = self.splits == 1 or unit % size == 0 or (unit == codes and size % codes == 0)
-        return ceil_div(codes, size) + (not is_aligned) if self.problem.gemm.weight.group.extent > 1 else 1
-
-    @property
-    def term_pitch(self) -> int:
-        """From one column's terms to the next column's: an odd number of pairs, which spreads them over the banks."""
-        return 2 * (ceil_div(self.block_groups, 2) | 1)
-
-    @property
-    def terms_bytes(self) -> int:
-        return self.tile_columns * self.term_pitch * self.problem.term_bytes
-
-    @property
     def codes_are_read_once(self) -> bool:
         """Whether the L2 cache should drop the codes first, and keep activations, terms and instructions instead."""
         (rows, columns, depth), bits = self.problem.gemm.extents, self.problem.gemm.weight.bits
@@ -77,10 +69,8 @@ class PieceConfig(TiledConfig):
 
     @property
     def constants(self) -> dict[str, int | bool]:
-        names = (
-            "threads tile_rows tile_columns splits uses_mma column_tiles block_groups term_pitch codes_are_read_once"
-        )
-        return {name.upper(): getattr(self, name) for name in names.split()}
+        names = ("threads", "uses_mma", "received_at", "codes_are_read_once")
+        return super().constants | {name.upper(): getattr(self, name) for name in names}
 
     def lowered(self, resident: int = 0) -> Lowered:
         """`resident` is as in `cuda_launch`."""

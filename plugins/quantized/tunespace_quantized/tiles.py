@@ -50,6 +50,44 @@ class TiledConfig(Config[Problem]):
         """The most that one multiprocessor gets, if they are dealt out evenly."""
         return ceil_div(largest(self.blocks), self.target.cores)
 
+    @property
+    def step_codes(self) -> int:
+        """How much of the depth the kernel takes in one step."""
+        raise NotImplementedError
+
+    @property
+    def steps(self) -> int:
+        return ceil_div(self.problem.gemm.depth.extent, self.step_codes)
+
+    @property
+    def block_steps(self) -> int:
+        """The most steps that a block takes."""
+        return ceil_div(self.steps, self.splits)
+
+    @property
+    def block_groups(self) -> int:
+        """The most groups that a block's part of the depth touches."""
+        codes, size = self.block_steps * self.step_codes, self.problem.gemm.group_size
+        unit = codes if self.steps == self.block_steps * self.splits else self.step_codes  # blocks start at multiples
+        is_aligned = self.splits == 1 or unit % size == 0 or (unit == codes and size % codes == 0)
+        return ceil_div(codes, size) + (not is_aligned) if self.problem.gemm.weight.group.extent > 1 else 1
+
+    @property
+    def term_pitch(self) -> int:
+        """From one column's terms to the next column's: an odd number of pairs, which spreads them over the banks."""
+        return 2 * (ceil_div(self.block_groups, 2) | 1)
+
+    @property
+    def terms_bytes(self) -> int:
+        """What a block's terms take in shared memory."""
+        return self.tile_columns * self.term_pitch * self.problem.term_bytes
+
+    @property
+    def constants(self) -> dict[str, int | bool]:
+        """Those of the CUDA source."""
+        names = ("tile_rows", "tile_columns", "column_tiles", "splits", "block_groups", "term_pitch")
+        return {name.upper(): getattr(self, name) for name in names}
+
     def reserved(self, shared_bytes: int) -> int:
         """How much shared memory a block asks for: so much that no multiprocessor has room for more than its share.
 

@@ -16,6 +16,7 @@ from tunespace_quantized.source import source_of, translatable
 from tunespace_quantized.tiles import TiledConfig
 
 _FEWEST_ROWS = 9  # with fewer, the kernel for few rows is as fast as memory
+_MOST_SHORT_ROWS = 64
 _BOX_DEPTH = 64  # of one box of activations
 _LARGEST_BOX = 256  # lines
 _ALIGNMENT = 1024  # of swizzled boxes in shared memory
@@ -35,13 +36,15 @@ class WgmmaConfig(TiledConfig):
     """How much of the depth a stage holds."""
     stages: int
     splits: int
-    admits_late: bool
-    """Whether the next kernel may start only once this one has waited for the one before it."""
     spreads: bool
 
     @property
     def tile_columns(self) -> int:
         return 64 * self.slabs * self.warpgroups
+
+    @property
+    def step_codes(self) -> int:
+        return self.step
 
     @property
     def box_lines(self) -> int:
@@ -57,15 +60,32 @@ class WgmmaConfig(TiledConfig):
     @property
     def barriers_at(self) -> int:
         ring = self.stages * (2 * self.step * self.tile_rows + self.tile_columns * self.line_bytes)
-        return max(ring, 4 * self.tile_rows * self.tile_columns * (self.splits > 1))
+        received_rows = 8 * self.splits * ceil_div(self.tile_rows, 8 * self.splits)  # they take the place of the ring
+        return max(ring, 4 * received_rows * self.tile_columns * (self.splits > 1))
+
+    @property
+    def terms_at(self) -> int:
+        """Each stage has two barriers, and one more counts the sums that other blocks send."""
+        return self.barriers_at + 16 * (self.stages + 1)
+
+    @property
+    def stages_terms(self) -> bool:
+        """Whether a block has only one tile, and room to keep its terms. Otherwise they are loaded step by step."""
+        has_one_tile = self.splits > 1 or largest(self.tiles) <= self.target.cores
+        return has_one_tile and self.terms_at + self.terms_bytes + _ALIGNMENT <= self.target.max_shared_bytes
 
     @property
     def shared_bytes(self) -> int:
-        return self.barriers_at + 16 * self.stages + _ALIGNMENT
+        return self.terms_at + self.terms_bytes * self.stages_terms + _ALIGNMENT
+
+    @property
+    def unfinished_units(self) -> int:
+        """How many units a warpgroup may leave to the tensor cores while it decodes the next. Short ones need two."""
+        return 2 if self.tile_rows <= _MOST_SHORT_ROWS and self.step == 4 * UNIT else 1
 
     @property
     def registers(self) -> int:
-        return self.slabs * (self.tile_rows // 2 + 16) + _OTHER_REGISTERS
+        return self.slabs * (self.tile_rows // 2 + 16 * self.unfinished_units) + _OTHER_REGISTERS
 
     @property
     def moves_registers(self) -> bool:
@@ -89,22 +109,11 @@ class WgmmaConfig(TiledConfig):
     @property
     def constants(self) -> dict[str, int | bool]:
         gemm = self.problem.gemm
-        names = (
-            "tile_rows",
-            "slabs",
-            "warpgroups",
-            "step",
-            "stages",
-            "splits",
-            "barriers_at",
-            "moves_registers",
-            "admits_late",
-            "column_tiles",
-            "box_lines",
-        )
+        names = """slabs warpgroups step stages barriers_at terms_at stages_terms unfinished_units moves_registers
+            box_lines"""
         band = max(1, _BAND_BYTES // (2 * self.tile_rows * gemm.depth.extent), 1024 // self.tile_rows)
-        own = {"TERM_RUN": gcd(self.step, gemm.group_size), "BAND": min(band, 1024)}
-        return {name.upper(): getattr(self, name) for name in names} | own
+        own = {"TERM_RUN": gcd(self.step, gemm.group_size), "BAND": min(band, 1024), "THREADS": 128 * self.warpgroups}
+        return super().constants | {name.upper(): getattr(self, name) for name in names.split()} | own
 
     def check(self) -> bool | Declined:
         depth = self.problem.gemm.depth.extent
@@ -191,7 +200,6 @@ class QuantizedWgmma(KernelRule[Problem]):
             step=(64, 128),
             stages=self.stages,
             splits=self.splits,
-            admits_late=(False, True),
             spreads=(True, False),
         )
 

@@ -2,9 +2,8 @@
 //
 // Only one warp of a block needs any activation, and it holds them in registers while the strips pass. So each warp
 // fetches all that it reads, one step ahead, and the warps meet only at the end.
-constexpr int STEPS = DEPTH / STEP_CODES, STRIP_STEP_BYTES = 1024, PARTS = STRIPS * ROW_TILES;
+constexpr int STEPS = DEPTH / STEP_CODES, STRIP_STEP_BYTES = 1024;
 constexpr int ROW_VECTORS = STEP_CODES / 8, ROW_BYTES = 16 * (ROW_VECTORS + 1);  // the gap spreads rows over the banks
-using Sums = float[STRIPS][ROW_TILES][4];
 
 struct Place {
   int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32, rank = blockIdx.x % SPLITS;
@@ -84,7 +83,7 @@ struct StagedActivations {
 template <bool TAKES_SHORTCUT>
 DEVICE void sum_steps(
     float4* parts, StagedCodes codes, StagedActivations staged, const Terms* terms, const Decoder& decoder, const Place& place) {
-  Sums sums = {};
+  float sums[STRIPS][ROW_TILES][4] = {};
   terms += kept(place.lane / 4 * TERM_PITCH);
 #pragma unroll 1
   for (int left = place.turns, step = place.own_step; left > 0; --left) {
@@ -109,73 +108,13 @@ DEVICE void sum_steps(
         add_vector<TAKES_SHORTCUT>(sums[strip], decoder, vector, pieces, own[vector % STEP_TERMS], activations[vector], true);
     }
   }
-#pragma unroll
-  for (int part = 0; part < PARTS; ++part) {
-    const float (&own)[4] = sums[part / ROW_TILES][part % ROW_TILES];
-    parts[32 * part + place.lane] = {own[0], own[1], own[2], own[3]};
-  }
+  leave_sums(parts, sums, TAKES_SHORTCUT);
 }
-
-// A *part* is a lane's four sums of one strip and 8 rows. Each block of a cluster finishes some of the parts.
-struct Totals {
-  static constexpr int MOST_OWN = (PARTS + SPLITS - 1) / SPLITS;
-  char* shared;
-  const Place& place;
-
-  DEVICE float4* received(int part) const {
-    return reinterpret_cast<float4*>(shared + RECEIVED_AT) + part / SPLITS * SPLITS * 32 + place.lane;
-  }
-
-  DEVICE unsigned barrier() const { return shared_address(shared) + RECEIVED_AT + MOST_OWN * SPLITS * sizeof(float4[32]); }
-
-  DEVICE void prepare() const {
-    if (SPLITS > 1) expect_from_cluster(barrier(), (PARTS - place.rank + SPLITS - 1) / SPLITS * SPLITS * sizeof(float4[32]));
-  }
-
-  template <int COUNT> static DEVICE float4 sum_of(const float4* first, int stride) {
-    float4 sum = *first;
-#pragma unroll
-    for (int i = 1; i < COUNT; ++i) {
-      const float4 next = first[i * stride];
-      sum = {sum.x + next.x, sum.y + next.y, sum.z + next.z, sum.w + next.w};
-    }
-    return sum;
-  }
-
-  DEVICE void store(const Tensors& tensors, int rows, int part, float4 sum) const {
-    const float totals[4] = {sum.x, sum.y, sum.z, sum.w};
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int row = place.first_row + part % ROW_TILES * 8 + place.lane % 4 * 2 + i % 2;
-      const int column = place.first_column + part / ROW_TILES * 16 + place.lane / 4 + i / 2 * 8;
-      if (row < min(rows, place.first_row + TILE_ROWS) && column < place.end_column)
-        *result_at(tensors, row, column) = finished(tensors, row, column, totals[i]);
-    }
-  }
-
-  // Add up the sums of the warps and then those of the blocks, always in the same order.
-  DEVICE void finish(const Tensors& tensors, int rows, float factor) const {
-    __syncthreads();
-    if (SPLITS > 1) await_cluster_start();
-#pragma unroll
-    for (int first = 0; first < PARTS; first += WARPS)
-      if (const int part = first + place.warp; part < PARTS) {
-        float4 sum = sum_of<WARPS>(reinterpret_cast<float4*>(shared) + 32 * part + place.lane, WARP_BYTES / 16);
-        sum = {sum.x * factor, sum.y * factor, sum.z * factor, sum.w * factor};
-        SPLITS > 1 ? send(sum, received(part) + 32 * place.rank, barrier(), part % SPLITS) : store(tensors, rows, part, sum);
-      }
-    if (SPLITS == 1) return;
-    await_from_cluster(barrier());
-    for (int part = place.warp * SPLITS + place.rank; part < PARTS; part += WARPS * SPLITS)
-      store(tensors, rows, part, sum_of<SPLITS>(received(part), 32));
-  }
-};
 
 template <class Addresses> DEVICE void run(char* shared, int rows, Addresses addresses) {
   const Place place(rows);
   char* own = shared + place.warp * WARP_BYTES;
   Terms* terms = reinterpret_cast<Terms*>(shared + TERMS_AT);
-  const Totals totals = {shared, place};
   const StagedCodes codes(own, addresses(), place);
   HeldTerms held_terms = {place.first_column, place.first_step * STEP_CODES};
   const auto fetch_weights = [&] {
@@ -185,7 +124,7 @@ template <class Addresses> DEVICE void run(char* shared, int rows, Addresses add
   };
   admit_later_kernels();
   if (WEIGHTS_ARE_CONSTANT) fetch_weights();
-  totals.prepare();
+  expect_totals(shared);
 
   await_earlier_kernels();
   const Tensors tensors = addresses();
@@ -197,5 +136,5 @@ template <class Addresses> DEVICE void run(char* shared, int rows, Addresses add
   await_copies<0>();
   if (takes_shortcut) sum_steps<HAS_SHORTCUT>(reinterpret_cast<float4*>(own), codes, activations, terms, decoder, place);
   else sum_steps<false>(reinterpret_cast<float4*>(own), codes, activations, terms, decoder, place);
-  totals.finish(tensors, rows, takes_shortcut ? SHRINKING : 1);
+  store_totals<WARPS>(shared, WARP_BYTES, tensors, place, rows);
 }

@@ -1,47 +1,29 @@
-// The blocks of a cluster share one sum's depth, and add up their parts through each other's shared memory.
+// The blocks of a cluster share one sum's depth. The tile's sums are cut into *parts*, which the blocks finish in turn.
+// Each block sends its own sums of a part into the shared memory of the one that finishes it.
 DEVICE unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
-// Every thread of the cluster that has not ended takes part, and sees what the others wrote before.
-DEVICE void cluster_sync() {
+// Set up the barrier that counts what this block is sent. The blocks have to meet between this and any sending.
+DEVICE void expect_parts(unsigned barrier, int parts, int part_bytes) {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+  const int own_parts = (parts - int(blockIdx.x % SPLITS) + SPLITS - 1) / SPLITS;
+  if (threadIdx.x == 0) barrier_init(barrier, 1), barrier_expect(barrier, own_parts * SPLITS * part_bytes), publish_barriers();
 #endif
 }
 
-// The same with no promise about memory, and so without waiting for stores. No block may end while another reads it.
-DEVICE void cluster_meet() {
+// A meeting has these two halves. Every thread of the cluster that has not ended takes part. It waits for no stores.
+DEVICE void cluster_arrive() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
-#endif
-}
-
-// The float that lies where `own` does, in the block of this rank.
-DEVICE float from_block(const float* own, int rank) {
-  float value = 0;
-  if (SPLITS == 1) return *own;
-#if __CUDA_ARCH__ >= 900
-  asm volatile("{ .reg .b32 there; mapa.shared::cluster.u32 there, %1, %2; ld.shared::cluster.f32 %0, [there]; }"
-               : "=f"(value) : "r"(shared_address(own)), "r"(rank));
-#endif
-  return value;
-}
-
-// Blocks may instead send their parts, which needs no barrier of the whole cluster at the end. At its start, each block
-// says how many bytes it will get. It must not send before all have done so.
-DEVICE void expect_from_cluster(unsigned barrier, int bytes) {
-#if __CUDA_ARCH__ >= 900
-  if (threadIdx.x == 0) barrier_init(barrier, 1), barrier_expect(barrier, bytes), publish_barriers();
   asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 #endif
 }
 
-DEVICE void await_cluster_start() {
+DEVICE void cluster_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("barrier.cluster.wait;" ::: "memory");
 #endif
 }
 
-// `to` and `barrier` say where those lie in this block.
+// `to` and `barrier` say where those lie in this block. The values go to the same place in the block of this rank.
 DEVICE void send(float4 values, const float4* to, unsigned barrier, int rank) {
 #if __CUDA_ARCH__ >= 900
   asm volatile(
@@ -52,8 +34,21 @@ DEVICE void send(float4 values, const float4* to, unsigned barrier, int rank) {
 #endif
 }
 
-DEVICE void await_from_cluster(unsigned barrier) {
+DEVICE void await_parts(unsigned barrier) {
 #if __CUDA_ARCH__ >= 900
-  barrier_wait(barrier, 0);
+  asm volatile(
+      "{ .reg .pred done;\n"
+      "AGAIN: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], 0;\n"
+      "@!done bra AGAIN; }" ::"r"(barrier) : "memory");
 #endif
+}
+
+template <int COUNT> DEVICE float4 sum_of(const float4* first, int stride) {
+  float4 sum = *first;
+#pragma unroll
+  for (int i = 1; i < COUNT; ++i) {
+    const float4 next = first[i * stride];
+    sum = {sum.x + next.x, sum.y + next.y, sum.z + next.z, sum.w + next.w};
+  }
+  return sum;
 }

@@ -126,37 +126,14 @@ DEVICE void add_chunk(
   }
 }
 
-// Add up the parts of the warps and of the cluster's blocks, always in the same order, and store the results.
-DEVICE void finish(float* parts, Sums& sums, const Tensors& tensors, const Place& place, int rows, float factor) {
-  constexpr int pitch = TILE_COLUMNS + 4, results = TILE_ROWS * TILE_COLUMNS;
-  __syncthreads();  // the parts take the place of the ring
+// Without matrix units, four lanes each have two chains of every sum. The first lane gets the whole of it.
+DEVICE void join_chains(Sums& sums) {
 #pragma unroll
-  for (int fragment = 0; fragment < FRAGMENTS; ++fragment)
-#pragma unroll
-    for (int tile = 0; tile < ROW_TILES; ++tile)
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        float sum = sums[fragment][tile][i];
-        if (!USES_MMA) {
-          sum += sums[fragment][tile][i ^ 1];
-          sum += __shfl_xor_sync(~0u, sum, 1), sum += __shfl_xor_sync(~0u, sum, 2);
-        }
-        const int row = 8 * tile + 2 * place.piece + i % 2, column = place.column + 16 * fragment + i / 2 * 8;
-        if (row < TILE_ROWS) parts[(place.depth_warp * TILE_ROWS + row) * pitch + column] = sum * factor;
-      }
-  SPLITS > 1 ? cluster_sync() : __syncthreads();
-  constexpr int share = (results + SPLITS - 1) / SPLITS;
-  for (int index = place.rank * share + threadIdx.x; index < min((place.rank + 1) * share, results); index += THREADS) {
-    const int row = index / TILE_COLUMNS, column = index % TILE_COLUMNS;
-    if (place.first_row + row >= rows || place.first_column + column >= place.end_column) continue;
-    float total = 0;
-#pragma unroll
-    for (int part = 0; part < SPLITS * DEPTH_WARPS; ++part)
-      total += from_block(parts + (part % DEPTH_WARPS * TILE_ROWS + row) * pitch + column, part / DEPTH_WARPS);
-    *result_at(tensors, place.first_row + row, place.first_column + column) =
-        finished(tensors, place.first_row + row, place.first_column + column, total);
+  for (int i = 0; i < 2 * FRAGMENTS; ++i) {
+    float* chains = sums[i / 2][0] + i % 2 * 2;
+    chains[0] += chains[1];
+    chains[0] += __shfl_xor_sync(~0u, chains[0], 1), chains[0] += __shfl_xor_sync(~0u, chains[0], 2);
   }
-  if (SPLITS > 1) cluster_meet();
 }
 
 template <class Addresses> DEVICE void run(char* shared, int rows, Addresses addresses) {
@@ -169,6 +146,7 @@ template <class Addresses> DEVICE void run(char* shared, int rows, Addresses add
   admit_later_kernels();
   WEIGHTS_ARE_CONSTANT ? (held_terms.load(early), ring.fill()) : ring.prefetch(place);
   prefetch_small_constants(early);
+  expect_totals(shared);
 
   await_earlier_kernels();
   const Tensors tensors = addresses();
@@ -191,5 +169,9 @@ template <class Addresses> DEVICE void run(char* shared, int rows, Addresses add
     if (takes_shortcut) add_chunk<HAS_SHORTCUT>(sums, decoder, ring, place, chunk, staged, terms);
     else add_chunk<false>(sums, decoder, ring, place, chunk, staged, terms);
   }
-  finish(reinterpret_cast<float*>(shared), sums, tensors, place, rows, takes_shortcut ? SHRINKING : 1);
+  if (!USES_MMA) join_chains(sums);
+  __syncthreads();  // the parts take the place of the ring
+  const int first_part = place.depth_warp * PARTS + place.column / 16 * ROW_TILES;
+  leave_sums(reinterpret_cast<float4*>(shared) + 32 * first_part, sums, takes_shortcut);
+  store_totals<DEPTH_WARPS>(shared, PARTS * PART_BYTES, tensors, place, rows);
 }

@@ -2,7 +2,7 @@
 //
 // wgmma can take its left operand from registers, so the weights are that one, and never return to shared memory.
 // A *unit* is 32 of the depth. A warpgroup decodes the next unit while the tensor cores work on the last.
-constexpr int TILE_COLUMNS = 64 * SLABS * WARPGROUPS, CONSUMERS = 128 * WARPGROUPS, UNITS = STEP / 32;
+constexpr int CONSUMERS = THREADS, UNITS = STEP / 32;
 constexpr int LINE_BYTES = STEP * BITS / 8, BOX_BYTES = TILE_ROWS * 128;  // a box has 64 of the depth
 constexpr int ACTIVATION_BYTES = STEP / 64 * BOX_BYTES, STAGE_BYTES = ACTIVATION_BYTES + TILE_COLUMNS * LINE_BYTES;
 constexpr int STEPS = DEPTH / STEP;
@@ -17,6 +17,7 @@ struct Ring {
   DEVICE Ring(char* shared) : memory(shared + (-shared_address(shared) & 1023)), start(shared_address(memory)) {}
   DEVICE unsigned filled(int which) const { return start + BARRIERS_AT + 16 * which; }
   DEVICE unsigned emptied(int which) const { return filled(which) + 8; }
+  DEVICE unsigned received() const { return filled(STAGES); }
   DEVICE void advance() { parity ^= ++stage == STAGES, stage = stage == STAGES ? 0 : stage; }
 };
 
@@ -42,10 +43,10 @@ DEVICE void produce(Ring ring, Tiles tiles, TensorMap activations, TensorMap cod
     load_box(codes, ring.start + stage * STAGE_BYTES + ACTIVATION_BYTES, ring.filled(stage),
              step * (STRIP * LINE_BYTES / 4), column / STRIP);
   };
-  int early = WEIGHTS_ARE_CONSTANT ? min(STAGES, tiles.end_step - tiles.first_step) : 0;
+  // More than two stages of codes would hold up the first activations.
+  int early = WEIGHTS_ARE_CONSTANT ? min(2, tiles.end_step - tiles.first_step) : 0;
   for (int stage = 0; stage < early; ++stage) load_codes(stage, tiles.first_step + stage, tiles.first_column());
   await_earlier_kernels();
-  if (ADMITS_LATE) admit_later_kernels();
   for (; tiles.remain(); tiles.advance()) {
     const int row = tiles.first_row(), column = tiles.first_column();
     for (int step = tiles.first_step; step < tiles.end_step; ++step, ring.advance()) {
@@ -64,17 +65,34 @@ DEVICE int own_column(int slab) { return (threadIdx.x / 128 * SLABS + slab) * 64
 
 struct StepTerms {
   Terms of[STEP_RUNS][SLABS][2];
+};
 
-  DEVICE StepTerms(const Tensors& tensors, const int (&columns)[SLABS][2], unsigned step) {
+// Where a thread finds the terms of its columns: in shared memory if they are staged, and else in their tensors.
+struct TermSource {
+  const Tensors& tensors;
+  const Terms* staged;
+  int columns[SLABS][2];
+
+  DEVICE TermSource(const Tensors& tensors, const Ring& ring, const Tiles& tiles) : tensors(tensors) {
+    staged = reinterpret_cast<const Terms*>(ring.memory + TERMS_AT) + own_column(0) * TERM_PITCH - tiles.first_step * STEP / GROUP;
 #pragma unroll
-    for (int i = 0; i < STEP_RUNS * SLABS * 2; ++i) {
-      const int run = i / (2 * SLABS), slab = i / 2 % SLABS;
-      of[run][slab][i % 2] = terms_of(tensors, columns[slab][i % 2], (step * STEP + run * TERM_RUN) / GROUP);
+    for (int i = 0; i < 2 * SLABS * !STAGES_TERMS; ++i)
+      columns[i / 2][i % 2] = kept(min(tiles.first_column() + own_column(i / 2) + i % 2, COLUMNS - 1));
+  }
+
+  DEVICE StepTerms at(unsigned step) const {
+    StepTerms terms;
+#pragma unroll
+    for (int i = 0; i < STEP_RUNS * SLABS * 2 * HAS_TERMS; ++i) {
+      const int run = i / (2 * SLABS), slab = i / 2 % SLABS, side = i % 2, group = (step * STEP + run * TERM_RUN) / GROUP;
+      terms.of[run][slab][side] =
+          STAGES_TERMS ? staged[(64 * slab + side) * TERM_PITCH + group] : terms_of(tensors, columns[slab][side], group);
     }
+    return terms;
   }
 };
 
-// Terms are loaded only one step ahead, which hides the wait for the L2 cache but not that for memory.
+// Terms that are not staged are loaded only one step ahead, which hides the wait for the L2 cache but not that for memory.
 DEVICE void prefetch_first_terms(const Tensors& tensors, const Tiles& tiles) {
   const int first = tiles.first_step * STEP / GROUP, count = (tiles.end_step * STEP - 1) / GROUP + 1 - first;
   const int first_column = tiles.first_column(), columns = tiles.end_column() - first_column;
@@ -111,21 +129,24 @@ struct Codes {
     }
   }
 
-  // The thread's two of one of a unit's four runs of 8 codes, at the bottom of the halves of a word.
-  DEVICE unsigned pair(int slab, int side, int unit, int eight) const {
+  // The thread's two of one of a unit's four runs of 8 codes are pair `place_of(...)` of this word.
+  DEVICE unsigned word(int slab, int side, int unit, int eight) const {
     const unsigned* words = reinterpret_cast<const unsigned*>(&pieces[slab][side]);
-    const int dealt = unit % PIECE_UNITS * 4 + eight;
-    if (IS_DEALT) return words[dealt / (16 / BITS)] >> dealt % (16 / BITS) * BITS;
+    if (IS_DEALT) return words[(unit % PIECE_UNITS * 4 + eight) / (16 / BITS)];
     if (BITS == 4) return __byte_perm(words[eight], words[eight] >> 4, 0x400 + quarter * 0x101);
     return __byte_perm(words[BITS / 4 * eight], words[BITS / 4 * eight + BITS / 8], 0x100 + quarter * 0x202);
   }
+
+  static DEVICE int place_of(int eight) { return IS_DEALT ? eight % (16 / BITS) : 0; }
 };
 
+template <bool TAKES_SHORTCUT>
 DEVICE void decode_unit(Fragments& weights, const Decoder& decoder, const Codes& codes, int unit, const StepTerms& terms) {
 #pragma unroll
   for (int i = 0; i < 8 * SLABS; ++i) {
     const int slab = i / 8, eight = i / 2 % 4, side = i % 2;
-    const Pair pair = decoder.weights(codes.pair(slab, side, unit, eight), terms.of[unit * 32 / TERM_RUN][slab][side]);
+    const Pair pair = decoded_pair<TAKES_SHORTCUT>(
+        decoder, codes.word(slab, side, unit, eight), Codes::place_of(eight), terms.of[unit * 32 / TERM_RUN][slab][side]);
     weights[eight / 2][slab][eight % 2 * 2 + side] = bits_of(pair);
   }
 }
@@ -151,33 +172,35 @@ DEVICE void multiply_unit(Slab (&sums)[SLABS], Fragments& weights, unsigned acti
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
+template <bool TAKES_SHORTCUT>
 DEVICE void sum_tile(Slab (&sums)[SLABS], Ring& ring, const Tiles& tiles, const Tensors& tensors, const Decoder& decoder) {
-  int columns[SLABS][2];
-#pragma unroll
-  for (int i = 0; i < 2 * SLABS; ++i) columns[i / 2][i % 2] = kept(min(tiles.first_column() + own_column(i / 2) + i % 2, COLUMNS - 1));
-  StepTerms next(tensors, columns, tiles.first_step);
+  const TermSource source(tensors, ring, tiles);
+  StepTerms next = source.at(tiles.first_step);
   Codes codes;
-  Fragments weights[2];
+  Fragments weights[2 * UNFINISHED_UNITS];
   unsigned to_release = 0;
   pin(sums);
 #pragma unroll 1
   for (int step = tiles.first_step; step < tiles.end_step; ++step, ring.advance()) {
     const StepTerms terms = next;
-    next = StepTerms(tensors, columns, min(step + 1, STEPS - 1));
+    next = source.at(min(step + 1, tiles.end_step - 1));
     barrier_wait(ring.filled(ring.stage), ring.parity);
 #pragma unroll
     for (int unit = 0; unit < UNITS; ++unit) {
       codes.load(ring.memory + ring.stage * STAGE_BYTES + ACTIVATION_BYTES, unit);
-      decode_unit(weights[unit % 2], decoder, codes, unit, terms);
-      multiply_unit(sums, weights[unit % 2], ring.start + ring.stage * STAGE_BYTES, unit);
-      asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
-      if (unit == 0 && to_release && threadIdx.x % 32 == 0) barrier_arrive(to_release);
+      Fragments& own = weights[unit % (2 * UNFINISHED_UNITS)];
+      decode_unit<TAKES_SHORTCUT>(own, decoder, codes, unit, terms);
+      multiply_unit(sums, own, ring.start + ring.stage * STAGE_BYTES, unit);
+      asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(UNFINISHED_UNITS) : "memory");
+      if (unit == UNFINISHED_UNITS - 1 && to_release && threadIdx.x % 32 == 0) barrier_arrive(to_release);
     }
     to_release = ring.emptied(ring.stage);
   }
   asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
   pin(sums);
   if (threadIdx.x % 32 == 0) barrier_arrive(to_release);
+#pragma unroll
+  for (int i = 0; i < SLABS * TILE_ROWS / 2 * TAKES_SHORTCUT; ++i) sums[i % SLABS][i / SLABS] *= SHRINKING;
 }
 
 DEVICE void store_pair(const Tensors& tensors, int row, int rows, int column, int end, float first, float second) {
@@ -192,41 +215,53 @@ DEVICE void store_pair(const Tensors& tensors, int row, int rows, int column, in
 }
 
 // Of each 8 rows, a thread has four sums: the rows `2 * (lane % 4)` and the next, first for one column, then the other.
-DEVICE void store_tile(Slab (&sums)[SLABS], float* parts, const Tiles& tiles, const Tensors& tensors, int rows) {
+// Where blocks share the depth, each finishes some of those runs of 8 rows, and the others send it their sums.
+constexpr int ROW_RUNS = TILE_ROWS / 8;
+
+DEVICE void store_tile(Slab (&sums)[SLABS], const Ring& ring, const Tiles& tiles, const Tensors& tensors, int rows) {
   const int first_row = tiles.first_row() + threadIdx.x % 4 * 2, first_column = tiles.first_column();
   const int end = tiles.end_column();
-  if (SPLITS == 1) {
+  const auto store = [&](int run, int slab, float4 sum) {
+    store_pair(tensors, first_row + 8 * run, rows, first_column + own_column(slab), end, sum.x, sum.z);
+    store_pair(tensors, first_row + 8 * run + 1, rows, first_column + own_column(slab), end, sum.y, sum.w);
+  };
+  const auto received = [&](int run, int slab) {
+    return reinterpret_cast<float4*>(ring.memory) + (run / SPLITS * SLABS + slab) * SPLITS * CONSUMERS + threadIdx.x;
+  };
+  if (SPLITS > 1) cluster_arrive(), cluster_wait();  // what is sent takes the place of the ring
 #pragma unroll
-    for (int i = 0; i < TILE_ROWS / 4; ++i)
-#pragma unroll
-      for (int slab = 0; slab < SLABS; ++slab)
-        store_pair(tensors, first_row + i / 2 * 8 + i % 2, rows, first_column + own_column(slab), end,
-                   sums[slab][i / 2 * 4 + i % 2], sums[slab][i / 2 * 4 + i % 2 + 2]);
-    return;
+  for (int i = 0; i < ROW_RUNS * SLABS; ++i) {
+    const int run = i / SLABS, slab = i % SLABS;
+    const float4 sum = {sums[slab][4 * run], sums[slab][4 * run + 1], sums[slab][4 * run + 2], sums[slab][4 * run + 3]};
+    SPLITS > 1 ? send(sum, received(run, slab) + tiles.rank * CONSUMERS, ring.received(), run % SPLITS) : store(run, slab, sum);
   }
-  asm volatile("bar.sync 1, %0;" ::"n"(CONSUMERS) : "memory");  // the parts take the place of the ring
-  parts += threadIdx.x;
+  if (SPLITS == 1) return;
+  await_parts(ring.received());
 #pragma unroll
-  for (int i = 0; i < SLABS * TILE_ROWS / 2; ++i) parts[i * CONSUMERS] = sums[i % SLABS][i / SLABS];
-  cluster_sync();
-  constexpr int turns = (TILE_ROWS / 4 + SPLITS - 1) / SPLITS;
-  float totals[turns][SLABS][2] = {};
-#pragma unroll
-  for (int n = 0; n < turns * SLABS * 2 * SPLITS; ++n) {
-    const int turn = n / (SLABS * 2 * SPLITS), slab = n / (2 * SPLITS) % SLABS, side = n / SPLITS % 2;
-    const int i = min(tiles.rank + turn * SPLITS, TILE_ROWS / 4 - 1);
-    float& total = totals[turn][slab][side];
-    total += from_block(parts + ((i / 2 * 4 + i % 2 + 2 * side) * SLABS + slab) * CONSUMERS, n % SPLITS);
+  for (int i = 0; i < (ROW_RUNS + SPLITS - 1) / SPLITS * SLABS; ++i)
+    if (const int run = i / SLABS * SPLITS + tiles.rank; run < ROW_RUNS)
+      store(run, i % SLABS, sum_of<SPLITS>(received(run, i % SLABS), CONSUMERS));
+}
+
+template <class Addresses> DEVICE void consume(Ring ring, Tiles tiles, int rows, Addresses addresses) {
+  HeldTerms held = {tiles.first_column(), tiles.first_step * STEP};
+  const auto stage_terms = [&] {
+    held.load(addresses());
+    return held.store(reinterpret_cast<Terms*>(ring.memory + TERMS_AT), addresses());
+  };
+  constexpr bool stages_early = STAGES_TERMS && WEIGHTS_ARE_CONSTANT;
+  bool takes_shortcut = stages_early && stage_terms();
+  if (!stages_early) prefetch_first_terms(addresses(), tiles);
+  await_earlier_kernels();
+  if (STAGES_TERMS && !stages_early) takes_shortcut = stage_terms();
+  const Tensors tensors = addresses();
+  const Decoder decoder(tensors);
+  for (; tiles.remain(); tiles.advance()) {
+    Slab sums[SLABS] = {};
+    if (takes_shortcut) sum_tile<HAS_SHORTCUT>(sums, ring, tiles, tensors, decoder);
+    else sum_tile<false>(sums, ring, tiles, tensors, decoder);
+    store_tile(sums, ring, tiles, tensors, rows);
   }
-#pragma unroll
-  for (int n = 0; n < turns * SLABS; ++n) {
-    const int i = tiles.rank + n / SLABS * SPLITS, slab = n % SLABS;
-    float (&pair)[2] = totals[n / SLABS][slab];
-    asm volatile("" : "+f"(pair[0]), "+f"(pair[1]));  // the loads have to be done, even if nothing is stored
-    if (i < TILE_ROWS / 4)
-      store_pair(tensors, first_row + i / 2 * 8 + i % 2, rows, first_column + own_column(slab), end, pair[0], pair[1]);
-  }
-  cluster_meet();
 }
 
 template <class Addresses>
@@ -234,24 +269,16 @@ DEVICE void run(char* shared, TensorMap activations, TensorMap codes, int rows, 
   Ring ring(shared);
   Tiles tiles(rows);
   if (threadIdx.x < STAGES) barrier_init(ring.filled(threadIdx.x), 1), barrier_init(ring.emptied(threadIdx.x), CONSUMERS / 32);
+  if (SPLITS > 1) expect_parts(ring.received(), ROW_RUNS, SLABS * sizeof(float4[CONSUMERS]));
   publish_barriers();
   __syncthreads();
-  if (!ADMITS_LATE) admit_later_kernels();
+  admit_later_kernels();
   // A shuffle tells the compiler that a warp stays together, so that it can keep descriptors in uniform registers.
   if (__shfl_sync(~0u, threadIdx.x / 128, 0) == WARPGROUPS) {
     if constexpr (MOVES_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
     if (threadIdx.x == CONSUMERS) produce(ring, tiles, activations, codes);
   } else {
     if constexpr (MOVES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    prefetch_first_terms(addresses(), tiles);
-    await_earlier_kernels();
-    if (ADMITS_LATE) admit_later_kernels();
-    const Tensors tensors = addresses();
-    const Decoder decoder(tensors);
-    for (; tiles.remain(); tiles.advance()) {
-      Slab sums[SLABS] = {};
-      sum_tile(sums, ring, tiles, tensors, decoder);
-      store_tile(sums, reinterpret_cast<float*>(ring.memory), tiles, tensors, rows);
-    }
+    consume(ring, tiles, rows, addresses);
   }
 }
