@@ -6,8 +6,10 @@ import onnx
 import pytest
 
 import tunespace as ts
+from tests.graph import test_integer_products as integer_products
 from tests.support.converted import unchecked
 from tests.support.models import attention_block, convnet, encoder, normal, onnxruntime_result, parsed, run_alone
+from tests.support.quantized_models import Builder
 
 
 @pytest.mark.parametrize("rules", [{"without": "cutlass"}, {"only": "cutlass", "tasks": "*matmul*add*"}], ids=str)
@@ -40,6 +42,21 @@ def test_torch_compile_runs_on_the_current_stream(gpu, torch, db):
         torch.testing.assert_close(compiled(x), layer(x), atol=1e-4, rtol=1e-3)
 
 
+def test_torch_compile_serves_a_range_of_lengths_from_one_library(gpu, torch, db):
+    layer = attention_block(torch, width=128).to("cuda", torch.float16)
+    compiled = torch.compile(layer, backend="tunespace", dynamic=True, options={"db": db})
+    with torch.no_grad():
+        for length in (40, 17, 64, 33):
+            x = torch.randn(1, length, 128, device="cuda").half()
+            torch.testing.assert_close(compiled(x), layer(x), atol=2e-2, rtol=1e-2)
+
+
+@pytest.mark.parametrize("nodes", [integer_products.matrix_products, integer_products.convolutions])
+def test_products_of_eight_bit_activations_are_exact(gpu, nodes, tmp_path):
+    model = (b := Builder()).model(*nodes(b))
+    integer_products.assert_agrees(unchecked(model, tmp_path, "cuda", without="cutlass"), model, b.feed)
+
+
 def exact_cases():
     return list(importlib.import_module("tests.support.exact").CASES) if importlib.util.find_spec("torch") else []
 
@@ -61,7 +78,7 @@ def test_a_loaded_model_replays_a_graph_and_its_results_are_the_callers(gpu, tor
         torch.cuda.synchronize()
         torch.testing.assert_close([model(x=x) for x in inputs], list(map(layer, inputs)), atol=0.1, rtol=0.03)
         with monkeypatch.context() as patch:
-            patch.setattr(model, "_main", None)  # a replay does not enter the virtual machine
+            patch.setattr(model["main"], "_function", None)  # a replay does not enter the virtual machine
             torch.testing.assert_close(model(inputs[3]), layer(inputs[3]), atol=0.1, rtol=0.03)
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):  # the caller's own capture takes it in
             result = model(inputs[0])

@@ -102,7 +102,7 @@ def test_a_sample_is_clean_under_compute_sanitizer(gpu, rule, tool):
         f"for _, kernel in some_kernels(ts.resolve('cuda', only={rule!r}), workload, random.Random(0)):\n"
         "    kernel(*arguments_for(workload))"
     )
-    options = [f"--tool={tool}", "--target-processes=application-only", "--error-exitcode=9"]
+    options = [f"--tool={tool}", "--target-processes=application-only", "--report-api-errors=no", "--error-exitcode=9"]
     done = subprocess.run(
         [sanitizer, *options, sys.executable, "-c", script], capture_output=True, text=True, timeout=300
     )

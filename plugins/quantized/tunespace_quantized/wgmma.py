@@ -160,7 +160,7 @@ class QuantizedWgmma(KernelRule[Problem]):
     tile_rows: tuple[int, ...] = (16, 32, 64, 96, 128, 192, 256)
     stages: tuple[int, ...] = (3, 4, 5, 6, 8, 12)
     """Steps of the depth in shared memory at once."""
-    splits: tuple[int, ...] = (1, 2, 4, 8)
+    splits: tuple[int, ...] = (1, 2, 3, 4, 5, 6, 8)
     """Blocks that share one tile's sum, where there are too few tiles for the card."""
 
     promise = 53

@@ -124,7 +124,7 @@ template <class Addresses> DEVICE void run(char* shared, int rows, Addresses add
   };
   admit_later_kernels();
   if (WEIGHTS_ARE_CONSTANT) fetch_weights();
-  expect_totals(shared);
+  prepare_totals(shared);
 
   await_earlier_kernels();
   const Tensors tensors = addresses();

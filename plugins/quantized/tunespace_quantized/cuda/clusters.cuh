@@ -3,10 +3,9 @@
 DEVICE unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
 // Set up the barrier that counts what this block is sent. The blocks have to meet between this and any sending.
-DEVICE void expect_parts(unsigned barrier, int parts, int part_bytes) {
+DEVICE void prepare_for_parts(unsigned barrier) {
 #if __CUDA_ARCH__ >= 900
-  const int own_parts = (parts - int(blockIdx.x % SPLITS) + SPLITS - 1) / SPLITS;
-  if (threadIdx.x == 0) barrier_init(barrier, 1), barrier_expect(barrier, own_parts * SPLITS * part_bytes), publish_barriers();
+  if (threadIdx.x == 0) barrier_init(barrier, 1), publish_barriers();
 #endif
 }
 
@@ -34,8 +33,11 @@ DEVICE void send(float4 values, const float4* to, unsigned barrier, int rank) {
 #endif
 }
 
-DEVICE void await_parts(unsigned barrier) {
+// Wait until all the blocks have sent this one its share of the tile's `parts`.
+DEVICE void await_parts(unsigned barrier, int parts, int part_bytes) {
 #if __CUDA_ARCH__ >= 900
+  const int own_parts = (parts - int(blockIdx.x % SPLITS) + SPLITS - 1) / SPLITS;
+  if (threadIdx.x == 0) barrier_expect(barrier, own_parts * SPLITS * part_bytes);
   asm volatile(
       "{ .reg .pred done;\n"
       "AGAIN: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], 0;\n"

@@ -146,7 +146,7 @@ template <class Addresses> DEVICE void run(char* shared, int rows, Addresses add
   admit_later_kernels();
   WEIGHTS_ARE_CONSTANT ? (held_terms.load(early), ring.fill()) : ring.prefetch(place);
   prefetch_small_constants(early);
-  expect_totals(shared);
+  prepare_totals(shared);
 
   await_earlier_kernels();
   const Tensors tensors = addresses();

@@ -15,8 +15,8 @@ template <int COUNT> DEVICE void leave_sums(float4* parts, const float (&sums)[C
 DEVICE unsigned totals_barrier(char* shared) { return shared_address(shared) + RECEIVED_AT; }
 
 // Call this at the kernel's start.
-DEVICE void expect_totals(char* shared) {
-  if (SPLITS > 1) expect_parts(totals_barrier(shared), PARTS, PART_BYTES), cluster_arrive();
+DEVICE void prepare_totals(char* shared) {
+  if (SPLITS > 1) prepare_for_parts(totals_barrier(shared)), cluster_arrive();
 }
 
 // Add up the COUNT sets of all the parts that lie `set_bytes` apart, and then the blocks', always in the same order.
@@ -44,6 +44,6 @@ DEVICE void store_totals(char* shared, int set_bytes, const Tensors& tensors, co
       SPLITS > 1 ? send(sum, received(part) + 32 * place.rank, totals_barrier(shared), part % SPLITS) : store(part, sum);
     }
   if (SPLITS == 1) return;
-  await_parts(totals_barrier(shared));
+  await_parts(totals_barrier(shared), PARTS, PART_BYTES);
   for (int part = warp * SPLITS + place.rank; part < PARTS; part += warps * SPLITS) store(part, sum_of<SPLITS>(received(part), 32));
 }

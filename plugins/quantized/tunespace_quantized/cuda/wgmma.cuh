@@ -236,7 +236,7 @@ DEVICE void store_tile(Slab (&sums)[SLABS], const Ring& ring, const Tiles& tiles
     SPLITS > 1 ? send(sum, received(run, slab) + tiles.rank * CONSUMERS, ring.received(), run % SPLITS) : store(run, slab, sum);
   }
   if (SPLITS == 1) return;
-  await_parts(ring.received());
+  await_parts(ring.received(), ROW_RUNS, SLABS * sizeof(float4[CONSUMERS]));
 #pragma unroll
   for (int i = 0; i < (ROW_RUNS + SPLITS - 1) / SPLITS * SLABS; ++i)
     if (const int run = i / SLABS * SPLITS + tiles.rank; run < ROW_RUNS)
@@ -269,7 +269,7 @@ DEVICE void run(char* shared, TensorMap activations, TensorMap codes, int rows, 
   Ring ring(shared);
   Tiles tiles(rows);
   if (threadIdx.x < STAGES) barrier_init(ring.filled(threadIdx.x), 1), barrier_init(ring.emptied(threadIdx.x), CONSUMERS / 32);
-  if (SPLITS > 1) expect_parts(ring.received(), ROW_RUNS, SLABS * sizeof(float4[CONSUMERS]));
+  if (SPLITS > 1) prepare_for_parts(ring.received());
   publish_barriers();
   __syncthreads();
   admit_later_kernels();
