@@ -34,6 +34,7 @@ def test_tuned_and_other_sizes_agree_with_onnxruntime(gpu, db, tmp_path):
             np.testing.assert_allclose(got, onnxruntime_result(model, *inputs), atol=1e-4)
 
 
+@pytest.mark.filterwarnings("error:tunespace leaves")
 def test_torch_compile_runs_on_the_current_stream(gpu, torch, db):
     layer = attention_block(torch).cuda()
     compiled = torch.compile(layer, backend="tunespace", options={"db": db, "trials": 12, "without": "cutlass"})
@@ -42,9 +43,10 @@ def test_torch_compile_runs_on_the_current_stream(gpu, torch, db):
         torch.testing.assert_close(compiled(x), layer(x), atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.filterwarnings("error:tunespace leaves")
 def test_torch_compile_serves_a_range_of_lengths_from_one_library(gpu, torch, db):
     layer = attention_block(torch, width=128).to("cuda", torch.float16)
-    compiled = torch.compile(layer, backend="tunespace", dynamic=True, options={"db": db})
+    compiled = torch.compile(layer, backend="tunespace", dynamic=True, options={"db": db, "trials": 0})
     with torch.no_grad():
         for length in (40, 17, 64, 33):
             x = torch.randn(1, length, 128, device="cuda").half()

@@ -129,6 +129,28 @@ def test_symbolic_sizes_are_compiled_once_for_their_range(torch, compiled, tmp_p
         assert len(libraries(tmp_path)) == count
 
 
+def test_floats_that_pytorch_makes_symbolic_are_constants_of_a_library(torch, compiled, tmp_path):
+    norm = torch.nn.LayerNorm(3)
+
+    def function(x, temperature):
+        return norm(x) / temperature
+
+    run = compiled(function, dynamic=True)
+    for rows, temperature, count in ((5, 0.5, 1), (9, 0.5, 1), (9, 3.0, 2), (4, 0.5, 2)):
+        torch.testing.assert_close(run(x := torch.randn(rows, 3), temperature), function(x, temperature))
+        assert len(libraries(tmp_path)) == count
+
+
+@pytest.mark.slow
+def test_a_float_that_keeps_changing_is_not_compiled_for_ever(torch, compiled, tmp_path):
+    run, x = compiled(lambda x, factor: x * factor, dynamic=True), torch.randn(1)
+    for factor in (0.5, 1.5, 2.5, 3.5):
+        torch.testing.assert_close(run(x, factor), x * factor)
+    with pytest.warns(UserWarning, match="keeps changing"):
+        torch.testing.assert_close(run(x, 4.5), x * 4.5)
+    assert len(libraries(tmp_path)) == 4
+
+
 @pytest.mark.slow
 def test_a_marked_range_is_one_library_with_kernels_for_it(torch, compiled, tmp_path):
     layer, x = torch.nn.Linear(32, 32), torch.randn(50, 32)

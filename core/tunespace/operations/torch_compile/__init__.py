@@ -16,10 +16,13 @@ def backend(
 ) -> Callable[..., Any]:
     import tunespace.api  # noqa: F401 - it refuses an unsupported TVM before anything imports one
     from tunespace.operations.torch_compile.compilations import Compilations
+    from tunespace.operations.torch_compile.floats import take_as_numbers, unwrapped
 
-    compilations = Compilations(graph, options or {})
+    floats = take_as_numbers(graph)
+    compilations = Compilations(graph, options or {}, floats)
 
-    def run(*inputs: Any) -> Any:
+    def run(*given: Any) -> Any:
+        inputs = unwrapped(given, floats)
         if torch.is_grad_enabled() and any(getattr(value, "requires_grad", False) for value in inputs):
             warnings.warn("tunespace computes no gradients, so this runs in PyTorch; use torch.no_grad()", stacklevel=2)
             return graph(*inputs)

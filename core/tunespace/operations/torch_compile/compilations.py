@@ -14,21 +14,36 @@ from tunespace.operations.torch_compile.varying import MustBeFixed, VaryingSizes
 
 Function = Callable[..., Any]
 
+_MOST_SETS_OF_FLOATS = 4
+
 
 class Compilations:
-    def __init__(self, graph: torch.fx.GraphModule, options: Mapping[str, Any]) -> None:
+    def __init__(self, graph: torch.fx.GraphModule, options: Mapping[str, Any], floats: Sequence[int]) -> None:
+        """`floats` has the positions of the inputs that are Python floats."""
+        self._floats, self._seen_floats = floats, set[str]()
         self._graph, self._options, self._frozen = graph, options, Frozen()
         self._by_layout: dict[tuple[Any, ...], Function] = {}
         self._for_ranges: list[tuple[VaryingSizes, tuple[Any, ...], Function]] = []
         """Each with the key of the inputs that do not vary."""
 
     def function_for(self, inputs: Sequence[Any]) -> Function:
+        if self._floats and not self._may_compile_for([inputs[position] for position in self._floats]):
+            warnings.warn(
+                "tunespace leaves a graph to PyTorch: a float in it keeps changing; make it a tensor", stacklevel=2
+            )
+            return self._graph
         if not self._frozen.is_intact(inputs):
             self._by_layout.clear()
             self._for_ranges.clear()
         if (key := _key(inputs, self._frozen.positions)) not in self._by_layout:
             self._by_layout[key] = self._serving(inputs) or self._compiled(inputs)
         return self._by_layout[key]
+
+    def _may_compile_for(self, floats: Sequence[float]) -> bool:
+        """Each set of values needs libraries of its own, so only the first few get them."""
+        if len(self._seen_floats) < _MOST_SETS_OF_FLOATS:
+            self._seen_floats.add(repr(floats))
+        return repr(floats) in self._seen_floats
 
     def _serving(self, inputs: Sequence[Any]) -> Function | None:
         for sizes, key, function in self._for_ranges:
