@@ -134,6 +134,16 @@ def test_the_codes_of_a_module_in_the_style_of_mlc_are_read_in_place_at_any_size
         assert_matches(lambda x: x @ mlc_weight(words, scales).T, [x, y.numpy()])
 
 
+def test_a_small_batch_of_any_size_takes_one_kernel(gpu, torch, layers, db, tmp_path):
+    layer, x, _ = layers.exported_layer("gptq", 32, 264, 512, 64, torch.float16)
+    program = torch.export.export(layer, (x,), dynamic_shapes=({1: torch.export.Dim("rows", min=17, max=32)},))
+    done = ts.export(program, tmp_path / "lib.so", space_of("quantized-batch", gpu), db=db, dims={"x.1": "17..32"})
+    assert {fallback.schedule for fallback in done.fallbacks} == {"guess"}
+    run = ts.load(done.path)
+    for rows in (17, 27, 32):
+        assert_matches(lambda rows=rows: layer(x[:, :rows]).double().numpy(), [run(x[:, :rows].clone()).numpy()])
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("rule", RULES)
 def test_each_layout_decodes_to_the_very_weights_that_pytorch_has(gpu, torch, layers, rule, layout, db, tmp_path):

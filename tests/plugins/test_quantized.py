@@ -1,11 +1,15 @@
 """The GPU kernels for quantised weights, as far as they can be tested without a GPU."""
 
+from math import ceil
+
 import numpy as np
 import pytest
+from tvm import tirx
 
 import tunespace as ts
 from tests.conftest import require_torch
 from tests.support.candidates import drawn
+from tunespace.kit import ir, resident_blocks
 from tunespace.measure.preparing import prepare
 from tunespace.search.kinds import bind_family
 from tunespace.workloads.sources import load_workload
@@ -42,6 +46,26 @@ def test_pairs_are_decoded_only_by_steps_that_the_function_rounds_alike(layout, 
     )
 
 
+@pytest.mark.parametrize(
+    ("arithmetic", "zero"),
+    [("bf16:weights=i4", 8), ("f16:weights=i4", None), ("bf16:weights=u4", None), ("bf16:weights=i8", None)],
+)
+def test_only_bfloat16_with_a_fixed_zero_point_has_the_shortcut(arithmetic, zero):
+    shortcut = problem_of(load_workload(f"dense:1x64x256:{arithmetic}").func).decoding.shortcut
+    assert (shortcut and shortcut.zero) == zero
+
+
+@pytest.mark.parametrize(("rule", "rows"), [("quantized-mma", 1), ("quantized-batch", 16), ("quantized-wgmma", 64)])
+def test_no_multiprocessor_has_room_for_more_than_its_share_of_the_blocks(rule, rows):
+    (family,) = (space := ts.resolve(H100, only=rule)).families
+    bound = bind_family(family, load_workload(f"dense:{rows}x4096x4096:f16:weights=i4:group=128").func)
+    for _, knobs in bound.table.ranked[:40:8]:
+        scopes = ir.find_all(bound.lower(bound.candidate_for(knobs).recipe).mod["main"], tirx.AttrStmt)
+        (blocks,) = (int(x.value) for x in scopes if getattr(x.node, "thread_tag", "") == "blockIdx.x")
+        (shared_bytes,) = (int(x.value) for x in scopes if x.attr_key == "tirx.dyn_smem_bytes")
+        assert 1 <= resident_blocks(space.target, 32, 1, shared_bytes) <= ceil(blocks / space.target.cores), knobs
+
+
 @pytest.mark.parametrize("bits", [4, 8])
 def test_dealt_codes_lie_where_a_lane_of_the_matrix_instruction_needs_them(bits):
     columns, depth, pairs = 20, 256, 16 // bits
@@ -63,6 +87,8 @@ def test_dealt_codes_lie_where_a_lane_of_the_matrix_instruction_needs_them(bits)
         ("quantized-mma", "dense:1x64x256:f16:weights=i4:group=16", "not a multiple of 32"),
         ("quantized-mma", "dense:64x64x256:f16", "not quantised, nor 16-bit floats with at most 8 rows"),
         ("quantized-mma", "matmul:1x64x256:f16", "do not lie in order along K"),
+        ("quantized-batch", "dense:33x64x256:f16:weights=i4", "has more than 32 rows"),
+        ("quantized-batch", "dense:9x64x192:f16:weights=i4:group=32", "K a multiple of 128"),
         ("quantized-gemv", "dense:9x64x256:f32:weights=i4", "has more than 8 rows"),
         ("quantized-wgmma", "dense:64x64x96:f16:weights=i4:group=32", "K is no multiple of 64"),
     ],
@@ -78,6 +104,7 @@ def test_a_rule_says_why_it_declines(rule, spec, reason):
     [
         ("sm_75", "quantized-gemv", "dense:2x100x512:f16:weights=u4:group=64+bias"),
         ("sm_80", "quantized-mma", "dense:40x100x480:bf16:weights=u8:group=96+gelu"),
+        ("sm_80", "quantized-batch", "dense:13x8200x4096:bf16:weights=i4:group=64+bias"),
         ("sm_90a", "quantized-wgmma", "dense:70x101x512:bf16:weights=i4:group=32+residual"),
         ("sm_90a", "quantized-mma", "a norm"),
     ],

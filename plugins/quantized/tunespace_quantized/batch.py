@@ -7,7 +7,7 @@ from tvm import tirx
 from tunespace.api import Context, Declined, KernelRule, Knobs, KnobSpace, Lowered, Target, require_positive
 from tunespace.kit import largest, resident_blocks
 from tunespace_quantized.pieces import PART_BYTES, PieceConfig, has_mma
-from tunespace_quantized.problem import PIECE_BYTES, STRIP, Problem, ceil_div, find_problem
+from tunespace_quantized.problem import PIECE_BYTES, STRIP, UNIT, Problem, ceil_div, find_problem
 from tunespace_quantized.source import translatable
 
 _MOST_ROWS, _USUAL_TILE_ROWS = 32, 16
@@ -123,9 +123,8 @@ class QuantizedBatch(KernelRule[Problem]):
         if largest(problem.gemm.row.extent) > _MOST_ROWS:
             return Declined(f"has more than {_MOST_ROWS} rows")
         if not problem.is_dealt:
-            return Declined(
-                f"it needs 16-bit floats, constant codes, and a K that is a multiple of {4 * problem.piece_codes}"
-            )
+            multiples = f"K a multiple of {4 * problem.piece_codes}, and groups one of {UNIT}"
+            return Declined(f"it needs 16-bit floats and constant codes, with {multiples}")
         if problem.activation_stride is None:
             return Declined("its activations are not aligned rows of the weights' own 16-bit type")
         return translatable(problem)

@@ -12,6 +12,7 @@ from tunespace_quantized.source import source_of
 from tunespace_quantized.tiles import TiledConfig
 
 PART_BYTES = 16 * 8 * 4
+"""The sums of 16 columns and 8 rows, in float32."""
 
 _FIRST_SM_WITH_MMA = 80
 _USUAL_CACHE_BYTES = 40 << 20

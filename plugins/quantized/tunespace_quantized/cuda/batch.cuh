@@ -1,7 +1,7 @@
 // The kernel for a small batch. Each warp takes steps of the depth for all of the tile's strips of 16 columns.
 //
-// Only one warp of a block needs any activation, and it holds them in registers while the strips pass. So each warp
-// fetches all that it reads, one step ahead, and the warps meet only at the end.
+// No two warps of a block need the same activations, and a warp holds its own in registers while the strips pass.
+// So each warp fetches all that it reads, one step ahead, and the warps do not wait for each other on the way.
 constexpr int STEPS = DEPTH / STEP_CODES, STRIP_STEP_BYTES = 1024;
 constexpr int ROW_VECTORS = STEP_CODES / 8, ROW_BYTES = 16 * (ROW_VECTORS + 1);  // the gap spreads rows over the banks
 
@@ -25,12 +25,13 @@ struct Place {
 // A warp's shared memory has one step of each strip's codes, and then one step of the activations.
 // Each fetch is one group of copies, and groups complete in order.
 struct StagedCodes {
+  static constexpr int FEWEST = (COLUMNS + 15) / 16 / COLUMN_TILES;  // strips in a tile; some tiles have one more
   unsigned own;
   const char* next;
-  bool has_last_strip;  // if not, the sums of whatever lies in its place are never stored
+  bool has_more;  // the sums of whatever lies in the place of a missing strip are never stored
 
   DEVICE StagedCodes(char* memory, const Tensors& tensors, const Place& place) {
-    own = opaque_address(memory + 16 * place.lane), has_last_strip = place.end_column - place.first_column > TILE_COLUMNS - 16;
+    own = opaque_address(memory + 16 * place.lane), has_more = place.end_column - place.first_column > 16 * FEWEST;
     next = codes_in(tensors) + (place.first_column / 16 * size_t(STEPS) + place.own_step) * STRIP_STEP_BYTES + 16 * place.lane;
   }
 
@@ -38,7 +39,7 @@ struct StagedCodes {
 
   DEVICE void fetch(int strip, bool is_needed) const {
     const char* from = next + strip * size_t(STEPS * STRIP_STEP_BYTES);
-    if (is_needed && (strip < STRIPS - 1 || has_last_strip))
+    if (is_needed && (strip < FEWEST || (strip == FEWEST && has_more)))
 #pragma unroll
       for (int side = 0; side < 2; ++side) copy_piece<CODES_ARE_READ_ONCE>(at(strip, side), from + 512 * side);
     commit_copies();

@@ -24,7 +24,9 @@ template <int COUNT, class Place>
 DEVICE void store_totals(char* shared, int set_bytes, const Tensors& tensors, const Place& place, int rows) {
   constexpr int warps = THREADS / 32;
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  const auto received = [&](int part) { return reinterpret_cast<float4*>(shared + RECEIVED_AT + 16) + part / SPLITS * SPLITS * 32 + lane; };
+  const auto received = [&](int part) {
+    return reinterpret_cast<float4*>(shared + RECEIVED_AT + 16) + part / SPLITS * SPLITS * 32 + lane;
+  };
   const auto store = [&](int part, float4 sum) {
     const float totals[4] = {sum.x, sum.y, sum.z, sum.w};
 #pragma unroll
@@ -45,5 +47,6 @@ DEVICE void store_totals(char* shared, int set_bytes, const Tensors& tensors, co
     }
   if (SPLITS == 1) return;
   await_parts(totals_barrier(shared), PARTS, PART_BYTES);
-  for (int part = warp * SPLITS + place.rank; part < PARTS; part += warps * SPLITS) store(part, sum_of<SPLITS>(received(part), 32));
+  for (int part = warp * SPLITS + place.rank; part < PARTS; part += warps * SPLITS)
+    store(part, sum_of<SPLITS>(received(part), 32));
 }
