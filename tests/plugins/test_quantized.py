@@ -87,6 +87,7 @@ def test_dealt_codes_lie_where_a_lane_of_the_matrix_instruction_needs_them(bits)
         ("quantized-mma", "dense:1x64x256:f16:weights=i4:group=16", "not a multiple of 32"),
         ("quantized-mma", "dense:64x64x256:f16", "not quantised, nor 16-bit floats with at most 8 rows"),
         ("quantized-mma", "matmul:1x64x256:f16", "do not lie in order along K"),
+        ("quantized-gemv", "dense:1x1x65536:f16", "fewer than 16 columns"),
         ("quantized-batch", "dense:33x64x256:f16:weights=i4", "has more than 32 rows"),
         ("quantized-batch", "dense:9x64x192:f16:weights=i4:group=32", "K a multiple of 128"),
         ("quantized-gemv", "dense:9x64x256:f32:weights=i4", "has more than 8 rows"),

@@ -55,4 +55,6 @@ def test_the_gpus_kernels_compile_for_a_range(nvcc, name, sizes):
     for function, span in ranged.ranges_of(name, space, *SIZES[sizes], torch.float16):
         kernels = list(ranged.lowered_for(function, span, space, 2))
         assert kernels
-        assert all("run_time_size" in space.backend.build(kernel, space.context).source for _, _, kernel in kernels)
+        for _, _, kernel in kernels:  # a size may reach a kernel through its tensor maps alone
+            assert "run_time_size" in kernel.mod.script()
+            assert "__global__" in space.backend.build(kernel, space.context).source

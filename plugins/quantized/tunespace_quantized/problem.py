@@ -105,6 +105,8 @@ def find_problem(func: tirx.PrimFunc, *, prologues: bool, plain_weights: bool) -
         return Declined("its factors are not float16, bfloat16 or float32, or it sums in float64")
     if weight.is_plain and (len(dtypes) > 1 or weight.bits != 16 or largest(gemm.row.extent) > _MOST_PLAIN_ROWS):
         return Declined(f"its weights are not quantised, nor 16-bit floats with at most {_MOST_PLAIN_ROWS} rows")
+    if weight.is_plain and largest(gemm.column.extent) < STRIP:
+        return Declined(f"it has fewer than {STRIP} columns, which the rules for reductions spread better over a card")
     if not weight.is_in_order and weight.packing is None:
         return Declined(f"the codes in {weight.tensor.name} are not in order along K, and are no constant to repack")
     read = dict.fromkeys(load.source for load in ir.loads([gemm.activation, gemm.epilogue]))
