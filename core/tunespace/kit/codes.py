@@ -94,7 +94,7 @@ def _split(element: Expr, place: Var, code: Var) -> tuple[int, Expr, Expr] | Non
                 stored, meant = number - low, code + low
             else:
                 continue
-            value = _replaced(element, node, meant.astype(ir.dtype_of(node)))
+            value = ir.replace_part(element, node, meant.astype(ir.dtype_of(node)))
             if place not in ir.variables([value]):
                 return bits, stored, value
     return _split_choice(element, place, code)
@@ -108,14 +108,10 @@ def _split_choice(element: Expr, place: Var, code: Var) -> tuple[int, Expr, Expr
         condition, *sides = parts
         first, second = (_split(side, place, code) for side in sides)
         if first and second and first[0] == second[0] and structural_equal(first[2], second[2]):
-            value = _replaced(element, choice, first[2])
+            value = ir.replace_part(element, choice, first[2])
             if place not in ir.variables([value]):
                 return first[0], tirx.if_then_else(condition, first[1], second[1]), value
     return None
-
-
-def _replaced(root: Expr, old: Expr, new: Expr) -> Expr:
-    return tvm_ffi.structural_map([root], (type(old), lambda node: new if structural_equal(node, old) else node))[0]
 
 
 def _with_terms_apart(value: Expr, code: Var) -> tuple[Expr, dict[Var, Expr]]:
@@ -127,7 +123,7 @@ def _with_terms_apart(value: Expr, code: Var) -> tuple[Expr, dict[Var, Expr]]:
             return value, terms
         part = ir.without_widening(part)
         terms[variable := Var(f"term{len(terms)}", ir.dtype_of(part))] = part
-        value = _replaced(value, part, variable)
+        value = ir.replace_part(value, part, variable)
 
 
 def _is_a_term(node: Expr, code: Var, terms: dict[Var, Expr]) -> bool:

@@ -45,6 +45,12 @@ def substitute_cast(root: Any, values: Mapping[Var, Expr]) -> Any:
     return substitute(root, {variable: value.astype(dtype_of(variable)) for variable, value in values.items()})
 
 
+def replace_part(value: Expr, part: Expr, new: Expr) -> Expr:
+    """`value` with `new` wherever it has an expression that is structurally equal to `part`."""
+    change = (type(part), lambda node: new if tvm_ffi.structural_equal(node, part) else node)
+    return tvm_ffi.structural_map([value], change)[0]
+
+
 def main_function(parameters: Sequence[Var], body: tirx.Stmt) -> tirx.PrimFunc:
     """Wrap a kernel rule's body as `main`. Pass the workload's own parameters, which the epilogue refers to."""
     attributes = {"global_symbol": "main", "tirx.noalias": True, "s_tir": True}

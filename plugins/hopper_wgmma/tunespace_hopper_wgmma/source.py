@@ -52,8 +52,7 @@ def _launch(name: str, config: KernelShape, maps: dict[str, TensorMap], piece: o
         piece=piece,
         places=Places(config),
         phases=prod(phase.extent for phase in {start.phase for start in form.product.starts.values()}),
-        helpers=cuda.HELPERS,
-        barriers=cuda.BARRIERS,
+        cuda=cuda,
         out_type=cuda.storage_type(form.product.gemm.c.dtype),
     )
 

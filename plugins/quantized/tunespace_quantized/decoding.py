@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import tvm_ffi
 from tvm import tirx
 from tvm.ir import Expr, Var
 
@@ -76,8 +75,7 @@ def decoding_of(weight: CodedWeight, dtype: str) -> Decoding:
     table = ir.without_widening(next(code_only))
     if weight.bits <= _LANE_BITS and ir.dtype_of(table) in (dtype, "float32"):
         level = Var("level", ir.dtype_of(table))
-        same = (type(table), lambda node: level if tvm_ffi.structural_equal(node, table) else node)
-        value = tvm_ffi.structural_map([weight.value], same)[0]
+        value = ir.replace_part(weight.value, table, level)
         if weight.code not in ir.variables([value]):
             path = _path(value, level) if ir.dtype_of(level) == dtype != "float32" else None
             return Decoding(weight.terms, table, level, value, None if path is None else _steps(path, dtype))

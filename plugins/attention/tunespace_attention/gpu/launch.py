@@ -38,7 +38,7 @@ class Launcher:
             "parts": parts,
             "addresses": [f"address{n}" for n in range(addresses)],
             "headers": sorted({cuda.HEADERS[dtype] for dtype in dtypes if dtype in cuda.HEADERS}),
-            "helpers": cuda.HELPERS,
+            "cuda": cuda,
             "problem": attention,
             "functions": functions,
             "constants": self._config.constants,

@@ -25,9 +25,5 @@ DEVICE void send_signal(int name) { asm volatile("bar.arrive %0, 256;" ::"r"(nam
 template <int COUNT> DEVICE void shrink_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 template <int COUNT> DEVICE void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 
-// Programmatic dependent launch. No global memory may be touched before the wait.
-DEVICE void await_earlier_kernels() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
-DEVICE void admit_later_kernels() { asm volatile("griddepcontrol.launch_dependents;"); }
-
 // Makes this thread's stores to shared memory visible to TMA.
 DEVICE void fence_for_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }

@@ -59,10 +59,3 @@ template <class T> __device__ __forceinline__ T from_pairs(const T* row, int ste
 
 // Tells the compiler that all the lanes hold the same value, so that it can use the warp's uniform registers.
 __device__ __forceinline__ int uniform(int value) { return __shfl_sync(ALL_LANES, value, 0); }
-
-// Lets the next kernel of the stream start, and set itself up, while this one runs. It waits before it loads.
-__device__ __forceinline__ void admit_later_kernels() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}

@@ -4,7 +4,7 @@ constexpr int PIECES = ceil_div(COLUMNS, 16), SPLIT_LANES = 8, OWN_SPLITS = ceil
 
 DEVICE void run(void* workspace, void* out, Inputs in) {
   admit_later_kernels();
-  in.await_earlier_kernels();
+  in.await_contents();
   const int warp = blockIdx.x * (blockDim.x / 32) + threadIdx.x / 32, lane = threadIdx.x % 32;
   if (warp >= batch_count() * GROUP * position_count() * PIECES) return;
   const int batch = warp / PIECES / (GROUP * position_count()), row = warp / PIECES % (GROUP * position_count());

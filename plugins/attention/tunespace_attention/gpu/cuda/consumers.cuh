@@ -168,11 +168,11 @@ DEVICE void run(void* shared, const void* q, const void* k, const void* v, void*
   // Registers move from the producers to the consumers. ptxas allows that only between the branches of one if.
   if (warp < 4) {
     if constexpr (CONSUMERS > 1) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(PRODUCER_REGISTERS));
-    in.await_earlier_kernels();
+    in.await_contents();
     produce(queues, warp, in, q, k, v);
   } else {
     if constexpr (CONSUMERS > 1) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(CONSUMER_REGISTERS));
-    in.await_earlier_kernels();
+    in.await_contents();
     Consumer(queues, warp - 4).run(in, static_cast<Out*>(out));
   }
 }

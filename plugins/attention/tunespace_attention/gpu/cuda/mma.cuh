@@ -156,7 +156,7 @@ DEVICE void run(void* shared, const void* q, const void* k, const void* v, void*
   Tile tile;
   tile.locate(blockIdx.x / SPLITS);
   admit_later_kernels();
-  in.await_earlier_kernels();
+  in.await_contents();
   if constexpr (!COMPUTES_QUERIES)
     copy_rows<TILE_ROWS, DEPTH, Q_PITCH>(memory, packed_rows() - tile.first_row, [&](int own, int row) {
       return static_cast<const Element*>(q) + q_offset(tile.place(own + row));

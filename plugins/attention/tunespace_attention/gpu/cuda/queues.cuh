@@ -13,8 +13,7 @@ template <int SLOTS, int SLOT_BYTES> struct Queue {
   unsigned slot = 0, lap = 0;
 
   DEVICE void create(int readers) const {
-    for (int i = 0; i < 2 * SLOTS; ++i)
-      asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barriers + 8 * i), "r"(i % 2 ? readers : 1) : "memory");
+    for (int i = 0; i < 2 * SLOTS; ++i) barrier_init(barriers + 8 * i, i % 2 ? readers : 1);
   }
 
   DEVICE unsigned address() const { return memory + slot * SLOT_BYTES; }
@@ -22,15 +21,13 @@ template <int SLOTS, int SLOT_BYTES> struct Queue {
 
   // For the warp that writes: wait for room, fill it by stores or by TMA, and move on.
   DEVICE void await_room() const { await(full_barrier() + 8, lap ^ 1); }
-  DEVICE void announce_stored() const { arrive(full_barrier()); }
-  DEVICE void announce_copies() const {
-    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(full_barrier()), "n"(SLOT_BYTES) : "memory");
-  }
+  DEVICE void announce_stored() const { barrier_arrive(full_barrier()); }
+  DEVICE void announce_copies() const { barrier_expect(full_barrier(), SLOT_BYTES); }
 
   // For each warp that reads: wait for the contents, and later give the slot back, which also moves on.
   DEVICE void await_contents() const { await(full_barrier(), lap); }
   DEVICE void release() {
-    if (threadIdx.x % 32 == 0) arrive(full_barrier() + 8);
+    if (threadIdx.x % 32 == 0) barrier_arrive(full_barrier() + 8);
     advance();
   }
 
@@ -43,11 +40,8 @@ template <int SLOTS, int SLOT_BYTES> struct Queue {
   }
 
  private:
-  static DEVICE void arrive(unsigned barrier) {
-    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(barrier) : "memory");
-  }
-
-  // Without `.uni`, ptxas would take the warp to be divided from here on, and give up its uniform registers.
+  // This is `barrier_wait` for a whole warp. Without `.uni`, ptxas would take the warp to be divided from here on, and
+  // give up its uniform registers.
   static DEVICE void await(unsigned barrier, unsigned parity) {
     asm volatile(
         "{ .reg .pred is_over;\n"
