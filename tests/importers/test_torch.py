@@ -49,6 +49,19 @@ def test_a_length_outside_its_range_or_its_guards_is_an_error(tmp_path):
             model(torch.arange(4))
 
 
+@pytest.mark.parametrize(("extreme", "others"), [(torch.sym_min, (4, 3, 6)), (torch.sym_max, (4, 9, 6))])
+def test_a_guard_on_the_least_or_greatest_of_three_sizes_is_kept(tmp_path, extreme, others):
+    def function(x):
+        return x + 1 if extreme(extreme(x.shape[0], x.shape[1]), x.shape[2]) == x.shape[1] else x
+
+    example = torch.zeros(others)
+    model = unchecked(exported(function, example, dynamic=(dict.fromkeys(range(3), Dim.AUTO),)), tmp_path)
+    torch.testing.assert_close(model(torch.zeros(5, others[1], 7)), torch.ones(5, others[1], 7))
+    if hasattr(exported(function, example), "_guards_code"):
+        with pytest.raises(ts.TunespaceError, match="was exported for"):
+            model(torch.zeros(4, 5, 6))
+
+
 def test_an_index_outside_its_table_is_an_error_that_names_the_node(tmp_path):
     model = unchecked(exported(Program(lambda i, table: table(i), nn.Embedding(10, 4)), torch.tensor([1, 2])), tmp_path)
     for index in (10, -1):

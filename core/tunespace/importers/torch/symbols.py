@@ -9,7 +9,7 @@ import operator
 import re
 from collections.abc import Callable, Mapping
 from fractions import Fraction
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from tunespace.kit import ops
@@ -51,16 +51,19 @@ _ON_REALS: dict[str, Callable[..., Value]] = {
     "pow": ops.power,
     "eq": ops.equal,
     "ne": lambda a, b: ~ops.equal(a, b),
-    "sym_max": ops.maximum,
-    "sym_min": ops.minimum,
+    **dict.fromkeys(("max", "sym_max"), ops.maximum),
+    **dict.fromkeys(("min", "sym_min"), ops.minimum),
     "abs": ops.absolute,
     **dict.fromkeys(("sqrt", "_sym_sqrt"), lambda x: ops.function("sqrt", x)),
 }
 _ROUNDINGS = {"sym_int": "trunc", "trunc": "trunc", "floor": "floor", "ceil": "ceil", "round": "rint"}
+_ASSOCIATIVE = ("add", "mul", "max", "min", "sym_max", "sym_min", "and_", "or_")  # these take any number of operands
 
 
 def on_numbers(name: str, *operands: Any) -> Any:
     """Apply one of Python's operators, or of PyTorch's `sym_` functions."""
+    if name in _ASSOCIATIVE and len(operands) > 2:
+        return reduce(partial(on_numbers, name), operands)
     if not any(isinstance(operand, Value | float) for operand in operands):
         if name == "pow" and isinstance(operands[1], int) and operands[1] >= 0:
             return ops.product([operands[0]] * operands[1])
@@ -140,7 +143,7 @@ class Symbols:
         operands = list(map(self.size_of, expr.args))
         if None in operands or (name == "pow" and not (isinstance(operands[1], int) and operands[1] >= 0)):
             return None
-        return on_numbers(name, *operands) if len(operands) < 3 else reduce(_ON_SIZES[name], operands)
+        return on_numbers(name, *operands)
 
 
 _OPERATORS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.Pow: "pow"}
@@ -196,7 +199,7 @@ def _evaluate(node: ast.expr, scope: Mapping[str, Any]) -> Any:
         case ast.UnaryOp():
             return on_numbers(_OPERATORS[type(node.op)], value(node.operand))  # type: ignore[index]
         case ast.BoolOp():
-            return reduce(_ON_SIZES[_OPERATORS[type(node.op)]], map(value, node.values))  # type: ignore[index]
+            return on_numbers(_OPERATORS[type(node.op)], *map(value, node.values))  # type: ignore[index]
         case ast.Compare(ops=[comparison], comparators=[right]):
             return on_numbers(_OPERATORS[type(comparison)], value(node.left), value(right))  # type: ignore[index]
     raise CannotConvert(f"the assumption {ast.unparse(node)} cannot be checked", "export it with fixed sizes")
