@@ -83,6 +83,7 @@ def test_json_stays_clean_when_a_plugin_prints(cli, install):
 
 def test_listings(cli):
     assert "simt_tiling" in [x["name"] for x in json.loads(cli("plugins", "--json").stdout)["plugins"]]
+    assert "  graph passes: claim-attention" in cli("plugins").stdout.splitlines()
     assert json.loads(cli("targets", "h200", "--json").stdout)["targets"] == [
         {"name": "nvidia/nvidia-h200", "source": "cuda_backend"}
     ]

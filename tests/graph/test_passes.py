@@ -30,7 +30,7 @@ def test_a_lock_pins_the_passes_and_their_options(tmp_path):
         ts.resolve(lock=lock, options={"fuse": {"epilogues": True}})
 
 
-def test_explain_gives_each_passs_reasons(cli, tmp_path):
+def test_explain_gives_the_reasons_of_each_pass(cli, tmp_path):
     onnx.save(convnet(), tmp_path / "m.onnx")
     passes = json.loads(cli("explain", "m.onnx", "--without=fold-constants", "--json").stdout)["passes"]
     answers = {(x["name"], x["applied"], x["reason"]): x["nodes"] for x in passes}

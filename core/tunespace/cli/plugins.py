@@ -25,4 +25,5 @@ def plugins(json: flags.Json = False) -> None:
             say(f"  failed to load: {plugin.error}")
         for kind in dict.fromkeys(component.kind for component in plugin.components):
             names = ", ".join(component.name for component in plugin.components if component.kind == kind)
-            say(fill(f"{kind}s: {names}", 100, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False))
+            kinds = f"{kind}es" if kind.endswith("s") else f"{kind}s"
+            say(fill(f"{kinds}: {names}", 100, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False))
