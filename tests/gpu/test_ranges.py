@@ -1,9 +1,11 @@
 """Kernels that take their sizes at run time, on the GPU."""
 
+import numpy as np
 import pytest
 
 import tunespace as ts
 from tests.conftest import require_torch
+from tests.support.models import flattened_attention, normal, onnxruntime_result
 
 torch = require_torch()
 
@@ -35,3 +37,13 @@ def test_a_library_agrees_with_pytorch_at_every_size(gpu, tmp_path, db, name):
         x, keep = ranged.inputs_of(2, length, torch.bfloat16)
         want = module.float()(x.float(), keep)
         torch.testing.assert_close(run(x.cuda(), keep.cuda()).cpu().float(), want, atol=0.05, rtol=0.03)
+
+
+def test_sizes_inside_and_outside_a_range_are_right_where_indices_are_divided_by_a_size(gpu, tmp_path, db):
+    done = ts.export(flattened_attention("float16"), tmp_path / "lib.so", gpu, dims={"B": 2, "N": "17..32"}, db=db)
+    run = ts.load(done.path)
+    for batch, length in ((2, 23), (1, 1), (3, 7), (2, 37)):
+        shapes = (batch, 4, length, 16), (batch, 4, 16, length), (batch, 4, length, 16)
+        inputs = [normal(*shape).astype("float16") for shape in shapes]
+        want = onnxruntime_result(flattened_attention(), *(each.astype("float32") for each in inputs))
+        np.testing.assert_allclose(run(*inputs), want, atol=1e-2)

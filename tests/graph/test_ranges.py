@@ -10,7 +10,8 @@ from onnx import TensorProto
 from tvm import te
 
 import tunespace as ts
-from tests.support.models import encoder, normal, onnx_model, onnxruntime_result
+from tests.support.converted import with_default_schedules
+from tests.support.models import encoder, flattened_attention, normal, onnx_model, onnxruntime_result
 from tunespace import kit
 from tunespace.graph.dispatch import Case, dispatcher
 from tunespace.graph.linking import as_object
@@ -120,6 +121,15 @@ class FixedSizesOnly(PackedGemm):
 def test_a_rule_without_the_ability_leaves_its_ranges_to_the_default_schedule(tmp_path):
     (reason,) = unserved(exported(tmp_path, [FixedSizesOnly(**SMALL_TILES)], "33..40"))
     assert "@rows=33..40 is not tuned: it has no kernel that takes its sizes at run time: no family" in reason
+
+
+def test_the_default_schedule_serves_a_kernel_whose_indices_are_divided_by_a_size(tmp_path):
+    model = flattened_attention()
+    assert [task.name for task in ts.list_tasks(model, dims={"B": 2, "N": 16}).tasks] == ["attention@N=16@B=2"]
+    run = with_default_schedules(model, tmp_path)
+    for batch, length in ((1, 1), (3, 7), (2, 37)):
+        inputs = normal(batch, 4, length, 16), normal(batch, 4, 16, length), normal(batch, 4, length, 16)
+        np.testing.assert_allclose(run(*inputs), onnxruntime_result(model, *inputs), atol=1e-5)
 
 
 @pytest.mark.slow

@@ -71,6 +71,14 @@ pickle.dump(results, sys.stdout.buffer)
 """
 
 
+def flattened_attention(dtype="float"):
+    """Attention whose capped scores are rows of a matrix, so that its indices are divided by the symbolic length."""
+    inputs = f"{dtype}[B,4,N,16] q, {dtype}[B,4,16,N] k, {dtype}[B,4,N,16] v"
+    scores = "s = MatMul(q,k) d = Shape(s) f = Flatten<axis=3>(s) c = Tanh(f)"
+    body = f"{scores} p = Softmax(c) w = Reshape(p,d) y = MatMul(w,v)"
+    return parsed(f"g ({inputs}) => ({dtype}[B,4,N,16] y) {{ {body} }}")
+
+
 def run_alone(library, *cases, device="cpu"):
     """Each case's result, from a process in which tunespace cannot be imported."""
     command = [sys.executable, "-c", _ALONE, str(library), device]

@@ -177,7 +177,8 @@ class Backend(Component):
         """Run TVM's lowering and code generation."""
         mod = _with_booleans_one_by_one(lowered.mod) if "gpu" in target.keys else lowered.mod
         skipped = ["s_tir.ThreadSync"] if lowered.has_own_barriers else []
-        if _takes_sizes(mod) and "gpu" not in target.keys:  # its analysis takes minutes over divisions by several sizes
+        # TVM's analysis of divisions by sizes can take minutes, or give a shape that does not compile.
+        if _keeps_buffers_whole(mod) or (_takes_sizes(mod) and "gpu" not in target.keys):
             skipped.append("s_tir.CompactBufferAllocation")
         with tvm.transform.PassContext(config=_pass_options(mod, "gpu" in target.keys), disabled_pass=skipped), target:
             return tvm.tirx.build(mod, target, pipeline=lowered.pipeline)
@@ -271,6 +272,11 @@ def _with_booleans_one_by_one(mod: tvm.IRModule) -> tvm.IRModule:
 
     functions = {name: tvm_ffi.structural_map(func, (tirx.For, unroll)) for name, func in mod.functions_items()}
     return tvm.IRModule(functions, mod.attrs, mod.global_infos)
+
+
+def _keeps_buffers_whole(mod: tvm.IRModule) -> bool:
+    """Whether no function needs its intermediate tensors shrunk. The core marks such functions."""
+    return all(func.attrs.get("tunespace.keeps_buffers_whole") for func in mod.functions.values())
 
 
 def _takes_sizes(mod: tvm.IRModule) -> bool:

@@ -7,9 +7,12 @@ from tvm.s_tir import ScheduleError
 from tvm.s_tir.schedule.analysis import is_output_block
 
 from tunespace.api import Block, Target
-from tunespace.graph.shapes import SCALARS_ARE_SIZES
+from tunespace.graph.shapes import SCALARS_ARE_SIZES, symbols_of
 from tunespace.kit import ir, schedule_of_copy, top_blocks
 from tunespace.measure.reference import FLOAT64_KINDS, plainly_parallel, widen_sums
+from tunespace.workloads.independence import buffers_in
+
+KEEPS_BUFFERS_WHOLE = "tunespace.keeps_buffers_whole"  # the back end reads this attribute
 
 
 def _may_be_long(block: s_tir.SBlock) -> bool:
@@ -28,4 +31,18 @@ def default_schedule(func: tirx.PrimFunc, target: Target) -> tirx.PrimFunc:
         if cheap and block.is_elementwise and not is_output_block(sch, rv):
             with suppress(ScheduleError):
                 sch.compute_inline(rv)
-    return plainly_parallel(sch.mod["main"], target)
+    scheduled = plainly_parallel(sch.mod["main"], target)
+    return scheduled.with_attr(KEEPS_BUFFERS_WHOLE, True) if _keeps_buffers_whole(scheduled) else scheduled
+
+
+def _keeps_buffers_whole(func: tirx.PrimFunc) -> bool:
+    """Whether to stop TVM from shrinking the function's intermediate tensors to the parts that it accesses.
+
+    Where an index is divided by a symbolic size, TVM puts loop variables into the shrunken shape, and then cannot
+    compile the function. Only a tensor that stays inside one loop nest has anything to gain from shrinking.
+    """
+    root = func.body.block
+    if not symbols_of(func) or not root.alloc_buffers or any(each.alloc_buffers for each in ir.blocks_of(root.body)):
+        return False
+    used = [buffers_in([nest]) for nest in ir.statements(root.body)]
+    return all(sum(buffer in each for each in used) != 1 for buffer in root.alloc_buffers)

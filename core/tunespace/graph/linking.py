@@ -2,11 +2,12 @@
 
 import hashlib
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from tvm import tirx
 from tunespace.api import Backend, Context, Declined, Lowered
 from tunespace.errors import TunespaceError, summary
 from tunespace.graph.dispatch import Case, cover, dispatcher, relay
-from tunespace.graph.fallback import default_schedule
+from tunespace.graph.fallback import KEEPS_BUFFERS_WHOLE, default_schedule
 from tunespace.graph.prepared_weights import Operands, with_prepared_weights
 from tunespace.graph.shapes import symbols_of
 from tunespace.graph.sources import Model
@@ -88,8 +89,8 @@ def apply_kernels(
     count = min(jobs, -(-len(general) // _FEWEST_IN_A_BATCH))
     batches = [dict(list(general.items())[first::count]) for first in range(count)]
     with ThreadPoolExecutor(jobs) as threads:
-        plain = threads.map(lambda batch: as_object(_general(model, batch, backend, context)), batches)
-        kernels = [*threads.map(lambda build: as_object(build()), builds.values()), *plain]
+        plain = threads.map(lambda batch: _general(model, batch, backend, context), batches)
+        kernels = [*threads.map(lambda build: as_object(build()), builds.values()), *chain.from_iterable(plain)]
     mod = mod.with_attr("external_mods", [*(mod.get_attr("external_mods") or ()), *kernels])
     return Applied(mod, kernels, weights)
 
@@ -109,8 +110,13 @@ def _identity(function: Function) -> str:
     return function.variants[0].workload.fingerprint if static else tvm.ir.save_json(function.func)
 
 
-def _general(model: Model, batch: Mapping[str, Function], backend: Backend, context: Context) -> tvm.runtime.Module:
-    """Compile, as one module, the kernels that serve every size of some functions with the default schedule."""
+def _general(
+    model: Model, batch: Mapping[str, Function], backend: Backend, context: Context
+) -> list[tvm.runtime.Module]:
+    """Compile, to object code, the kernels that serve every size of some functions with the default schedule.
+
+    They share one module, except that TVM can keep buffers whole only in all of a module's functions or in none.
+    """
 
     def scheduled(func: tirx.PrimFunc) -> tirx.PrimFunc:
         if isinstance(refusal := backend.accepts(func, context.target), Declined):
@@ -118,8 +124,11 @@ def _general(model: Model, batch: Mapping[str, Function], backend: Backend, cont
         return default_schedule(func, context.target) if len(ir.blocks_of(func)) > 1 else func
 
     try:
-        functions = {symbol: scheduled(each.func).with_attr("global_symbol", symbol) for symbol, each in batch.items()}
-        return backend.compile(Lowered(tvm.IRModule(functions)), context)
+        modules = defaultdict[bool, dict[str, tirx.PrimFunc]](dict)
+        for symbol, function in batch.items():
+            func = scheduled(function.func).with_attr("global_symbol", symbol)
+            modules[KEEPS_BUFFERS_WHOLE in func.attrs][symbol] = func
+        return [as_object(backend.compile(Lowered(tvm.IRModule(each)), context)) for each in modules.values()]
     except (ValueError, RuntimeError) as error:
         for symbol in batch if len(batch) > 1 else ():  # find the one at fault
             _general(model, {symbol: batch[symbol]}, backend, context)
