@@ -36,6 +36,8 @@ def test_convolutions_of_every_kind_and_layout(seed):
         convolution = replace(convolution, dtype="float32")
     if convolution.spacing ** len(convolution.sizes) > 16:  # the rule declines so many phases
         convolution = replace(convolution, spacing=2)
+    if max(convolution.taps) == 1 and not convolution.padding:  # the rule leaves a plain product to cpu-gemm
+        convolution = replace(convolution, weight="constant")
     cpu = "llvm -mcpu=x86-64" if seed % 5 == 4 else "host"
     assert_some_settings_compute("cpu-conv", convolution.func(), convolution.reference, seed, cpu)
 

@@ -1,5 +1,7 @@
 """Every form of the Hopper plugin reads and writes the right elements. NumPy stands in for the card."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -11,6 +13,8 @@ from tests.support.specs import reference_for
 from tests.support.values import arguments_for, widened
 from tunespace.api import Declined
 from tunespace.workloads.sources import load_workload
+
+TOO_MANY_DIMENSIONS = 81  # the seed of a grouped, transposed convolution of volumes
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +37,8 @@ def assert_forms_compute(forms_of, source, reference):
 )
 def test_convolutions_of_every_kind_and_layout(forms_of, seed):
     convolution = random_convolution(seed)
+    if seed == TOO_MANY_DIMENSIONS:
+        convolution = replace(convolution, groups=1)
     assert_forms_compute(forms_of, convolution.func(), convolution.reference)
 
 
@@ -67,6 +73,10 @@ def test_a_transposed_convolution_multiplies_no_inserted_zero(forms_of):
 def test_a_constant_weight_is_packed_ahead_of_the_calls(forms_of):
     form = forms_of(Convolution(2, (8, 8), 64, 64, (3, 3), padding=1, groups=4, weight="constant").func())["merged"]
     assert (len(form.packings), len(form.preparations), form.product.diagonal) == (0, 1, 4)
+
+
+def test_an_image_that_needs_more_dimensions_than_a_tensor_map_has_is_declined(forms_of):
+    assert "too many dimensions" in forms_of(random_convolution(TOO_MANY_DIMENSIONS).func()).reason
 
 
 def test_a_depthwise_convolution_is_declined(forms_of):
