@@ -5,7 +5,8 @@ import random
 import numpy as np
 import pytest
 import tvm
-from tvm import te
+from ml_dtypes import bfloat16
+from tvm import te, topi
 from tvm.s_tir.meta_schedule.testing import te_workload
 
 import tunespace as ts
@@ -14,6 +15,7 @@ from tests.support.breadth import some_in_ci
 from tests.support.candidates import drawn, kernel_of
 from tests.support.random_streams import random_workload
 from tunespace.api import Lowered
+from tunespace.graph.fallback import default_schedule
 from tunespace.graph.sources import load_model
 from tunespace.measure.inputs import make_inputs
 from tunespace.measure.preparing import prepare
@@ -184,3 +186,39 @@ def test_a_block_that_reads_other_rows_is_not_run_in_their_task():
     sums = te.compute((64,), lambda i: te.sum(x[i, k], axis=k), "sums")
     out = te.compute((64, 300), lambda i, j: x[i, j] * sums[i] + sums[63 - i], "out")
     assert assert_agrees(load_workload(te.create_prim_func([x, out])), 4) == {"cpu-fused"}
+
+
+@pytest.mark.parametrize("filling", [0, -1.3, -np.inf])
+def test_a_bfloat16_constant_fills_whole_vectors(filling):
+    x = te.placeholder((3, 40), "bfloat16")
+    padded = topi.nn.pad(x, [1, 2], [0, 35], tvm.tirx.const(filling, "bfloat16"))
+    space, workload = ts.resolve(only="cpu-fused"), load_workload(te.create_prim_func([x, padded]))
+    ((family, lowered),) = drawn(space, workload, 1)
+    values, got = np.arange(120).reshape(3, 40).astype(bfloat16), np.ones((4, 77), bfloat16)
+    kernel_of(space, workload, family, lowered)(values, got)
+    np.testing.assert_array_equal(got, np.pad(values, [(1, 0), (2, 35)], constant_values=filling))
+
+
+@pytest.mark.parametrize("scale", [1, 3])
+def test_a_bfloat16_is_spread_along_a_row(scale):
+    x = te.placeholder((50,), "bfloat16")
+    out = te.compute((50, 77), lambda i, _: x[i] if scale == 1 else x[i] * tvm.tirx.const(scale, "bfloat16"))
+    space, workload = ts.resolve(), load_workload(te.create_prim_func([x, out]))
+    values, families = np.arange(50).astype(bfloat16), set()
+    for family, lowered in drawn(space, workload, 1):
+        kernel_of(space, workload, family, lowered)(values, got := np.zeros((50, 77), bfloat16))
+        np.testing.assert_array_equal(got.astype("f4"), np.arange(50)[:, None].repeat(77, 1) * scale, family.name)
+        families.add(family.name)
+    assert "cpu_tiling/fused" in families
+
+
+def test_every_family_takes_64_bit_indices_into_a_tensor_with_32_bit_axes():
+    x, at = te.placeholder((5,), "float32"), te.placeholder((9,), "int64")
+    padded = topi.nn.pad(x, [2])
+    out = te.compute((9,), lambda i: padded[te.min(at[i] % 32, 8)] + 1)
+    space, workload = ts.resolve(), load_workload(te.create_prim_func([x, at, out]))
+    values, places = np.arange(1, 6, dtype="f4"), np.arange(9)[::-1].copy()
+    by_default = space.families[0], Lowered(tvm.IRModule({"main": default_schedule(workload.func, space.target)}))
+    for family, lowered in [by_default, *drawn(space, workload, 1)]:
+        kernel_of(space, workload, family, lowered)(values, places, got := np.zeros(9, "f4"))
+        np.testing.assert_array_equal(got, np.pad(values, 2)[places] + 1, err_msg=family.name)

@@ -1,14 +1,11 @@
 """The schedule of a function that is not tuned. It takes any sizes, and leaves the order of every sum alone."""
 
-from contextlib import suppress
-
 from tvm import s_tir, tirx
-from tvm.s_tir import ScheduleError
 from tvm.s_tir.schedule.analysis import is_output_block
 
 from tunespace.api import Block, Target
 from tunespace.graph.shapes import SCALARS_ARE_SIZES, symbols_of
-from tunespace.kit import ir, schedule_of_copy, top_blocks
+from tunespace.kit import ir, schedule_of_copy, top_blocks, try_inline
 from tunespace.measure.reference import FLOAT64_KINDS, plainly_parallel, widen_sums
 from tunespace.workloads.independence import buffers_in
 
@@ -29,8 +26,7 @@ def default_schedule(func: tirx.PrimFunc, target: Target) -> tirx.PrimFunc:
         block, readers = Block.of(sch, rv), sch.get_consumers(rv)
         cheap = len(readers) == 1 and Block.of(sch, readers[0]).is_elementwise
         if cheap and block.is_elementwise and not is_output_block(sch, rv):
-            with suppress(ScheduleError):
-                sch.compute_inline(rv)
+            try_inline(sch, rv)
     scheduled = plainly_parallel(sch.mod["main"], target)
     return scheduled.with_attr(KEEPS_BUFFERS_WHOLE, True) if _keeps_buffers_whole(scheduled) else scheduled
 

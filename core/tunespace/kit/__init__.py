@@ -21,6 +21,7 @@ from tunespace.kit.blocks import (
     root_block,
     schedule_of_copy,
     top_blocks,
+    try_inline,
 )
 from tunespace.kit.config import Config
 from tunespace.kit.constants import can_prepare, constant_positions, is_constant, with_constants
@@ -167,6 +168,7 @@ __all__ = [
     "tile_sizes",
     "to_matmul",
     "top_blocks",
+    "try_inline",
     "tune_context",
     "unravel",
     "usable_cpus",

@@ -1,6 +1,5 @@
 """Walks over the blocks of a schedule, and the inlining that rules share."""
 
-from contextlib import suppress
 from math import prod
 
 from tvm import s_tir, tirx
@@ -76,7 +75,7 @@ def producer_of(sch: Schedule, block: SBlockRV, read: int) -> SBlockRV:
 
 def inline_producers(sch: Schedule, block: SBlockRV) -> None:
     """Fold into `block` every chain of elementwise blocks that feeds it."""
-    while any(_try_inline(sch, producer, into_producer=False) for producer in sch.get_producers(block)):
+    while any(_inline_if_plain(sch, producer, into_producer=False) for producer in sch.get_producers(block)):
         pass
 
 
@@ -92,18 +91,23 @@ def inline_consumers(sch: Schedule, block: SBlockRV) -> None:
             break  # TVM would run nothing in parallel around a block that updates its output in place
         for other in sch.get_producers(consumers[0]):
             if not sch.get(other).same_as(sch.get(block)):
-                _try_inline(sch, other, into_producer=False)
-        if not _try_inline(sch, consumers[0], into_producer=True):
+                _inline_if_plain(sch, other, into_producer=False)
+        if not _inline_if_plain(sch, consumers[0], into_producer=True):
             break
 
 
-def _try_inline(sch: Schedule, rv: SBlockRV, *, into_producer: bool) -> bool:
+def try_inline(sch: Schedule, block: SBlockRV, *, into_producer: bool = False) -> bool:
+    """Fold a block into its readers, or else into its producer. Returns False, and changes nothing, if TVM cannot."""
+    try:
+        sch.reverse_compute_inline(block) if into_producer else sch.compute_inline(block)
+    except (ScheduleError, TypeError):  # the TypeError comes where a 64-bit index meets a block with 32-bit axes
+        return False
+    return True
+
+
+def _inline_if_plain(sch: Schedule, rv: SBlockRV, *, into_producer: bool) -> bool:
     block = Block.of(sch, rv)
-    if block.is_elementwise and not block.is_scheduled:
-        with suppress(ScheduleError):  # TVM offers no way to ask first; a refusal changes nothing
-            sch.reverse_compute_inline(rv) if into_producer else sch.compute_inline(rv)
-            return True
-    return False
+    return block.is_elementwise and not block.is_scheduled and try_inline(sch, rv, into_producer=into_producer)
 
 
 def inlined_blocks(func: tirx.PrimFunc) -> list[s_tir.SBlock] | Declined:
@@ -116,11 +120,8 @@ def inlined_blocks(func: tirx.PrimFunc) -> list[s_tir.SBlock] | Declined:
     if sum(is_output_block(sch, block.rv) for block in blocks) != 1 or not is_output_block(sch, blocks[-1].rv):
         return Declined("has more than one output")
     for block in blocks[:-1]:
-        if block.is_elementwise:
-            try:
-                sch.compute_inline(block.rv)
-            except ScheduleError:
-                return Declined(f"block {block.name} cannot be folded into its readers")
+        if block.is_elementwise and not try_inline(sch, block.rv):
+            return Declined(f"block {block.name} cannot be folded into its readers")
     if find_all(sch.mod["main"].body, tirx.IfThenElse, tirx.Evaluate, tirx.While):
         return Declined("has statements outside its stores")
     return [sch.get(block) for block in top_blocks(sch)]

@@ -88,8 +88,24 @@ class LlvmBackend(Backend):
         target = context.target.tvm
         if context.numerics.fast_math:
             target = tvm.target.Target({**target.export(), "fast-math": True})
-        mod = _with_boolean_logic(with_exact_scalars(with_vector_math(lowered.mod)))
+        mod = _with_boolean_logic(with_exact_scalars(with_vector_math(_with_serial_fills(lowered.mod))))
         return self.with_sources(self.generate(replace(lowered, mod=mod), target), lowered, context.target)
+
+
+def _with_serial_fills(mod: tvm.IRModule) -> tvm.IRModule:
+    """Leave to LLVM's vectoriser each loop that stores the same bfloat16 in every lane. TVM's own cannot compile it."""
+
+    def rewrite(loop: tvm.tirx.For) -> tvm.tirx.For:
+        if loop.kind != tvm.tirx.ForKind.VECTORIZED:
+            return loop
+        varying = {loop.loop_var, *(binding.var for binding in ir.find_all(loop, tvm.tirx.Bind))}
+        values = [store.value for store in ir.find_all(loop, tvm.tirx.BufferStore)]
+        if not any(ir.dtype_of(value) == "bfloat16" and varying.isdisjoint(ir.variables([value])) for value in values):
+            return loop
+        return tvm.tirx.For(loop.loop_var, loop.min, loop.extent, tvm.tirx.ForKind.SERIAL, loop.body)
+
+    rewritten = {name: structural_map(func, (tvm.tirx.For, rewrite)) for name, func in mod.functions_items()}
+    return tvm.IRModule(rewritten, attrs=mod.attrs)
 
 
 def _with_boolean_logic(mod: tvm.IRModule) -> tvm.IRModule:

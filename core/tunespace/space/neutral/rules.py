@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from tvm import tirx
 from tvm.ir import Call
-from tvm.s_tir import Schedule, ScheduleError
+from tvm.s_tir import Schedule
 from tvm.s_tir.schedule.analysis import is_output_block
 
 from tunespace.api import EVERY_FAMILY, Block, Context, Declined, Phase, ScheduleRule, require_positive
-from tunespace.kit import bind_threads, choose, find_contraction, ir, parallelize
+from tunespace.kit import bind_threads, choose, find_contraction, ir, parallelize, try_inline
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,7 @@ class InlineElementwise(ScheduleRule):
         recompute = context.target.is_gpu if self.recompute is None else self.recompute
         if len(readers) > 1 and not recompute and ir.find_all(block.stmt.body, Call):
             return Declined("calls a function, and has several readers")
-        try:
-            sch.compute_inline(block.rv)
-        except ScheduleError:
-            return Declined("its store is not a plain function of its axes")
-        return [sch]
+        return [sch] if try_inline(sch, block.rv) else Declined("TVM cannot put its store into its readers")
 
 
 @dataclass(frozen=True)
