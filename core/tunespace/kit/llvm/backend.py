@@ -11,11 +11,11 @@ from typing import Any
 import psutil
 import tvm
 from tvm.target import codegen
-from tvm_ffi import structural_map
 
 from tunespace.api import Backend, Context, Declined, Lowered, Peak, Target
 from tunespace.kit import ir
 from tunespace.kit.llvm.peak import measured_peak
+from tunespace.kit.llvm.rewriting import rewritten
 from tunespace.kit.llvm.scalar_math import with_exact_scalars
 from tunespace.kit.llvm.threads import T, configure_pool, safe_after_fork
 from tunespace.kit.llvm.vector_math import with_vector_math
@@ -104,8 +104,7 @@ def _with_serial_fills(mod: tvm.IRModule) -> tvm.IRModule:
             return loop
         return tvm.tirx.For(loop.loop_var, loop.min, loop.extent, tvm.tirx.ForKind.SERIAL, loop.body)
 
-    rewritten = {name: structural_map(func, (tvm.tirx.For, rewrite)) for name, func in mod.functions_items()}
-    return tvm.IRModule(rewritten, attrs=mod.attrs)
+    return rewritten(mod, (tvm.tirx.For, rewrite))
 
 
 def _with_boolean_logic(mod: tvm.IRModule) -> tvm.IRModule:
@@ -117,10 +116,7 @@ def _with_boolean_logic(mod: tvm.IRModule) -> tvm.IRModule:
         differ = tvm.tirx.bitwise_xor(test.a, test.b)
         return differ if isinstance(test, tvm.tirx.NE) else tvm.tirx.Not(differ)
 
-    rewritten = {
-        name: structural_map(func, ((tvm.tirx.EQ, tvm.tirx.NE), rewrite)) for name, func in mod.functions_items()
-    }
-    return tvm.IRModule(rewritten, attrs=mod.attrs)
+    return rewritten(mod, ((tvm.tirx.EQ, tvm.tirx.NE), rewrite))
 
 
 def _computes(feature: str) -> bool:

@@ -3,17 +3,15 @@
 import tvm
 from tvm import tirx
 from tvm.ir import Call, Expr
-from tvm_ffi import structural_map
 
 from tunespace.kit import ir
+from tunespace.kit.llvm.rewriting import rewritten
 
 _FROM_LIBM = ("tanh", "atanh", "fmod")  # TVM's formulas for the first two cancel near zero, and it has no third
 
 
 def with_exact_scalars(mod: tvm.IRModule) -> tvm.IRModule:
-    changes = [(Call, _from_libm), (tirx.Cast, _rounded_to_bfloat16)]
-    functions = {name: structural_map(func, changes) for name, func in mod.functions_items()}
-    return tvm.IRModule(functions, attrs=mod.attrs)
+    return rewritten(mod, [(Call, _from_libm), (tirx.Cast, _rounded_to_bfloat16)])
 
 
 def _from_libm(call: Call) -> Expr:
