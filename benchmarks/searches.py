@@ -8,6 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from tunespace.machine import usable_cpus
 
 
+def is_a_cpu(target):
+    return target.split()[0] in ("host", "llvm")
+
+
 def add_search_flags(parser):
     parser.add_argument("--time", default="60s", help="the most tuning for each workload")
     parser.add_argument("--trials", type=int)
@@ -19,7 +23,7 @@ def add_search_flags(parser):
 
 def tune_all(specs, target, db, arguments, numerics=()):
     """Tune each spec by a command of its own. Returns the seconds that each took, or nothing under `--no-tune`."""
-    jobs = 1 if target.split()[0] in ("host", "llvm") else arguments.jobs  # a CPU must be quiet while it is timed
+    jobs = 1 if is_a_cpu(target) else arguments.jobs  # a CPU must be quiet while it is timed
     flags = [f"--target={target}", f"--db={db}", f"--time={arguments.time}", f"--jobs={max(1, usable_cpus() // jobs)}"]
     flags += [f"--trials={arguments.trials}"] if arguments.trials else []
     flags += [f"--only={name}" for name in arguments.only or ()]

@@ -23,6 +23,7 @@ import tunespace as ts
 from benchmarks.programs import processes
 from benchmarks.programs.catalog import PARTS, SUITE
 from benchmarks.programs.contest import PEERS
+from benchmarks.searches import is_a_cpu
 from tunespace.machine import usable_cpus
 from tunespace.operations.tune import parse_time
 
@@ -57,7 +58,7 @@ def parse_arguments():
         parser.error(f"--jobs must be between 1 and {usable_cpus()}")
     if arguments.no_tune and not arguments.stores:
         parser.error("--no-tune needs --stores")
-    arguments.on_cpu = arguments.target.split()[0] in ("host", "llvm")
+    arguments.on_cpu = is_a_cpu(arguments.target)
     return arguments
 
 

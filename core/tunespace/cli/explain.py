@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tunespace.cli import flags
-from tunespace.cli.output import emit, say, show_faults
+from tunespace.cli.output import emit, say, show_faults, some_of
 from tunespace.units import counted
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def _show_rules(answer: "Explanation") -> None:
         for verdict in sorted(verdicts, key=lambda verdict: names.index(verdict.rule)):
             who = f"{verdict.rule} ({verdict.plugin})"
             outcome = "applied" if verdict.applied else f"no: {verdict.reason}"
-            where = f" (in {_some_of(verdict.families)})" if names.count(verdict.rule) > 1 else ""
+            where = f" (in {some_of(verdict.families, _NAMES_SHOWN)})" if names.count(verdict.rule) > 1 else ""
             if verdict.reason != NOT_NAMED:
                 say(f"  {who:{width}}  {outcome}{where}")
         if unnamed := [verdict.rule for verdict in verdicts if verdict.reason == NOT_NAMED]:
@@ -93,10 +93,6 @@ def _show_rules(answer: "Explanation") -> None:
         _say_wrapped(f"families without candidates: {', '.join(empty)}")
 
 
-def _some_of(names: list[str]) -> str:
-    return ", ".join(names[:_NAMES_SHOWN] + ["..."] * (len(names) > _NAMES_SHOWN))
-
-
 def _say_wrapped(text: str) -> None:
     say(fill(text, 100, subsequent_indent="    ", break_on_hyphens=False))
 
@@ -105,7 +101,7 @@ def _show_passes(passes: "list[PassAnswer]") -> None:
     for name in dict.fromkeys((answer.name, answer.plugin) for answer in passes):
         say("pass {} ({})".format(*name))
         for answer in (answer for answer in passes if answer.name == name[0]):
-            where = f", {answer.count} x: {_some_of(answer.nodes)}" if answer.nodes else ""
+            where = f", {answer.count} x: {some_of(answer.nodes, _NAMES_SHOWN)}" if answer.nodes else ""
             say(f"  {'applied' if answer.applied else 'no'}: {answer.reason}{where}")
     if passes:
         say()

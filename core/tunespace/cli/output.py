@@ -39,6 +39,11 @@ def note(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
+def some_of(names: list[str], most: int) -> str:
+    """The first names of a list, and dots if there are more."""
+    return ", ".join(names[:most] + ["..."] * (len(names) > most))
+
+
 def show_faults(faults: "Sequence[Fault]", *, traceback: bool) -> None:
     for fault in faults:
         note(f"{fault.traceback}\nerror: {fault.message}".lstrip() if traceback else f"error: {fault.message}")

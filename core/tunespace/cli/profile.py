@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tunespace.cli import flags
-from tunespace.cli.output import emit, say, table
+from tunespace.cli.output import emit, say, some_of, table
 from tunespace.store.store import DEFAULT_PATH
 from tunespace.units import duration, rate
 
@@ -69,7 +69,7 @@ def profile(
             "?" if kernel.peak_share is None else f"{kernel.peak_share:.0%} {kernel.bound}",
             kernel.schedule,
             kernel.name,
-            ", ".join(kernel.operators[:_OPERATORS_SHOWN] + ["..."] * (len(kernel.operators) > _OPERATORS_SHOWN)),
+            some_of(kernel.operators, _OPERATORS_SHOWN),
         )
         for kernel in answer.kernels
     ]

@@ -7,7 +7,7 @@ import jinja2
 
 from tunespace.cli.report import chart
 from tunespace.cli.report.stories import TaskStory, failures, total_gains
-from tunespace.units import duration, rate
+from tunespace.units import counted, duration, rate
 
 _COLOURS = 8
 _MOST_FAILURES = 25
@@ -23,7 +23,7 @@ def page(title: str, stories: Sequence[TaskStory]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"duration": duration, "rate": rate}
+    templates.filters |= {"counted": counted, "duration": duration, "rate": rate}
     places: dict[tuple[str, str], list[TaskStory]] = {}
     for story in stories:
         places.setdefault((story.summary.key.target, story.summary.key.device), []).append(story)
