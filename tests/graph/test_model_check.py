@@ -1,3 +1,5 @@
+import subprocess
+
 import numpy as np
 import onnx
 import pytest
@@ -7,6 +9,7 @@ from tests.support.models import normal, parsed
 from tunespace.graph.checking.comparison import is_rounded_alike
 from tunespace.importers.onnx.reading import CONVERTERS
 from tunespace.kit import ops
+from tunespace.operations.export import Exporter
 
 TEXT = "g (float[N,4] x) => (float[N,4] y) { a = Exp(x) b = Tanh(a) y = Add(b,x) }"
 
@@ -41,6 +44,17 @@ def test_a_fault_that_shows_only_at_a_second_size_is_found_and_the_old_library_s
     with pytest.raises(ts.ModelMismatch, match=r"on x of shape \[3, 4\]: the first node that differs is a \(Exp\)"):
         ts.export(parsed(TEXT), library, db=db)
     assert library.read_text() == "the old one"
+
+
+def test_a_library_that_cannot_run_is_not_said_to_differ(monkeypatch, tool, db, tmp_path):
+    def build_one_that_aborts(exporter, kernels, model, path):
+        source = "#include <stdlib.h>\n__attribute__((constructor)) void stop(void) { abort(); }"
+        subprocess.run([tool("cc"), "-shared", "-fPIC", "-xc", "-", "-o", path], input=source, text=True, check=True)
+
+    monkeypatch.setattr(Exporter, "build", build_one_that_aborts)
+    with pytest.raises(ts.ModelMismatch, match=r"gives no result on x of shape \[2, 4\]: the library crashes: "):
+        ts.export(parsed(TEXT), tmp_path / "m.so", db=db)
+    assert not (tmp_path / "m.so").exists()
 
 
 def test_the_users_inputs_are_checked_on(monkeypatch, db, tmp_path):

@@ -110,14 +110,14 @@ def _check_entry(
     tolerance = expected.tolerance or tolerance_for((value.dtype for value in graph.values()), space.numerics)
     results = run_library(library, entry, [case.inputs for case in expected.cases], space)
     for case, outputs in zip(expected.cases, results, strict=True):
-        where = f"{name} differs from {imported.original.name} on {_described(_shapes_of(case, imported))}"
-        if isinstance(outputs, Declined):
-            raise ModelMismatch(f"{where}: {outputs.reason}")
+        inputs = _described(_shapes_of(case, imported))
+        if isinstance(outputs, Declined):  # the library need not be at fault, since the device may be full
+            raise ModelMismatch(f"{name} gives no result on {inputs}: {outputs.reason}")
         if (fault := _first_difference(outputs, {**case.inputs, **case.outputs}, tolerance)) is None:
             continue
         if (culprit := _culprit(model, imported, library, case, outputs, expected.tolerance, space, build)) is not None:
             detail = f"no node can be named, since {culprit.reason}" if isinstance(culprit, Declined) else culprit
-            raise ModelMismatch(f"{where}: {detail}\n  {fault}")
+            raise ModelMismatch(f"{name} differs from {imported.original.name} on {inputs}: {detail}\n  {fault}")
         notes.append(f"every node agrees on its own operands, but rounding adds up in {fault}")
     shapes = [_shapes_of(case, imported) for case in expected.cases]
     return ModelCheck(True, imported.original.name, shapes, "; ".join(filter(None, notes[:2])))
