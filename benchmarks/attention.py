@@ -167,7 +167,8 @@ def parse_arguments():
 
 def measure(spec, space, db, arguments):
     row = Row(spec, space)
-    result = ts.best(row.workload, space, db=db)
+    if (result := ts.best(row.workload, space, db=db)) is None:
+        raise SystemExit(f"{db} has no result for {spec}")
     report = {"workload": spec, "device": space.backend.device_name(space.target), "family": result.family}
     report |= {"knobs": result.knobs}
     if space.target.is_cpu:

@@ -18,7 +18,7 @@ from benchmarks import peers
 from tunespace.workloads.sources import load_workload
 
 SPECS = ("sum:8x64:f32", "dense:64x64x64:f16+bias+relu", "sum:4096x64:f32:axis=0")
-"""These are so small that the device keeps up with the host. The last takes two launches and scratch memory."""
+"""These are so small that the device keeps up with the host."""
 
 _CALLS, _ROUNDS = 200, 200
 
