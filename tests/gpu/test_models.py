@@ -34,6 +34,12 @@ def test_tuned_and_other_sizes_agree_with_onnxruntime(gpu, db, tmp_path):
             np.testing.assert_allclose(got, onnxruntime_result(model, *inputs), atol=1e-4)
 
 
+def test_a_ramp_over_a_dynamic_length_agrees_with_eager(gpu, torch, tmp_path):
+    from tests.support.ramps import assert_ramps_agree
+
+    assert_ramps_agree(tmp_path, torch.float32, "cuda", "cuda")
+
+
 @pytest.mark.filterwarnings("error:tunespace leaves")
 def test_torch_compile_runs_on_the_current_stream(gpu, torch, db):
     layer = attention_block(torch).cuda()

@@ -5,6 +5,7 @@ import tvm_ffi
 from tvm import tirx
 from tvm.ir import TensorLoad, Var
 
+from tunespace.api.index_products import with_index_products_hidden
 from tunespace.api.kernel_rule import Lowered
 
 KEEPS_BUFFERS_WHOLE = "tunespace.keeps_buffers_whole"
@@ -15,7 +16,8 @@ TAKES_SIZES = "tunespace.takes_sizes"
 
 
 def lower_and_generate(lowered: Lowered, target: tvm.target.Target) -> tvm.runtime.Module:
-    mod = _with_booleans_one_by_one(lowered.mod) if "gpu" in target.keys else lowered.mod
+    mod = with_index_products_hidden(lowered.mod)
+    mod = _with_booleans_one_by_one(mod) if "gpu" in target.keys else mod
     skipped = ["s_tir.ThreadSync"] if lowered.has_own_barriers else []
     keeps_buffers_whole = all(func.attrs.get(KEEPS_BUFFERS_WHOLE) for func in mod.functions.values())
     # TVM's analysis of divisions by sizes can take minutes, or give a shape that does not compile.
