@@ -92,12 +92,13 @@ def main():
     rows = [row for path in arguments.results for row in json.loads(path.read_text())["rows"]]
     if failed := [name_of(row) for row in rows if not row.get("ratio")]:
         parser.error(f"these rows have no ratio, and a table without them would mislead: {', '.join(failed)}")
+    parts = by_part(rows)
     marked = rf"(?<=<!-- {re.escape(arguments.table)} -->\n).*?(?=<!-- end -->)"
-    page, found = re.subn(marked, lambda _: f"\n{table(by_part(rows))}\n\n", PAGE.read_text(), count=1, flags=re.DOTALL)
+    page, found = re.subn(marked, lambda _: f"\n{table(parts)}\n\n", PAGE.read_text(), count=1, flags=re.DOTALL)
     if not found:
         parser.error(f"{PAGE} has no table that is marked <!-- {arguments.table} -->")
     if arguments.chart:
-        chart(by_part(rows), PAGE.with_name("performance.svg"))
+        chart(parts, PAGE.with_name("performance.svg"))
     PAGE.write_text(page)
 
 

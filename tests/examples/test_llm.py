@@ -36,8 +36,8 @@ def test_another_family_is_refused():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("bits", [pytest.param(16, marks=pytest.mark.exhaustive), 4])
 @pytest.mark.exhaustive
+@pytest.mark.parametrize("bits", [16, 4])
 def test_an_exported_llama_generates_the_tokens_of_eager(bits, tmp_path, db):
     model = converted(seeded(LlamaConfig(**SIZES)), bits, 32, torch.float32)
     done = ts.export(entry_points(model, 6), tmp_path / "llama.so", db=db, dims={"tokens.1": 6})
