@@ -19,7 +19,7 @@ from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.nn.functional import scaled_dot_product_attention
 
 import tunespace as ts
-from benchmarks.searches import add_search_flags, tune_all
+from benchmarks.searches import add_search_flags, stored_best, tune_all
 from benchmarks.timing import checked, interleaved
 from tunespace.measure.timing import buffer_sets
 from tunespace.workloads.sources import load_workload
@@ -166,9 +166,7 @@ def parse_arguments():
 
 
 def measure(spec, space, db, arguments):
-    row = Row(spec, space)
-    if (result := ts.best(row.workload, space, db=db)) is None:
-        raise SystemExit(f"{db} has no result for {spec}")
+    row, result = Row(spec, space), stored_best(spec, space, db)
     report = {"workload": spec, "device": space.backend.device_name(space.target), "family": result.family}
     report |= {"knobs": result.knobs}
     if space.target.is_cpu:

@@ -7,7 +7,6 @@ python -m benchmarks.run dense:777x4096x1024:bf16+bias --db kept.db --no-tune
 import argparse
 import json
 import os
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,7 @@ import torch
 
 import tunespace as ts
 from benchmarks import peers
-from benchmarks.searches import add_search_flags, tune_all
+from benchmarks.searches import add_search_flags, stored_best, tune_all
 from benchmarks.suite import CPU_PARTS, PARTS, USUAL_PARTS
 from benchmarks.timing import checked, copy_bandwidth, interleaved
 from tunespace.measure.pool import Pool
@@ -133,8 +132,7 @@ def main():
             space, workload = ts.resolve(targets[spec], **choices), load_workload(spec)
             wanted = space.target.is_gpu and "dlight" not in arguments.skip
             dlight = pool.submit(300, peers.build_dlight, workload, space) if wanted else None
-            if (result := ts.best(workload, space, db=db)) is None:
-                sys.exit(f"{db} has no result for {spec}")
+            result = stored_best(spec, space, db)
             row = {"part": part, "workload": spec, "device": space.backend.device_name(space.target)}
             row |= {"tuning_seconds": tuning_seconds.get(spec), "family": result.family, "knobs": result.knobs}
             tuned.append((row, workload, space, result, dlight))

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import tunespace as ts
 from tunespace.machine import usable_cpus
 
 
@@ -40,3 +41,10 @@ def tune_all(specs, target, db, arguments, numerics=()):
 
     with ThreadPoolExecutor(jobs) as searches:
         return {} if arguments.no_tune else dict(zip(specs, searches.map(tune, specs), strict=True))
+
+
+def stored_best(spec, space, db):
+    """The best result for a spec. With `--no-tune` the store may have none, and the benchmark then ends."""
+    if (result := ts.best(spec, space, db=db)) is None:
+        sys.exit(f"{db} has no result for {spec}")
+    return result

@@ -12,15 +12,13 @@ import tvm_ffi
 from tvm import tirx
 from tvm.ir import Call, Expr, TensorLoad
 
+from tunespace.rewriting import rewritten
+
 _BITS = {"float16": "uint16", "float32": "uint32", "float64": "uint64"}
 
 
 def with_index_products_hidden(mod: tvm.IRModule) -> tvm.IRModule:
-    if not _converts_an_index(mod):
-        return mod
-    rewrites = [(tirx.Mul, _hidden), (tirx.Div, _hidden)]
-    functions = {name: tvm_ffi.structural_map(func, rewrites) for name, func in mod.functions_items()}
-    return tvm.IRModule(functions, mod.attrs, mod.global_infos)
+    return rewritten(mod, ((tirx.Mul, tirx.Div), _hidden)) if _converts_an_index(mod) else mod
 
 
 def _hidden(product: tirx.Mul | tirx.Div) -> Expr:

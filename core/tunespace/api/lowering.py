@@ -7,6 +7,7 @@ from tvm.ir import TensorLoad, Var
 
 from tunespace.api.index_products import with_index_products_hidden
 from tunespace.api.kernel_rule import Lowered
+from tunespace.rewriting import rewritten
 
 KEEPS_BUFFERS_WHOLE = "tunespace.keeps_buffers_whole"
 """The attribute by which the core marks a function whose intermediate tensors need not be shrunk."""
@@ -43,8 +44,7 @@ def _with_booleans_one_by_one(mod: tvm.IRModule) -> tvm.IRModule:
             return loop
         return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.UNROLLED, loop.body)
 
-    functions = {name: tvm_ffi.structural_map(func, (tirx.For, unroll)) for name, func in mod.functions_items()}
-    return tvm.IRModule(functions, mod.attrs, mod.global_infos)
+    return rewritten(mod, (tirx.For, unroll))
 
 
 def _takes_sizes(mod: tvm.IRModule) -> bool:

@@ -15,11 +15,11 @@ from tvm.target import codegen
 from tunespace.api import Backend, Context, Declined, Lowered, Peak, Target
 from tunespace.kit import ir
 from tunespace.kit.llvm.peak import measured_peak, speed_over_float32
-from tunespace.kit.llvm.rewriting import rewritten
 from tunespace.kit.llvm.scalar_math import with_exact_scalars
 from tunespace.kit.llvm.threads import T, configure_pool, safe_after_fork
 from tunespace.kit.llvm.vector_math import with_vector_math
 from tunespace.machine import usable_cpus
+from tunespace.rewriting import rewritten
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from tvm import tirx
 from tvm.ir import Call, Expr
 
 from tunespace.kit import ir
-from tunespace.kit.llvm.rewriting import rewritten
+from tunespace.rewriting import rewritten
 
 _FROM_LIBM = ("tanh", "atanh", "fmod")  # TVM's formulas for the first two cancel near zero, and it has no third
 

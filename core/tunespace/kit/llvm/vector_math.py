@@ -12,7 +12,7 @@ from tvm import tirx
 from tvm.ir import Call, Expr, TensorLoad, Var
 
 from tunespace.kit import ir
-from tunespace.kit.llvm.rewriting import rewritten
+from tunespace.rewriting import rewritten
 
 _EXP = (0.499999934, 0.166665205, 0.0416683899, 0.00836873829, 0.00138145677)  # (e^r - 1 - r) / r^2
 _TANH = (-0.333332819, 0.13331442, -0.0537397019, 0.0206390418, -0.00570493391)  # (tanh x - x) / x^3, in x^2
