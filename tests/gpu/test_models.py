@@ -40,6 +40,13 @@ def test_a_ramp_over_a_dynamic_length_agrees_with_eager(gpu, torch, tmp_path):
     assert_ramps_agree(tmp_path, torch.float32, "cuda", "cuda")
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32", "float64"])
+def test_a_kernel_computes_a_ramp_in_each_float_type(gpu, torch, dtype):
+    from tests.support.ramps import assert_a_kernel_computes_a_ramp
+
+    assert_a_kernel_computes_a_ramp(dtype, "cuda", "cuda")
+
+
 @pytest.mark.filterwarnings("error:tunespace leaves")
 def test_torch_compile_runs_on_the_current_stream(gpu, torch, db):
     layer = attention_block(torch).cuda()

@@ -9,12 +9,17 @@ from tunespace.api import Binary, Lowered
 
 torch = require_torch()
 
-from tests.support.ramps import assert_ramps_agree  # noqa: E402
+from tests.support.ramps import assert_a_kernel_computes_a_ramp, assert_ramps_agree  # noqa: E402
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_a_ramp_over_a_dynamic_length_agrees_with_eager(tmp_path, dtype):
     assert_ramps_agree(tmp_path, dtype)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32", "float64"])
+def test_a_kernel_computes_a_ramp_in_each_float_type(dtype):
+    assert_a_kernel_computes_a_ramp(dtype)
 
 
 @pytest.mark.slow

@@ -14,7 +14,13 @@ from tvm.ir import Call, Expr, TensorLoad
 
 from tunespace.rewriting import rewritten
 
-_BITS = {"float16": "uint16", "float32": "uint32", "float64": "uint64"}
+# TVM computes bfloat16 in float32 where the hardware lacks it, and a bit cast to 16 bits would then be invalid.
+_CAST_BETWEEN = {
+    "bfloat16": ("float32", "uint32"),
+    "float16": ("float16", "uint16"),
+    "float32": ("float32", "uint32"),
+    "float64": ("float64", "uint64"),
+}
 
 
 def with_index_products_hidden(mod: tvm.IRModule) -> tvm.IRModule:
@@ -23,9 +29,11 @@ def with_index_products_hidden(mod: tvm.IRModule) -> tvm.IRModule:
 
 def _hidden(product: tirx.Mul | tirx.Div) -> Expr:
     dtype, operands = _dtype(product), (product.a, product.b)
-    if dtype not in _BITS or not all(map(_is_analysed, operands)) or not _converts_an_index(product):
+    if dtype not in _CAST_BETWEEN or not all(map(_is_analysed, operands)) or not _converts_an_index(product):
         return product
-    return type(product)(product.a, tirx.reinterpret(dtype, tirx.reinterpret(_BITS[dtype], product.b)))
+    float_type, bits_type = _CAST_BETWEEN[dtype]
+    bits = tirx.reinterpret(bits_type, product.b.astype(float_type))
+    return type(product)(product.a, tirx.reinterpret(float_type, bits).astype(dtype))
 
 
 def _is_analysed(operand: Expr) -> bool:
@@ -36,7 +44,7 @@ def _is_analysed(operand: Expr) -> bool:
 
 def _converts_an_index(root: Expr | tvm.IRModule) -> bool:
     """Whether an integer that is not read from memory becomes a float anywhere under `root`."""
-    casts = (cast for cast in _found(root, tirx.Cast) if _dtype(cast) in _BITS and "int" in _dtype(cast.value))
+    casts = (cast for cast in _found(root, tirx.Cast) if _dtype(cast) in _CAST_BETWEEN and "int" in _dtype(cast.value))
     return any(not _found(cast, TensorLoad) for cast in casts)
 
 
