@@ -10,8 +10,7 @@ from math import ceil
 
 import torch
 
-import tunespace as ts
-from benchmarks.searches import add_search_flags, tune_all
+from benchmarks.searches import add_search_flags, stored_best, tune_all
 from benchmarks.timing import checked, interleaved
 
 GROUP, TOLERANCE = 128, 0.01
@@ -27,7 +26,7 @@ def race(m, n, k, db):
     scales = (torch.rand(n, k // GROUP, device="cuda") / 50).bfloat16()
     weight = ((codes.unflatten(1, (-1, GROUP)).bfloat16() - 8) * scales[..., None]).flatten(1)
     x = torch.randn(m, k, device="cuda").bfloat16()
-    want, best = x.float() @ weight.float().T, ts.best(spec_of(m, n, k), "cuda", db=db)
+    want, best = x.float() @ weight.float().T, stored_best(spec_of(m, n, k), "cuda", db)
     # The cache could keep some copies of the weights for good, so with few rows they have to fill it many times over.
     fillings = 30 if m <= 256 else 3
     sets = range(ceil(fillings * torch.cuda.get_device_properties(0).L2_cache_size / (n * k / 2)))
